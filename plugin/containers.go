@@ -1,0 +1,33 @@
+package plugin
+
+import (
+	"iter"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+)
+
+// Containers yields every init, regular and ephemeral container of pod, with
+// its path. Edits to a container are edits to pod.
+func Containers(pod *corev1.Pod) iter.Seq2[*field.Path, *corev1.Container] {
+	return func(yield func(*field.Path, *corev1.Container) bool) {
+		visit := func(list string, c *corev1.Container) bool {
+			return yield(field.NewPath("spec", list).Key(c.Name), c)
+		}
+		for i := range pod.Spec.InitContainers {
+			if !visit("initContainers", &pod.Spec.InitContainers[i]) {
+				return
+			}
+		}
+		for i := range pod.Spec.Containers {
+			if !visit("containers", &pod.Spec.Containers[i]) {
+				return
+			}
+		}
+		for i := range pod.Spec.EphemeralContainers {
+			if !visit("ephemeralContainers", (*corev1.Container)(&pod.Spec.EphemeralContainers[i].EphemeralContainerCommon)) {
+				return
+			}
+		}
+	}
+}

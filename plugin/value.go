@@ -1,0 +1,73 @@
+package plugin
+
+import (
+	"encoding/json"
+	"errors"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+)
+
+const fromNamespaceLabel = "fromNamespaceLabel"
+
+// Value is a setting that is either text or taken from a label of the pod's
+// Namespace. A policy writes it as "sandbox" or as {fromNamespaceLabel: pool}.
+type Value struct {
+	Text               string
+	FromNamespaceLabel string
+}
+
+// UnmarshalJSON reads either form of a Value.
+func (v *Value) UnmarshalJSON(data []byte) error {
+	var text *string
+	if json.Unmarshal(data, &text) == nil && text != nil {
+		*v = Value{Text: *text}
+		return nil
+	}
+	var source map[string]string
+	if json.Unmarshal(data, &source) == nil && len(source) == 1 && source[fromNamespaceLabel] != "" {
+		*v = Value{FromNamespaceLabel: source[fromNamespaceLabel]}
+		return nil
+	}
+	return errors.New("must be text (quote numbers and booleans) or {" + fromNamespaceLabel + ": KEY}")
+}
+
+// MarshalJSON writes the form that UnmarshalJSON reads.
+func (v Value) MarshalJSON() ([]byte, error) {
+	if v.FromNamespaceLabel != "" {
+		return json.Marshal(map[string]string{fromNamespaceLabel: v.FromNamespaceLabel})
+	}
+	return json.Marshal(v.Text)
+}
+
+// Validate checks the label's key, or passes the text to checkText, which
+// returns what is wrong with it. A nil checkText accepts any text.
+func (v Value) Validate(at *field.Path, checkText func(string) []string) field.ErrorList {
+	given := v.Text
+	if v.FromNamespaceLabel != "" {
+		at, given, checkText = at.Child(fromNamespaceLabel), v.FromNamespaceLabel, validation.IsQualifiedName
+	}
+	if checkText == nil {
+		return nil
+	}
+	if problems := checkText(given); len(problems) > 0 {
+		return field.ErrorList{field.Invalid(at, given, strings.Join(problems, "; "))}
+	}
+	return nil
+}
+
+// Resolve returns the value for this request's pod. A label that is missing or
+// empty gives a Refusal about target, the pod field that needed the value.
+func (r *Request) Resolve(v Value, target *field.Path) (string, error) {
+	if v.FromNamespaceLabel == "" {
+		return v.Text, nil
+	}
+	if text := r.Namespace.Labels[v.FromNamespaceLabel]; text != "" {
+		return text, nil
+	}
+	if r.Namespace.LabelsUnknown {
+		return "", ErrLabelsUnknown
+	}
+	return "", Refuse(target, "the pod's namespace needs the label %q", v.FromNamespaceLabel)
+}
