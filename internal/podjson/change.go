@@ -1,0 +1,116 @@
+// Package podjson turns edits of a typed pod into edits of the JSON it came
+// from, so that fields newer than the type stay where their author put them.
+package podjson
+
+import (
+	"fmt"
+	"reflect"
+	"slices"
+	"strings"
+
+	"github.com/go-json-experiment/json"
+	jsonv1 "github.com/go-json-experiment/json/v1"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/narthex-dev/narthex/internal/poddefault"
+)
+
+// Kind says what happened to a field.
+type Kind string
+
+// The kinds of change.
+const (
+	Added   Kind = "add"
+	Changed Kind = "change"
+	Removed Kind = "remove"
+	Moved   Kind = "move"
+)
+
+// Field names a place in a pod, with list items by name where they have one:
+// spec.containers[app].env[TZ].
+type Field string
+
+// Within reports whether f is parent or lies inside it.
+func (f Field) Within(parent Field) bool {
+	rest, ok := strings.CutPrefix(string(f), string(parent))
+	return ok && (rest == "" || rest[0] == '.' || rest[0] == '[')
+}
+
+// Change is one difference between two pods.
+type Change struct {
+	Kind  Kind
+	Field Field
+	// Path is the place as JSON Pointer segments, once earlier changes are made.
+	Path []string
+	// From is the list position that a Moved item leaves.
+	From int
+
+	value reflect.Value
+}
+
+// Value returns the new value of an Added or Changed field, as JSON.
+func (c Change) Value() ([]byte, error) {
+	data, err := json.Marshal(c.value.Interface(),
+		json.Deterministic(true), json.OmitZeroStructFields(true), jsonv1.OmitEmptyWithLegacySemantics(true))
+	if err != nil {
+		return nil, fmt.Errorf("encoding %s: %w", c.Field, err)
+	}
+	return data, nil
+}
+
+// Changes lists how after differs from before, one map key or list item at a
+// time. A default that after lacks is no change: the API server puts it back.
+func Changes(before, after *corev1.Pod) []Change {
+	return significant(&differ{itemize: true}, before, after)
+}
+
+func significant(d *differ, before, after *corev1.Pod) []Change {
+	changes := d.compare(before, after)
+	if !slices.ContainsFunc(changes, func(c Change) bool { return c.Kind != Added }) {
+		return changes
+	}
+	defaulted := after.DeepCopy()
+	poddefault.Apply(defaulted)
+	remaining := NewFieldSet(d.compare(before, defaulted))
+	return slices.DeleteFunc(changes, func(c Change) bool { return c.Kind != Added && !remaining.Touches(c.Field) })
+}
+
+// FieldSet answers which fields a list of changes touches.
+type FieldSet struct {
+	changed, parents map[Field]bool
+}
+
+// NewFieldSet indexes changes.
+func NewFieldSet(changes []Change) FieldSet {
+	set := FieldSet{changed: map[Field]bool{}, parents: map[Field]bool{}}
+	for _, change := range changes {
+		set.changed[change.Field] = true
+		for parent := range change.Field.parents {
+			set.parents[parent] = true
+		}
+	}
+	return set
+}
+
+// Touches reports whether a change is at f, inside it or around it.
+func (s FieldSet) Touches(f Field) bool {
+	if s.changed[f] || s.parents[f] {
+		return true
+	}
+	for parent := range f.parents {
+		if s.changed[parent] {
+			return true
+		}
+	}
+	return false
+}
+
+func (f Field) parents(yield func(Field) bool) {
+	inKey := false
+	for i := range len(f) {
+		if !inKey && (f[i] == '.' || f[i] == '[') && !yield(f[:i]) {
+			return
+		}
+		inKey = f[i] == '[' || inKey && f[i] != ']'
+	}
+}

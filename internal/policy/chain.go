@@ -1,0 +1,124 @@
+package policy
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	nodev1 "k8s.io/api/node/v1"
+
+	"github.com/narthex-dev/narthex/api/v1alpha1"
+	"github.com/narthex-dev/narthex/internal/poddefault"
+	"github.com/narthex-dev/narthex/internal/podjson"
+	"github.com/narthex-dev/narthex/plugin"
+)
+
+// Input is one pod and everything else that the chain's answer depends on.
+type Input struct {
+	Operation plugin.Operation
+	Pod       *podjson.Document
+	// Old is the stored pod, for every operation but Create.
+	Old       *podjson.Document
+	Namespace plugin.Namespace
+	Tenant    *plugin.Tenant
+	// RuntimeClass returns the named class, or nil if there is none.
+	RuntimeClass func(ctx context.Context, name string) (*nodev1.RuntimeClass, error)
+	// Now decides which exemptions and suspensions have ended.
+	Now time.Time
+}
+
+// Mutate runs the enforcing policies' mutations once. If one of them refuses
+// the pod the checks run too, so that the result lists every failure.
+func (c *Chain) Mutate(ctx context.Context, in Input) Result {
+	run := c.plan(&in, in.Pod, in.Pod.Pod, v1alpha1.ModeEnforce)
+	result := run.mutate(ctx)
+	if in.Operation != plugin.Create {
+		result = confine(&in, result)
+	}
+	if len(result.Failures) > 0 {
+		failed, _ := run.check(ctx, withDefaults(result.Pod))
+		result.Failures = append(result.Failures, failed...)
+	}
+	return result
+}
+
+// Check judges a final pod by the enforcing policies. It lists every edit that
+// the mutations would still make, and every check that fails.
+func (c *Chain) Check(ctx context.Context, in Input) (failures, warnings []Finding) {
+	return c.check(ctx, &in, in.Pod.Pod)
+}
+
+func (c *Chain) check(ctx context.Context, in *Input, final *corev1.Pod) (failures, warnings []Finding) {
+	run := c.plan(in, in.Pod, final, v1alpha1.ModeEnforce)
+	again := run.mutate(ctx)
+	failed, warnings := run.check(ctx, final)
+	return run.answerable(ctx, append(again.Failures, drift(final, again, enforced)...), failed), warnings
+}
+
+// Warn reports what the policies in Warn mode would do to a final pod.
+func (c *Chain) Warn(ctx context.Context, in Input) []Finding {
+	return c.warn(ctx, &in, in.Pod.Pod)
+}
+
+func (c *Chain) warn(ctx context.Context, in *Input, final *corev1.Pod) []Finding {
+	run := c.plan(in, in.Pod, final, v1alpha1.ModeEnforce, v1alpha1.ModeWarn)
+	warning := map[string]bool{}
+	for _, p := range run.policies {
+		if p.Mode == v1alpha1.ModeWarn {
+			warning[p.Name] = true
+		}
+	}
+	if len(warning) == 0 {
+		return nil
+	}
+	trial := run.mutate(ctx)
+	failed, _ := run.check(ctx, withDefaults(trial.Pod))
+	found := run.answerable(ctx, append(trial.Failures, drift(final, trial, proposed)...), failed)
+	found = slices.DeleteFunc(found, func(f Finding) bool { return !warning[f.Policy] })
+	for i, f := range found {
+		if f.Cause == Refused || f.Cause == Faulted {
+			found[i].Message = "would refuse: " + f.Message
+		}
+	}
+	return found
+}
+
+// Run is Mutate, then Check and Warn on the result: what admission does to a pod
+// when no other webhook has a say.
+func (c *Chain) Run(ctx context.Context, in Input) Result {
+	result := c.Mutate(ctx, in)
+	if len(result.Failures) > 0 {
+		return result
+	}
+	final := withDefaults(result.Pod)
+	failures, warnings := c.check(ctx, &in, final)
+	result.Failures, result.Warnings = failures, slices.Concat(result.Warnings, warnings, c.warn(ctx, &in, final))
+	return result
+}
+
+// withDefaults returns pod as the API server hands it to the next webhook.
+func withDefaults(pod *corev1.Pod) *corev1.Pod {
+	pod = pod.DeepCopy()
+	poddefault.Apply(pod)
+	return pod
+}
+
+// plan picks the steps that apply to pod, which is source's pod or an edit of it.
+func (c *Chain) plan(in *Input, source *podjson.Document, pod *corev1.Pod, modes ...v1alpha1.Mode) *pass {
+	run := &pass{chain: c, in: in, source: source, original: pod, modes: modes}
+	for _, p := range c.candidates(in, pod) {
+		if !slices.Contains(modes, p.Mode) || in.Now.Before(p.SuspendedUntil) {
+			continue
+		}
+		switch in.judge(p.Scope, pod) {
+		case matches:
+			run.include(p)
+		case unjudged:
+			run.policies = append(run.policies, p)
+			run.blocked = append(run.blocked, findings(StepRef{Policy: p.Name}, plugin.ErrLabelsUnknown)...)
+		case noMatch:
+		}
+	}
+	return run
+}

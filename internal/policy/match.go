@@ -1,0 +1,116 @@
+package policy
+
+import (
+	"cmp"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/narthex-dev/narthex/internal/scope"
+)
+
+// Chain is a set of policies in running order. It is safe for concurrent use.
+type Chain struct {
+	policies []*Policy
+	// byLabel finds the policies that need some label to have some value, so that
+	// those which do not match cost a pod nothing. The rest are unindexed.
+	byLabel   map[scope.Label]map[string][]int
+	unindexed []int
+	// selecting lists, for each pod label, the policies whose podSelector reads it.
+	selecting map[string][]*Policy
+}
+
+// NewChain orders policies: lower order first, ties by name.
+func NewChain(policies []*Policy) *Chain {
+	c := &Chain{
+		policies:  slices.Clone(policies),
+		byLabel:   map[scope.Label]map[string][]int{},
+		selecting: map[string][]*Policy{},
+	}
+	slices.SortFunc(c.policies, func(a, b *Policy) int { return cmp.Or(cmp.Compare(a.order, b.order), cmp.Compare(a.Name, b.Name)) })
+	for position, p := range c.policies {
+		c.index(position, p)
+		for _, r := range p.Scope {
+			if r.Subject == scope.Pod {
+				c.selecting[r.Key] = append(c.selecting[r.Key], p)
+			}
+		}
+	}
+	return c
+}
+
+func (c *Chain) index(position int, p *Policy) {
+	i := slices.IndexFunc(p.Scope, func(r scope.Requirement) bool { return r.Operator == metav1.LabelSelectorOpIn })
+	if i < 0 {
+		c.unindexed = append(c.unindexed, position)
+		return
+	}
+	r := p.Scope[i]
+	if c.byLabel[r.Label] == nil {
+		c.byLabel[r.Label] = map[string][]int{}
+	}
+	for _, value := range r.Values {
+		c.byLabel[r.Label][value] = append(c.byLabel[r.Label][value], position)
+	}
+}
+
+// Policies returns the policies in running order.
+func (c *Chain) Policies() []*Policy { return c.policies }
+
+// candidates returns, in order, the policies that the index cannot rule out.
+func (c *Chain) candidates(in *Input, pod *corev1.Pod) []*Policy {
+	if in.Namespace.LabelsUnknown {
+		return c.policies
+	}
+	positions := slices.Clone(c.unindexed)
+	for label, byValue := range c.byLabel {
+		if value, present := in.label(label, pod); present {
+			positions = append(positions, byValue[value]...)
+		}
+	}
+	slices.Sort(positions)
+	policies := make([]*Policy, len(positions))
+	for i, position := range positions {
+		policies[i] = c.policies[position]
+	}
+	return policies
+}
+
+type verdict int
+
+const (
+	noMatch verdict = iota
+	matches
+	unjudged
+)
+
+func (in *Input) judge(s scope.Scope, pod *corev1.Pod) verdict {
+	result := matches
+	for _, r := range s {
+		switch {
+		case r.Subject == scope.Namespace && r.Label != NamespaceName && in.Namespace.LabelsUnknown:
+			result = unjudged
+		case !r.Allows(in.label(r.Label, pod)):
+			return noMatch
+		}
+	}
+	return result
+}
+
+func (in *Input) label(label scope.Label, pod *corev1.Pod) (value string, present bool) {
+	switch {
+	case label == NamespaceName:
+		return in.Namespace.Name, true
+	case label.Subject == scope.Namespace:
+		value, present = in.Namespace.Labels[label.Key]
+	case label.Subject == scope.Pod:
+		value, present = pod.Labels[label.Key]
+	case in.Tenant == nil:
+	case label.Subject == scope.TenantName:
+		return in.Tenant.Name, true
+	default:
+		value, present = in.Tenant.Labels[label.Key]
+	}
+	return value, present
+}

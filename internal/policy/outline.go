@@ -1,0 +1,100 @@
+package policy
+
+import (
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	metavalidation "k8s.io/apimachinery/pkg/apis/meta/v1/validation"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/narthex-dev/narthex/api/v1alpha1"
+	"github.com/narthex-dev/narthex/internal/scope"
+	"github.com/narthex-dev/narthex/internal/typedjson"
+)
+
+const anyTenant = "*"
+
+// NamespaceName is the label that holds every Namespace's name.
+var NamespaceName = scope.Label{Subject: scope.Namespace, Key: corev1.LabelMetadataName}
+
+// Outline is which pods a policy covers and whether it enforces anything. It
+// does not depend on the steps, so a build without the plugins can read it too.
+type Outline struct {
+	Scope scope.Scope
+	Mode  v1alpha1.Mode
+}
+
+// ReadOutline returns the Outline that Load would give the same spec.
+func ReadOutline(specJSON []byte) Outline {
+	var spec v1alpha1.PodPolicySpec
+	errs := typedjson.Decode(specJSON, &spec, field.NewPath("spec"))
+	outline, _ := outlineOf(spec, errs)
+	return outline
+}
+
+// outlineOf leaves out each part of the match that is faulty, which can only
+// widen the scope. A scope with no sound part spares kube-system.
+func outlineOf(spec v1alpha1.PodPolicySpec, decodeErrs field.ErrorList) (Outline, field.ErrorList) {
+	outline := Outline{Mode: v1alpha1.ModeEnforce}
+	var errs field.ErrorList
+	switch spec.Mode {
+	case "", v1alpha1.ModeEnforce:
+	case v1alpha1.ModeWarn:
+		outline.Mode = v1alpha1.ModeWarn
+	default:
+		errs = append(errs, field.NotSupported(field.NewPath("spec", "mode"), spec.Mode, []v1alpha1.Mode{v1alpha1.ModeEnforce, v1alpha1.ModeWarn}))
+	}
+
+	given := false
+	include := func(at *field.Path, problems field.ErrorList, part scope.Scope) {
+		errs = append(errs, problems...)
+		misread := slices.ContainsFunc(decodeErrs, func(e *field.Error) bool { return strings.HasPrefix(e.Field, at.String()) })
+		if len(problems) == 0 && !misread {
+			given, outline.Scope = true, outline.Scope.And(part...)
+		}
+	}
+	match := field.NewPath("spec", "match")
+	isTenant := scope.Require(scope.Label{Subject: scope.TenantName}, metav1.LabelSelectorOpExists)
+	for _, part := range []struct {
+		name     string
+		subject  scope.Subject
+		selector *metav1.LabelSelector
+		implied  scope.Scope
+	}{
+		{"namespaceSelector", scope.Namespace, spec.Match.NamespaceSelector, nil},
+		{"podSelector", scope.Pod, spec.Match.PodSelector, nil},
+		{"tenantSelector", scope.Tenant, spec.Match.TenantSelector, scope.Scope{isTenant}},
+	} {
+		if at := match.Child(part.name); part.selector != nil {
+			problems := metavalidation.ValidateLabelSelector(part.selector, metavalidation.LabelSelectorValidationOptions{}, at)
+			include(at, problems, scope.FromSelector(part.subject, part.selector).And(part.implied...))
+		}
+	}
+	if tenants := spec.Match.Tenants; tenants != nil {
+		named := isTenant
+		if !slices.Contains(tenants, anyTenant) {
+			named = scope.Require(isTenant.Label, metav1.LabelSelectorOpIn, tenants...)
+		}
+		include(match.Child("tenants"), validateTenants(tenants, match.Child("tenants")), scope.Scope{named})
+	}
+	if !given {
+		outline.Scope = scope.Scope{scope.Require(NamespaceName, metav1.LabelSelectorOpNotIn, metav1.NamespaceSystem)}
+	}
+	return outline, errs
+}
+
+func validateTenants(tenants []string, at *field.Path) field.ErrorList {
+	if len(tenants) == 0 {
+		return field.ErrorList{field.Required(at, `name a tenant or "*", or leave the field out`)}
+	}
+	var errs field.ErrorList
+	for i, name := range tenants {
+		if name != anyTenant && len(validation.IsDNS1123Subdomain(name)) > 0 {
+			errs = append(errs, field.Invalid(at.Index(i), name, `must be a tenant's name or "*"`))
+		}
+	}
+	return errs
+}

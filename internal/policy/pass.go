@@ -1,0 +1,188 @@
+package policy
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	nodev1 "k8s.io/api/node/v1"
+
+	"github.com/narthex-dev/narthex/api/v1alpha1"
+	"github.com/narthex-dev/narthex/internal/poddefault"
+	"github.com/narthex-dev/narthex/internal/podjson"
+	"github.com/narthex-dev/narthex/internal/scope"
+	"github.com/narthex-dev/narthex/plugin"
+)
+
+// pass is the steps that apply to one pod.
+type pass struct {
+	chain    *Chain
+	in       *Input
+	source   *podjson.Document
+	original *corev1.Pod
+	modes    []v1alpha1.Mode
+
+	policies []*Policy
+	steps    []*step
+	exempted []StepRef
+	// blocked has a finding for each policy that applies but cannot run.
+	blocked []Finding
+}
+
+func (r *pass) include(p *Policy) {
+	r.policies = append(r.policies, p)
+	if len(p.Problems) > 0 {
+		r.blocked = append(r.blocked, Finding{
+			StepRef: StepRef{Policy: p.Name}, Cause: Faulted,
+			Message: "the policy is invalid; its status says why", Detail: p.Problems.ToAggregate().Error(),
+		})
+	}
+	for _, s := range p.steps {
+		if s.exempts(r.in.Namespace.Name, poddefault.ServiceAccount(r.original), r.in.Now) {
+			r.exempted = append(r.exempted, s.ref)
+		} else {
+			r.steps = append(r.steps, s)
+		}
+	}
+}
+
+// mutate runs every mutation in order.
+func (r *pass) mutate(ctx context.Context) Result {
+	result := r.mutateFrom(ctx, r.original)
+	start, clearing, err := r.clearStale(ctx, result)
+	switch {
+	case err != nil:
+		result.Failures = append(result.Failures, findings(clearing, err)...)
+	case start != nil:
+		// Starting over keeps a value that the old class and a step both set.
+		result = r.mutateFrom(ctx, start)
+		result.Records = slices.Insert(result.Records, 0, Record{StepRef: clearing, Before: r.original, After: start})
+	}
+	return result
+}
+
+func (r *pass) mutateFrom(ctx context.Context, pod *corev1.Pod) Result {
+	result := Result{Pod: pod, Exempted: r.exempted, Failures: slices.Clone(r.blocked)}
+	var sidecars []string
+	for _, s := range r.steps {
+		if s.mutator == nil {
+			continue
+		}
+		req, edited := r.request(s), result.Pod.DeepCopy()
+		req.Sidecars = sidecars
+		failures := findings(s.ref, s.guard.run(ctx, func(ctx context.Context) error { return s.mutator.Mutate(ctx, req, edited) }))
+		if onlyConflicts(failures) {
+			failures = append(failures, findings(s.ref, r.overreach(result.Pod, edited))...)
+		}
+		if onlyConflicts(failures) {
+			result.accept(Record{StepRef: s.ref, Before: result.Pod, After: edited})
+			result.Warnings = append(result.Warnings, notes(s.ref, req)...)
+			sidecars = req.Sidecars
+		}
+		result.Failures = append(result.Failures, failures...)
+	}
+	return result
+}
+
+func onlyConflicts(failures []Finding) bool {
+	return !slices.ContainsFunc(failures, func(f Finding) bool { return !f.conflict })
+}
+
+// accept keeps a step's edit, and drops the conflicts over fields that it took over.
+func (r *Result) accept(record Record) {
+	r.Pod, r.Records = record.After, append(r.Records, record)
+	if slices.ContainsFunc(r.Failures, func(f Finding) bool { return f.conflict }) {
+		changed := podjson.NewFieldSet(record.Changes())
+		r.Failures = slices.DeleteFunc(r.Failures, func(f Finding) bool { return f.conflict && changed.Touches(f.Field) })
+	}
+}
+
+func notes(ref StepRef, req *plugin.Request) []Finding {
+	var all []Finding
+	for _, message := range req.Warnings {
+		all = append(all, Finding{StepRef: ref, Cause: Noted, Message: message})
+	}
+	return all
+}
+
+// overreach refuses the edits that would change which pod this is, or which
+// policies match it on the next pass.
+func (r *pass) overreach(before, after *corev1.Pod) error {
+	if before.Name != after.Name || before.GenerateName != after.GenerateName || before.Namespace != after.Namespace {
+		return errors.New("a step may not change a pod's name or namespace")
+	}
+	var errs []error
+	for _, key := range changedKeys(before.Labels, after.Labels) {
+		for _, p := range r.chain.selecting[key] {
+			// Warn mode refuses nothing, not even by way of its selector.
+			if slices.Contains(r.modes, p.Mode) && !r.in.Now.Before(p.SuspendedUntil) && r.in.judge(p.Scope.Without(scope.Pod), before) == matches {
+				errs = append(errs, plugin.Refuse(labelsPath.Key(key), "a step may not write a label that a podSelector reads").
+					WithDetail("policy %q selects on it", p.Name))
+				break
+			}
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// check runs every check on pod.
+func (r *pass) check(ctx context.Context, pod *corev1.Pod) (failures, warnings []Finding) {
+	for _, s := range r.steps {
+		if s.checker == nil {
+			continue
+		}
+		req, judged := r.request(s), pod
+		if !s.guard.trusted() {
+			judged = pod.DeepCopy()
+		}
+		err := s.guard.run(ctx, func(ctx context.Context) error { return s.checker.Check(ctx, req, judged) })
+		if failures = append(failures, findings(s.ref, err)...); err == nil {
+			warnings = append(warnings, notes(s.ref, req)...)
+		}
+	}
+	return failures, warnings
+}
+
+func (r *pass) request(s *step) *plugin.Request {
+	req := &plugin.Request{
+		Operation: r.in.Operation, Namespace: r.in.Namespace, Tenant: r.in.Tenant, Original: r.original,
+		Object: r.source.Object, OldObject: r.oldObject, RuntimeClass: r.runtimeClass,
+	}
+	if r.in.Old != nil {
+		req.Old = r.in.Old.Pod
+	}
+	if !s.guard.trusted() {
+		isolate(req)
+	}
+	return req
+}
+
+func (r *pass) oldObject() (map[string]any, error) {
+	if r.in.Old == nil {
+		return nil, nil
+	}
+	return r.in.Old.Object(r.in.Old.Pod)
+}
+
+func (r *pass) runtimeClass(ctx context.Context, name string) (*nodev1.RuntimeClass, error) {
+	if r.in.RuntimeClass == nil {
+		return nil, nil
+	}
+	class, err := r.in.RuntimeClass(ctx, name)
+	if err != nil {
+		return nil, fmt.Errorf("reading RuntimeClass %q: %w", name, err)
+	}
+	return class.DeepCopy(), nil
+}
+
+// isolate gives a plugin copies, so that a stray write reaches no other step or pod.
+func isolate(req *plugin.Request) {
+	req.Original, req.Old = req.Original.DeepCopy(), req.Old.DeepCopy()
+	req.Namespace.Labels = maps.Clone(req.Namespace.Labels)
+	if req.Tenant != nil {
+		req.Tenant = &plugin.Tenant{Name: req.Tenant.Name, Labels: maps.Clone(req.Tenant.Labels)}
+	}
+}

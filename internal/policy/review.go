@@ -1,0 +1,154 @@
+package policy
+
+import (
+	"context"
+	"fmt"
+	"regexp"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/narthex-dev/narthex/internal/poddefault"
+	"github.com/narthex-dev/narthex/internal/podjson"
+	"github.com/narthex-dev/narthex/internal/scope"
+	"github.com/narthex-dev/narthex/plugin"
+)
+
+// Policies are compared by running them on a small probe pod, not by reading
+// their settings. That treats plugins and CEL like the built-in steps, but misses
+// whatever a step does only to other pods.
+
+const probePod = `{"metadata":{"name":"probe","namespace":"probe"},"spec":{"containers":[{"name":"probe","image":"probe.invalid/probe:1"}]}}`
+
+var labelReference = regexp.MustCompile(`"fromNamespaceLabel"\s*:\s*"([^"]+)"`)
+
+func addProbeLabels(labels map[string]string, settings []byte) {
+	for _, match := range labelReference.FindAllSubmatch(settings, -1) {
+		labels[string(match[1])] = "<label " + string(match[1]) + ">"
+	}
+}
+
+// probe runs the policies on the probe pod, whatever they match.
+func probe(ctx context.Context, policies ...*Policy) (*pass, Result) {
+	doc, err := podjson.Decode([]byte(probePod))
+	if err != nil {
+		panic(err) // probePod is a constant
+	}
+	poddefault.Apply(doc.Pod)
+	in := &Input{Operation: plugin.Create, Pod: doc, Namespace: plugin.Namespace{Name: doc.Pod.Namespace, Labels: map[string]string{}}}
+	run := &pass{chain: &Chain{}, in: in, source: doc, original: doc.Pod}
+	for _, p := range NewChain(policies).policies {
+		run.steps = append(run.steps, p.steps...)
+		for key, value := range p.probeLabels {
+			in.Namespace.Labels[key] = value
+		}
+	}
+	return run, run.mutate(ctx)
+}
+
+// SelectorWrites returns an error for each label that a step of p writes and a
+// podSelector in the chain reads, where both could meet on one pod.
+func (c *Chain) SelectorWrites(ctx context.Context, p *Policy) field.ErrorList {
+	if len(c.selecting) == 0 {
+		return nil
+	}
+	var errs field.ErrorList
+	run, result := probe(ctx, p)
+	for _, record := range result.Records {
+		for _, key := range changedKeys(record.Before.Labels, record.After.Labels) {
+			reader := slices.IndexFunc(c.selecting[key], func(o *Policy) bool { return o.Scope.Without(scope.Pod).Overlaps(p.Scope.Without(scope.Pod)) })
+			if reader >= 0 {
+				writer := run.steps[slices.IndexFunc(run.steps, func(s *step) bool { return s.ref == record.StepRef })]
+				errs = append(errs, field.Forbidden(writer.path, fmt.Sprintf(
+					"%s writes the label %q, which the podSelector of policy %q reads", record.StepRef, key, c.selecting[key][reader].Name)))
+			}
+		}
+	}
+	return errs
+}
+
+// Review judges p as an addition to the chain, or a replacement of its namesake.
+// The errors forbid it. The warnings are contradictions that the chain resolves
+// by order, or that would refuse pods.
+func (c *Chain) Review(ctx context.Context, p *Policy) (errs field.ErrorList, warnings []string) {
+	others := slices.DeleteFunc(slices.Clone(c.policies), func(o *Policy) bool { return o.Name == p.Name })
+	errs = NewChain(append(slices.Clone(others), p)).SelectorWrites(ctx, p)
+	alone := NewChain([]*Policy{p})
+	own := troubles(ctx, p)
+	for _, t := range own {
+		if t.inherent {
+			warnings = append(warnings, t.text)
+		}
+	}
+	for _, other := range others {
+		for _, err := range alone.SelectorWrites(ctx, other) {
+			errs = append(errs, field.Forbidden(field.NewPath("spec", "match", "podSelector"), err.Detail))
+		}
+		if !other.Scope.Overlaps(p.Scope) {
+			continue
+		}
+		apart := slices.Concat(own, troubles(ctx, other))
+		for _, t := range troubles(ctx, p, other) {
+			if !slices.Contains(apart, t) {
+				warnings = append(warnings, fmt.Sprintf("contradicts policy %q: %s", other.Name, t.text))
+			}
+		}
+	}
+	return errs, warnings
+}
+
+type trouble struct {
+	text string
+	// inherent is false when the probe pod itself may be what a check objects to.
+	inherent bool
+}
+
+func troubles(ctx context.Context, policies ...*Policy) []trouble {
+	run, result := probe(ctx, policies...)
+	var found []trouble
+	var added []podjson.Change
+	for i, record := range result.Records {
+		changes := record.Changes()
+		added = append(added, changes...)
+		for _, change := range changes {
+			for _, earlier := range result.Records[:i] {
+				if change.Kind != podjson.Added && earlier.Policy != record.Policy && podjson.NewFieldSet(earlier.Changes()).Touches(change.Field) {
+					found = append(found, trouble{text: fmt.Sprintf("%s overrides %s of %s", record.StepRef, change.Field, earlier.StepRef)})
+				}
+			}
+		}
+	}
+	final := withDefaults(result.Pod)
+	failed, _ := run.check(ctx, final)
+	written := podjson.NewFieldSet(added)
+	for _, f := range append(result.Failures, failed...) {
+		found = append(found, trouble{text: "pods would be refused by " + f.String(), inherent: f.Field != "" && written.Touches(f.Field)})
+	}
+	run.original = final
+	for _, f := range drift(final, run.mutate(ctx), enforced) {
+		found = append(found, trouble{text: fmt.Sprintf("pods would be refused, because %s changes %s again on a second pass", f.StepRef, f.Field), inherent: true})
+	}
+	if noNodeFits(&final.Spec) {
+		found = append(found, trouble{text: "no node can meet the forced node selector and node affinity together", inherent: true})
+	}
+	return found
+}
+
+func noNodeFits(spec *corev1.PodSpec) bool {
+	if spec.Affinity == nil || spec.Affinity.NodeAffinity == nil || spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution == nil {
+		return false
+	}
+	fits := func(term corev1.NodeSelectorTerm) bool {
+		selector := &metav1.LabelSelector{MatchLabels: spec.NodeSelector}
+		for _, e := range term.MatchExpressions {
+			if e.Operator != corev1.NodeSelectorOpGt && e.Operator != corev1.NodeSelectorOpLt {
+				selector.MatchExpressions = append(selector.MatchExpressions,
+					metav1.LabelSelectorRequirement{Key: e.Key, Operator: metav1.LabelSelectorOperator(e.Operator), Values: e.Values})
+			}
+		}
+		return !scope.FromSelector(scope.Pod, selector).Empty()
+	}
+	return !slices.ContainsFunc(spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms, fits)
+}

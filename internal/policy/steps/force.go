@@ -1,0 +1,97 @@
+package steps
+
+import (
+	"errors"
+
+	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/narthex-dev/narthex/plugin"
+)
+
+// onConflict says what happens when a pod's author has chosen another value.
+type onConflict string
+
+const (
+	override onConflict = "Override"
+	deny     onConflict = "Deny"
+	keep     onConflict = "Keep"
+)
+
+func (c onConflict) validate(with *field.Path) field.ErrorList {
+	return validChoice(with.Child("onConflict"), c, override, deny, keep)
+}
+
+// setting is one field of a pod that a step forces.
+type setting struct {
+	at *field.Path
+	// set says whether the field has a value now, from the author or an earlier step.
+	set bool
+	// chosenOther says whether the author gave a value other than the policy's.
+	chosenOther bool
+}
+
+// decide says whether to write the policy's value, and whether that refuses the pod.
+func (c onConflict) decide(s setting) (write bool, err error) {
+	if c == deny && s.chosenOther {
+		return true, plugin.Conflict(s.at, "conflicts with the value that the policy sets; leave it out")
+	}
+	return c != keep || !s.set, nil
+}
+
+// forceEntries sets wanted in a pod's map. original is that map as the author wrote it.
+func (c onConflict) forceEntries(req *plugin.Request, at *field.Path, wanted map[string]plugin.Value, target *map[string]string, original map[string]string) error {
+	var errs []error
+	for _, key := range sortedKeys(wanted) {
+		value, err := req.Resolve(wanted[key], at.Key(key))
+		if err != nil {
+			errs = append(errs, err)
+			continue
+		}
+		_, set := (*target)[key]
+		chosen, chose := original[key]
+		write, err := c.decide(setting{at: at.Key(key), set: set, chosenOther: chose && chosen != value})
+		if errs = append(errs, err); write {
+			if *target == nil {
+				*target = map[string]string{}
+			}
+			(*target)[key] = value
+		}
+	}
+	return errors.Join(errs...)
+}
+
+func validEntries(at *field.Path, entries map[string]plugin.Value, checkValue func(string) []string) field.ErrorList {
+	var errs field.ErrorList
+	for _, key := range sortedKeys(entries) {
+		errs = append(errs, validText(at.Key(key), key, validation.IsQualifiedName)...)
+		errs = append(errs, entries[key].Validate(at.Key(key), checkValue)...)
+	}
+	return errs
+}
+
+// class is the settings of a step that forces the name of a class.
+type class struct {
+	Name       plugin.Value `json:"name"`
+	OnConflict onConflict   `json:"onConflict"`
+}
+
+func (c *class) Load(with *field.Path) field.ErrorList {
+	if c.Name == (plugin.Value{}) {
+		return field.ErrorList{field.Required(with.Child("name"), "")}
+	}
+	return append(c.Name.Validate(with.Child("name"), validation.IsDNS1123Subdomain), c.OnConflict.validate(with)...)
+}
+
+// choose returns the class that the pod should have, given its present and original ones.
+func (c *class) choose(req *plugin.Request, at *field.Path, present, original string) (string, error) {
+	name, err := req.Resolve(c.Name, at)
+	if err != nil {
+		return present, err
+	}
+	write, err := c.OnConflict.decide(setting{at: at, set: present != "", chosenOther: original != "" && original != name})
+	if !write {
+		return present, err
+	}
+	return name, err
+}

@@ -1,0 +1,122 @@
+package steps
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"reflect"
+
+	jsonpatch "github.com/evanphx/json-patch/v5"
+	"github.com/google/cel-go/cel"
+	"github.com/google/cel-go/common/types"
+	"github.com/google/cel-go/common/types/ref"
+	"github.com/google/cel-go/common/types/traits"
+	"google.golang.org/protobuf/types/known/structpb"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+	"k8s.io/apiserver/pkg/cel/mutation"
+
+	"github.com/narthex-dev/narthex/internal/typedjson"
+	"github.com/narthex-dev/narthex/plugin"
+)
+
+// mostCopiedBytes bounds "copy" operations, each of which can double the pod.
+const mostCopiedBytes = 3 << 20
+
+// patch applies the JSON patch that a CEL expression gives.
+type patch struct {
+	Expression string `json:"expression"`
+
+	compiled *expression
+}
+
+func (s *patch) Load(with *field.Path) (errs field.ErrorList) {
+	s.compiled, errs = compile(with.Child("expression"), s.Expression, cel.ListType(cel.DynType))
+	return errs
+}
+
+func (s *patch) Mutate(ctx context.Context, req *plugin.Request, pod *corev1.Pod) error {
+	object, err := req.Object(pod)
+	if err != nil {
+		return err
+	}
+	value, err := s.compiled.evaluate(ctx, req, object, nil)
+	if err != nil {
+		return err
+	}
+	operations, err := decodePatch(value)
+	if err != nil || len(operations) == 0 {
+		return err
+	}
+	data, err := json.Marshal(pod)
+	if err != nil {
+		return err
+	}
+	options := jsonpatch.NewApplyOptions()
+	options.AccumulatedCopySizeLimit, options.SupportNegativeIndices = mostCopiedBytes, false
+	data, err = operations.ApplyWithOptions(data, options)
+	if errors.Is(err, jsonpatch.ErrTestFailed) {
+		return nil // as in a MutatingAdmissionPolicy, a failed test calls the patch off
+	}
+	if err != nil {
+		return plugin.Refuse(nil, "the policy's patch does not fit this pod").WithDetail("%v", err)
+	}
+	var patched corev1.Pod
+	if problems := typedjson.Decode(data, &patched, nil); len(problems) > 0 {
+		return fmt.Errorf("the patch does not give a pod: %w", problems.ToAggregate())
+	}
+	*pod = patched
+	return nil
+}
+
+// decodePatch takes a list of JSONPatch values, or of maps with the same members.
+func decodePatch(value ref.Val) (jsonpatch.Patch, error) {
+	list, isList := value.(traits.Lister)
+	if !isList {
+		return nil, fmt.Errorf("the expression gave %s, not a list", value.Type().TypeName())
+	}
+	operations := []any{}
+	for it := list.Iterator(); it.HasNext() == types.True; {
+		operation, err := operationJSON(it.Next())
+		if err != nil {
+			return nil, fmt.Errorf("operation %d: %w", len(operations), err)
+		}
+		operations = append(operations, operation)
+	}
+	data, err := json.Marshal(operations)
+	if err != nil {
+		return nil, err
+	}
+	decoded, err := jsonpatch.DecodePatch(data)
+	if err != nil {
+		// The library's error quotes the operation with its value.
+		return nil, errors.New("each operation needs a known op and a path, and a value or from to suit")
+	}
+	return decoded, nil
+}
+
+func operationJSON(value ref.Val) (any, error) {
+	typed, isTyped := value.(*mutation.JSONPatchVal)
+	if !isTyped {
+		return valueJSON(value)
+	}
+	operation := map[string]any{"op": typed.Op, "path": typed.Path}
+	if typed.From != "" {
+		operation["from"] = typed.From
+	}
+	var err error
+	if typed.Val != nil {
+		operation["value"], err = valueJSON(typed.Val)
+	}
+	return operation, err
+}
+
+func valueJSON(value ref.Val) (any, error) {
+	native, err := value.ConvertToNative(reflect.TypeFor[*structpb.Value]())
+	if err != nil {
+		return nil, err
+	}
+	converted, _ := native.(*structpb.Value)
+	return converted.AsInterface(), nil
+}

@@ -1,0 +1,133 @@
+package steps
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"path"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/narthex-dev/narthex/internal/poddefault"
+	"github.com/narthex-dev/narthex/internal/typedjson"
+	"github.com/narthex-dev/narthex/plugin"
+)
+
+// sidecar adds a native sidecar and its volumes. Nothing in a pod proves who
+// wrote it, so whatever already has their names is replaced on every pass.
+type sidecar struct {
+	Container corev1.Container `json:"container"`
+	Volumes   []corev1.Volume  `json:"volumes"`
+	// Keep names what other webhooks add to every container, this one included.
+	Keep struct {
+		Env        []string `json:"env"`
+		MountPaths []string `json:"mountPaths"`
+	} `json:"keep"`
+}
+
+func (s *sidecar) Load(with *field.Path) field.ErrorList {
+	at := with.Child("container")
+	errs := validText(at.Child("name"), s.Container.Name, validation.IsDNS1123Label)
+	if s.Container.Image == "" {
+		errs = append(errs, field.Required(at.Child("image"), ""))
+	}
+	if policy := s.Container.RestartPolicy; policy != nil {
+		errs = append(errs, validChoice(at.Child("restartPolicy"), *policy, corev1.ContainerRestartPolicyAlways)...)
+	}
+	seen := map[string]bool{}
+	for i, v := range s.Volumes {
+		at := with.Child("volumes").Index(i).Child("name")
+		if errs = append(errs, validText(at, v.Name, validation.IsDNS1123Label)...); seen[v.Name] {
+			errs = append(errs, field.Duplicate(at, v.Name))
+		}
+		seen[v.Name] = true
+	}
+	for i, pattern := range s.Keep.Env {
+		if _, err := path.Match(pattern, ""); err != nil {
+			errs = append(errs, field.Invalid(with.Child("keep", "env").Index(i), pattern, err.Error()))
+		}
+	}
+	return errs
+}
+
+func (s *sidecar) Mutate(_ context.Context, req *plugin.Request, pod *corev1.Pod) error {
+	ours := *s.Container.DeepCopy()
+	named := func(c corev1.Container) bool { return c.Name == ours.Name }
+	if slices.ContainsFunc(pod.Spec.Containers, named) {
+		return plugin.Refuse(specPath.Child("containers").Key(ours.Name), "that name is reserved; rename the container")
+	}
+	if i := slices.IndexFunc(pod.Spec.InitContainers, named); i >= 0 {
+		existing := &pod.Spec.InitContainers[i]
+		if existing.Image != ours.Image && !slices.Contains(req.Sidecars, ours.Name) {
+			req.Warn("replaced the init container " + ours.Name + ", whose name is reserved")
+		}
+		s.carryOver(existing, &ours)
+	}
+	req.AddSidecar(pod, ours)
+	for _, v := range s.Volumes {
+		if i := slices.IndexFunc(pod.Spec.Volumes, func(other corev1.Volume) bool { return other.Name == v.Name }); i >= 0 {
+			pod.Spec.Volumes[i] = *v.DeepCopy()
+		} else {
+			pod.Spec.Volumes = append(pod.Spec.Volumes, *v.DeepCopy())
+		}
+	}
+	if req.Operation != plugin.Create {
+		return nil
+	}
+	return fitPodResources(pod, &ours)
+}
+
+// carryOver keeps what is added to the sidecar between passes: the service
+// account token, a LimitRange's defaults, and whatever the policy lists.
+func (s *sidecar) carryOver(existing, ours *corev1.Container) {
+	for _, mount := range existing.VolumeMounts {
+		taken := slices.ContainsFunc(ours.VolumeMounts, func(m corev1.VolumeMount) bool { return m.MountPath == mount.MountPath })
+		if !taken && (poddefault.IsTokenMount(mount) || slices.Contains(s.Keep.MountPaths, mount.MountPath)) {
+			ours.VolumeMounts = append(ours.VolumeMounts, mount)
+		}
+	}
+	for _, v := range existing.Env {
+		taken := slices.ContainsFunc(s.Container.Env, func(e corev1.EnvVar) bool { return e.Name == v.Name })
+		if !taken && slices.ContainsFunc(s.Keep.Env, func(pattern string) bool { ok, _ := path.Match(pattern, v.Name); return ok }) {
+			ours.Env = append(ours.Env, v)
+		}
+	}
+	carryResources(existing.Resources, &ours.Resources)
+}
+
+// Check refuses a look-alike that differs from the sidecar only in fields newer
+// than this build. Mutate cannot see those, so they would outlive the replacement.
+func (s *sidecar) Check(_ context.Context, req *plugin.Request, pod *corev1.Pod) error {
+	object, err := req.Object(pod)
+	if err != nil {
+		return err
+	}
+	errs := []error{refuseUnknown[corev1.Container](object, "initContainers", s.Container.Name)}
+	for _, v := range s.Volumes {
+		errs = append(errs, refuseUnknown[corev1.Volume](object, "volumes", v.Name))
+	}
+	return errors.Join(errs...)
+}
+
+func refuseUnknown[T corev1.Container | corev1.Volume](pod map[string]any, list, name string) error {
+	value, _, _ := unstructured.NestedFieldNoCopy(pod, "spec", list)
+	items, _ := value.([]any)
+	var errs []error
+	for _, item := range items {
+		if members, _ := item.(map[string]any); members["name"] != name {
+			continue
+		}
+		data, err := json.Marshal(item)
+		if err != nil {
+			return err
+		}
+		for _, problem := range typedjson.Decode(data, new(T), specPath.Child(list).Key(name)) {
+			errs = append(errs, &plugin.Refusal{Field: problem.Field, Message: "is not part of what the policy adds; leave it out"})
+		}
+	}
+	return errors.Join(errs...)
+}

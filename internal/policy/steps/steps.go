@@ -1,0 +1,72 @@
+// Package steps holds the built-in steps, one to a file.
+package steps
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/narthex-dev/narthex/plugin"
+)
+
+// Builtin lists the steps that every build has.
+func Builtin() []plugin.Plugin {
+	return []plugin.Plugin{
+		plugin.Of[nodeSelector]("nodeSelector"),
+		plugin.Of[nodeAffinity]("nodeAffinity"),
+		plugin.Of[tolerations]("tolerations"),
+		plugin.Of[runtimeClass]("runtimeClass"),
+		plugin.Of[priorityClass]("priorityClass"),
+		plugin.Of[metadata]("metadata"),
+		plugin.Of[env]("env"),
+		plugin.Of[sidecar]("sidecar"),
+		plugin.Of[spread]("spread"),
+		plugin.Of[securityDefaults]("securityDefaults"),
+		plugin.Of[podSecurity]("podSecurity"),
+		plugin.Of[images]("images"),
+		plugin.Of[patch]("patch"),
+		plugin.Of[require]("require"),
+	}
+}
+
+var specPath = field.NewPath("spec")
+
+// validText reports what check finds wrong with text.
+func validText(at *field.Path, text string, check func(string) []string) field.ErrorList {
+	if problems := check(text); len(problems) > 0 {
+		return field.ErrorList{field.Invalid(at, text, strings.Join(problems, "; "))}
+	}
+	return nil
+}
+
+// validChoice accepts an unset value too.
+func validChoice[T ~string](at *field.Path, value T, choices ...T) field.ErrorList {
+	if value != "" && !slices.Contains(choices, value) {
+		return field.ErrorList{field.NotSupported(at, value, choices)}
+	}
+	return nil
+}
+
+func sortedKeys[V any](m map[string]V) []string { return slices.Sorted(maps.Keys(m)) }
+
+// ensure returns what p points to, after creating it if need be.
+func ensure[T any](p **T) *T {
+	if *p == nil {
+		*p = new(T)
+	}
+	return *p
+}
+
+func contains[T any](list []T, item T) bool {
+	return slices.ContainsFunc(list, func(other T) bool { return equality.Semantic.DeepEqual(other, item) })
+}
+
+func appendMissing[T any](list []T, item T) []T {
+	if contains(list, item) {
+		return list
+	}
+	return append(list, item)
+}

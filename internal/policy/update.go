@@ -1,0 +1,114 @@
+package policy
+
+import (
+	"context"
+	"maps"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/narthex-dev/narthex/internal/podjson"
+	"github.com/narthex-dev/narthex/plugin"
+)
+
+// A stored pod may be older than its policies, and most of it cannot be edited.
+// So a request that changes one answers only for what it changes.
+
+var labelsPath = field.NewPath("metadata", "labels")
+
+// confine keeps the edits that the operation allows: restoring the labels and
+// annotations that an update changed, and editing new ephemeral containers.
+// Refusals about the rest are left to Check, which knows what was asked for.
+func confine(in *Input, result Result) Result {
+	old, asked, mutated := in.Old.Pod, in.Pod.Pod, result.Pod
+	pod := asked.DeepCopy()
+	switch in.Operation {
+	case plugin.Update:
+		pod.Labels = restore(old.Labels, pod.Labels, mutated.Labels)
+		pod.Annotations = restore(old.Annotations, pod.Annotations, mutated.Annotations)
+	case plugin.AddEphemeralContainers:
+		for i, c := range pod.Spec.EphemeralContainers {
+			named := func(other corev1.EphemeralContainer) bool { return other.Name == c.Name }
+			edited := slices.IndexFunc(mutated.Spec.EphemeralContainers, named)
+			if edited >= 0 && !slices.ContainsFunc(old.Spec.EphemeralContainers, named) {
+				pod.Spec.EphemeralContainers[i] = mutated.Spec.EphemeralContainers[edited]
+			}
+		}
+	case plugin.Create, plugin.Resize:
+	}
+	// An edit that settles a conflict must not hide it from Check.
+	touched := podjson.NewFieldSet(podjson.Changes(old, asked))
+	if slices.ContainsFunc(result.Failures, func(f Finding) bool { return f.conflict && touched.Touches(f.Field) }) {
+		pod = asked
+	}
+	return Result{Pod: pod, Exempted: result.Exempted}
+}
+
+func restore(old, asked, mutated map[string]string) map[string]string {
+	for _, key := range changedKeys(old, asked) {
+		value, wanted := mutated[key]
+		switch {
+		case !wanted:
+			delete(asked, key)
+		case asked == nil:
+			asked = map[string]string{key: value}
+		default:
+			asked[key] = value
+		}
+	}
+	return asked
+}
+
+func changedKeys(before, after map[string]string) []string {
+	if maps.Equal(before, after) {
+		return nil
+	}
+	var keys []string
+	for key, value := range after {
+		if was, had := before[key]; !had || was != value {
+			keys = append(keys, key)
+		}
+	}
+	for key := range before {
+		if _, has := after[key]; !has {
+			keys = append(keys, key)
+		}
+	}
+	slices.Sort(keys)
+	return keys
+}
+
+// answerable picks, from the findings of the mutations and of the checks, those
+// that count against this request.
+func (r *pass) answerable(ctx context.Context, mutations, checks []Finding) []Finding {
+	if r.in.Operation == plugin.Create || len(mutations)+len(checks) == 0 {
+		return append(mutations, checks...)
+	}
+	old := r.in.Old.Pod
+	touched := podjson.NewFieldSet(podjson.Changes(old, r.original))
+	if !touched.Touches("spec") && !touched.Touches("metadata.labels") && !touched.Touches("metadata.annotations") {
+		return nil // finalizers and owners must stay removable under any policy
+	}
+	before := r.chain.plan(r.in, r.in.Old, old, r.modes...)
+	// Neither a policy that the pod only now matches nor a step that failed excuses anything.
+	excusable := func(f Finding) bool {
+		return f.Cause != Faulted && slices.ContainsFunc(before.policies, func(p *Policy) bool { return p.Name == f.Policy })
+	}
+	mutations = slices.DeleteFunc(mutations, func(f Finding) bool { return excusable(f) && f.Field != "" && !touched.Touches(f.Field) })
+	if len(checks) > 0 && r.in.Operation != plugin.Resize && !imageChanged(old, r.original) {
+		failed, _ := before.check(ctx, old)
+		inherited := map[Finding]bool{}
+		for _, f := range failed {
+			inherited[f] = true
+		}
+		checks = slices.DeleteFunc(checks, func(f Finding) bool { return excusable(f) && inherited[f] })
+	}
+	return append(mutations, checks...)
+}
+
+func imageChanged(old, pod *corev1.Pod) bool {
+	sameImage := func(a, b corev1.Container) bool { return a.Image == b.Image }
+	return !slices.EqualFunc(old.Spec.Containers, pod.Spec.Containers, sameImage) ||
+		!slices.EqualFunc(old.Spec.InitContainers, pod.Spec.InitContainers, sameImage)
+}

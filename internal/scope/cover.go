@@ -1,0 +1,135 @@
+package scope
+
+import (
+	"fmt"
+	"slices"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// Cover returns at most limit scopes that together hold every pod of the given
+// ones, and of which no two hold the same pod. It holds no other pods if the
+// limit allows that; otherwise it is looser, but never tighter.
+func Cover(scopes []Scope, limit int) []Scope {
+	var sorted []Scope
+	for _, s := range scopes {
+		if !s.Empty() {
+			sorted = append(sorted, s.And())
+		}
+	}
+	slices.SortFunc(sorted, func(a, b Scope) int { return slices.CompareFunc(a, b, compareRequirements) })
+	if exact, ok := separate(merge(sorted), limit); ok {
+		return exact
+	}
+	if loose, ok := separate(merge(loosen(sorted)), limit); ok {
+		return loose
+	}
+	return []Scope{common(sorted)}
+}
+
+// merge joins scopes that differ only in the values of one In requirement.
+func merge(scopes []Scope) []Scope {
+	longest := 0
+	for _, s := range scopes {
+		longest = max(longest, len(s))
+	}
+	for position := range longest {
+		scopes = mergeAt(scopes, position)
+	}
+	return scopes
+}
+
+func mergeAt(scopes []Scope, position int) []Scope {
+	var merged []Scope
+	byShape := map[string]int{}
+	for _, s := range scopes {
+		shape := slices.Clone(s)
+		mergeable := position < len(s) && s[position].Operator == metav1.LabelSelectorOpIn
+		if mergeable {
+			shape[position].Values = nil
+		}
+		name := fmt.Sprintf("%#v", shape)
+		if _, seen := byShape[name]; !seen {
+			byShape[name] = len(merged)
+			merged = append(merged, shape)
+		}
+		if mergeable {
+			into := &merged[byShape[name]][position]
+			into.Values = append(into.Values, s[position].Values...)
+		}
+	}
+	for _, s := range merged {
+		if position < len(s) {
+			s[position] = Require(s[position].Label, s[position].Operator, s[position].Values...)
+		}
+	}
+	return merged
+}
+
+// separate takes from each scope the pods of those before it.
+func separate(scopes []Scope, limit int) ([]Scope, bool) {
+	// Broad scopes go first, since they often swallow the narrow ones whole.
+	slices.SortStableFunc(scopes, func(a, b Scope) int { return len(a) - len(b) })
+	var disjoint []Scope
+	for _, s := range scopes {
+		pieces := []Scope{s}
+		for _, taken := range disjoint {
+			var rest []Scope
+			for _, piece := range pieces {
+				rest = append(rest, piece.minus(taken)...)
+			}
+			if pieces = rest; len(pieces) > limit {
+				return nil, false
+			}
+		}
+		if disjoint = append(disjoint, pieces...); len(disjoint) > limit {
+			return nil, false
+		}
+	}
+	return disjoint, true
+}
+
+func (s Scope) minus(other Scope) []Scope {
+	if !s.Overlaps(other) {
+		return []Scope{s}
+	}
+	var pieces []Scope
+	for _, r := range other {
+		if piece := s.And(r.Not()); !piece.Empty() {
+			pieces = append(pieces, piece)
+			s = s.And(r)
+		}
+	}
+	return pieces
+}
+
+// loosen keeps one In requirement of each scope: that on the most used label.
+func loosen(scopes []Scope) []Scope {
+	uses := map[Label]int{}
+	for _, s := range scopes {
+		for _, r := range s {
+			uses[r.Label]++
+		}
+	}
+	loose := slices.Clone(scopes)
+	for i, s := range scopes {
+		most := 0
+		for _, r := range s {
+			if r.Operator == metav1.LabelSelectorOpIn && uses[r.Label] > most {
+				loose[i], most = Scope{r}, uses[r.Label]
+			}
+		}
+	}
+	return loose
+}
+
+// common returns the requirements that every scope implies.
+func common(scopes []Scope) Scope {
+	var shared Scope
+	for _, r := range scopes[0] {
+		if !slices.ContainsFunc(scopes, func(s Scope) bool { return s.Overlaps(Scope{r.Not()}) }) {
+			shared = append(shared, r)
+		}
+	}
+	return shared
+}
