@@ -1,0 +1,61 @@
+package manifest
+
+import (
+	"fmt"
+
+	"go.yaml.in/yaml/v3"
+)
+
+const (
+	maxDepth = 200
+	// maxExpansion is how many times its own size aliases may make a document.
+	maxExpansion = 100
+)
+
+var errTooDeep = fmt.Errorf("nested more than %d levels deep", maxDepth)
+
+// checkLimits refuses a document that would take more than linear time to walk
+// with its aliases followed. Nothing else in the package needs to check.
+func (d *Document) checkLimits() error {
+	if d.root == nil {
+		return nil
+	}
+	m := measurer{doc: d, anchors: map[*yaml.Node]extent{}}
+	_, err := m.measure(d.root, 0)
+	return err
+}
+
+type extent struct{ size, height int }
+
+type measurer struct {
+	doc     *Document
+	anchors map[*yaml.Node]extent
+	total   int
+}
+
+func (m *measurer) measure(node *yaml.Node, depth int) (extent, error) {
+	own := extent{size: 1 + len(node.Value)}
+	if node.Kind == yaml.AliasNode {
+		var complete bool
+		if own, complete = m.anchors[node.Alias]; !complete {
+			return own, m.doc.at(node.Line).Errorf("the alias *%s is inside its own anchor", node.Value)
+		}
+	}
+	if m.total += own.size; m.total > maxExpansion*len(m.doc.text) {
+		return own, m.doc.at(node.Line).Errorf("aliases expand the document to more than %d times its size", maxExpansion)
+	}
+	if depth+own.height > maxDepth {
+		return own, m.doc.at(node.Line).Errorf("%v", errTooDeep)
+	}
+	for _, child := range node.Content {
+		inner, err := m.measure(child, depth+1)
+		if err != nil {
+			return own, err
+		}
+		own = extent{size: own.size + inner.size, height: max(own.height, inner.height+1)}
+	}
+	if node.Anchor != "" {
+		m.anchors[node] = own
+	}
+	return own, nil
+}

@@ -1,0 +1,179 @@
+package manifest
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"io"
+	"regexp"
+	"sort"
+	"strconv"
+	"strings"
+	"unicode/utf8"
+
+	"go.yaml.in/yaml/v3"
+	"golang.org/x/text/encoding/unicode"
+)
+
+// Document is one YAML document or JSON value. It may hold nothing but comments.
+type Document struct {
+	file string
+	// linesBefore turns a node's line, which counts from the document, into the file's.
+	linesBefore int
+	// text is the YAML source with LF line ends. It is nil for JSON.
+	text []byte
+	crlf bool
+
+	// Edits never change the parsed nodes. They replace each node on the way with
+	// a copy, so that the writer can tell what is untouched.
+	parsed, root *yaml.Node
+	origin       map[*yaml.Node]*yaml.Node
+}
+
+func (d *Document) at(line int) Position { return Position{d.file, d.linesBefore + max(line, 1)} }
+
+// Parse splits a file into documents and parses each on its own, as kubectl does.
+func Parse(name string, data []byte) ([]*Document, error) {
+	data, crlf, err := normalize(name, data)
+	if err != nil {
+		return nil, err
+	}
+	var docs []*Document
+	linesBefore := 0
+	for text := range split(data) {
+		found, err := parseDocument(Document{file: name, linesBefore: linesBefore, text: text, crlf: crlf})
+		if err != nil {
+			return nil, err
+		}
+		docs = append(docs, found...)
+		linesBefore += bytes.Count(text, []byte("\n"))
+	}
+	return docs, nil
+}
+
+const byteOrderMark = "\uFEFF"
+
+// normalize returns data as UTF-8 with LF line ends, and whether it had CRLF.
+func normalize(name string, data []byte) (text []byte, crlf bool, err error) {
+	if bytes.HasPrefix(data, []byte{0xFF, 0xFE}) || bytes.HasPrefix(data, []byte{0xFE, 0xFF}) {
+		if data, err = unicode.UTF16(unicode.LittleEndian, unicode.ExpectBOM).NewDecoder().Bytes(data); err != nil {
+			return nil, false, Position{name, 1}.Errorf("invalid UTF-16: %v", err)
+		}
+	}
+	crlf = bytes.Contains(data, []byte("\r\n"))
+	if bytes.ContainsRune(data, '\r') {
+		data = bytes.ReplaceAll(bytes.ReplaceAll(data, []byte("\r\n"), []byte("\n")), []byte("\r"), []byte("\n"))
+	}
+	// Files joined with cat have a mark at the start of each.
+	data = bytes.ReplaceAll(bytes.TrimPrefix(data, []byte(byteOrderMark)), []byte("\n"+byteOrderMark), []byte("\n"))
+	for offset := 0; offset < len(data); {
+		r, size := utf8.DecodeRune(data[offset:])
+		if r == utf8.RuneError && size == 1 || r < ' ' && r != '\n' && r != '\t' {
+			return nil, false, Position{name, lineAt(data, offset)}.Errorf("byte %#02x is not UTF-8 text; save the file as UTF-8", data[offset])
+		}
+		offset += size
+	}
+	return data, crlf, nil
+}
+
+// split yields each document's text, with the "---" line that starts it.
+func split(data []byte) func(func([]byte) bool) {
+	return func(yield func([]byte) bool) {
+		start, end := 0, 0
+		ended := false
+		for line := range bytes.Lines(data) {
+			if (ended || isMarker(line, "---")) && end > start {
+				if !yield(data[start:end:end]) {
+					return
+				}
+				start = end
+			}
+			end, ended = end+len(line), isMarker(line, "...")
+		}
+		if end > start {
+			yield(data[start:end:end])
+		}
+	}
+}
+
+func isMarker(line []byte, marker string) bool {
+	rest, ok := bytes.CutPrefix(line, []byte(marker))
+	return ok && (len(rest) == 0 || rest[0] == '\n' || rest[0] == ' ' || rest[0] == '\t')
+}
+
+// contentOffset returns where the first line of content starts, or -1.
+func contentOffset(text []byte) int {
+	offset := 0
+	for line := range bytes.Lines(text) {
+		rest := line
+		if isMarker(line, "---") || isMarker(line, "...") {
+			rest = line[3:]
+		}
+		if rest = bytes.TrimSpace(rest); len(rest) > 0 && rest[0] != '#' && line[0] != '%' {
+			return offset + bytes.Index(line, rest)
+		}
+		offset += len(line)
+	}
+	return -1
+}
+
+func parseDocument(d Document) ([]*Document, error) {
+	start := contentOffset(d.text)
+	if start < 0 {
+		return []*Document{&d}, nil
+	}
+	var jsonErr error
+	if d.text[start] == '{' || d.text[start] == '[' {
+		// YAML parsers reject some JSON, such as surrogate pairs and streams.
+		docs, err := parseJSON(d, start)
+		if err == nil {
+			return docs, nil
+		}
+		if bytes.HasPrefix(bytes.TrimLeft(d.text[start:], "{[ \t\n"), []byte(`"`)) {
+			jsonErr = err
+		}
+	}
+	var node, extra yaml.Node
+	decoder := yaml.NewDecoder(bytes.NewReader(d.text))
+	if err := decoder.Decode(&node); err != nil {
+		return nil, cmp.Or(jsonErr, d.syntaxError(err))
+	}
+	if err := decoder.Decode(&extra); !errors.Is(err, io.EOF) {
+		return nil, cmp.Or(jsonErr, d.syntaxError(cmp.Or(err, errors.New("unexpected content after the document"))))
+	}
+	if !isNull(node.Content[0]) {
+		d.parsed, d.root = node.Content[0], node.Content[0]
+	}
+	return []*Document{&d}, d.checkLimits()
+}
+
+var (
+	syntaxMessage = regexp.MustCompile(`^(?:yaml: )?(?:line (\d+): )?(.*)`)
+	unknownAnchor = regexp.MustCompile(`^unknown anchor '(.*)' referenced`)
+)
+
+func (d *Document) syntaxError(err error) error {
+	parts := syntaxMessage.FindStringSubmatch(err.Error())
+	line, _ := strconv.Atoi(parts[1])
+	message := parts[2]
+	if anchor := unknownAnchor.FindStringSubmatch(message); anchor != nil {
+		line = lineAt(d.text, max(0, bytes.Index(d.text, []byte("*"+anchor[1]))))
+	} else if strings.HasPrefix(message, "did not find expected") || strings.HasPrefix(message, "found a tab") {
+		line = d.firstLineGiving(err, line)
+	}
+	return d.at(line).Errorf("invalid YAML: %s", message)
+}
+
+// firstLineGiving finds where the text goes wrong. For these errors the parser
+// names the line that opens the enclosing block, which can be far above.
+func (d *Document) firstLineGiving(err error, from int) int {
+	const longestSearched = 1 << 20
+	if len(d.text) > longestSearched {
+		return from
+	}
+	lines := bytes.SplitAfter(d.text, []byte("\n"))
+	return from + sort.Search(max(0, len(lines)-from), func(n int) bool {
+		again := yaml.Unmarshal(bytes.Join(lines[:from+n], nil), &yaml.Node{})
+		return again != nil && again.Error() == err.Error()
+	})
+}

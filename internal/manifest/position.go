@@ -1,0 +1,59 @@
+package manifest
+
+import (
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// Position finds a field such as spec.steps[0].with or spec.containers[app].image.
+// For one that is not in the file it gives the nearest field around it.
+func (o *Object) Position(fieldPath string) Position {
+	node := o.node()
+	line := node.Line
+	for rest := fieldPath; rest != ""; {
+		next, at, remainder := advance(node, rest)
+		if next == nil {
+			break
+		}
+		if at > 0 { // nodes that an edit made have no line
+			line = at
+		}
+		node, rest = next, strings.TrimPrefix(remainder, ".")
+	}
+	return o.doc.at(line)
+}
+
+// advance follows the first step of path from node.
+func advance(node *yaml.Node, path string) (next *yaml.Node, line int, rest string) {
+	if inner, bracketed := strings.CutPrefix(path, "["); bracketed {
+		key, rest, _ := strings.Cut(inner, "]")
+		if isKind(node, yaml.SequenceNode) {
+			if item := findItem(node, key); item != nil {
+				return item, item.Line, rest
+			}
+			return nil, 0, ""
+		}
+		path = key + rest
+	}
+	// A key may contain dots, so the longest one that fits wins.
+	rest = path
+	for _, e := range entries(node) {
+		after, fits := strings.CutPrefix(path, e.name())
+		if fits && len(after) < len(rest) && (after == "" || after[0] == '.' || after[0] == '[') {
+			next, line, rest = e.value, e.key.Line, after
+		}
+	}
+	return next, line, rest
+}
+
+func findItem(sequence *yaml.Node, key string) *yaml.Node {
+	for _, item := range resolve(sequence).Content {
+		for _, identity := range []string{"name", "key", "mountPath", "topologyKey"} {
+			if key != "" && text(child(item, identity)) == key {
+				return item
+			}
+		}
+	}
+	return child(sequence, key)
+}

@@ -1,0 +1,122 @@
+package manifest
+
+import (
+	"bytes"
+	"encoding/json"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// YAML returns docs as one stream. A document without edits is its source text.
+func YAML(docs []*Document) ([]byte, error) {
+	var out []byte
+	for _, d := range docs {
+		data, err := d.yaml()
+		if err != nil {
+			return nil, err
+		}
+		switch {
+		case len(out) == 0 || isMarker(data, "---"):
+		case data[0] == '%':
+			data = append([]byte("...\n"), data...) // a directive may only follow a document's end
+		default:
+			data = append([]byte("---\n"), data...)
+		}
+		if data = endLine(data); d.crlf {
+			data = bytes.ReplaceAll(data, []byte("\n"), []byte("\r\n"))
+		}
+		out = append(out, data...)
+	}
+	return out, nil
+}
+
+func (d *Document) yaml() ([]byte, error) {
+	if d.text == nil {
+		return encodeYAML(d.root, false)
+	}
+	if d.root == d.parsed {
+		return d.text, nil
+	}
+	d.root = d.settle(d.root, map[string]*yaml.Node{})
+	// YAML has more layouts than splice knows, so its work counts only if it reads back.
+	if data, err := d.splice(); err == nil && d.readsBack(data) {
+		return data, nil
+	}
+	data, err := encodeYAML(d.root, false)
+	if err == nil && !d.readsBack(data) {
+		err = d.at(d.parsed.Line).Errorf("the edited document cannot be written faithfully as YAML; use JSON output")
+	}
+	return slices.Concat(d.preamble(), data), err
+}
+
+// preamble returns the marker and comments that the parser leaves on no node.
+func (d *Document) preamble() []byte {
+	var kept []byte
+	for line := range bytes.Lines(d.text[:contentOffset(d.text)]) {
+		comment := string(bytes.TrimSpace(line))
+		onNode := strings.Contains(d.root.HeadComment, comment) || len(d.root.Content) > 0 && strings.Contains(d.root.Content[0].HeadComment, comment)
+		if !onNode {
+			kept = append(kept, endLine(line)...)
+		}
+	}
+	return kept
+}
+
+func (d *Document) readsBack(data []byte) bool {
+	var node yaml.Node
+	return yaml.Unmarshal(data, &node) == nil && len(node.Content) == 1 && sameValue(node.Content[0], d.root, 0)
+}
+
+func sameValue(a, b *yaml.Node, depth int) bool {
+	a, b = resolve(a), resolve(b)
+	if a.Kind == yaml.ScalarNode {
+		return b.Kind == a.Kind && a.ShortTag() == b.ShortTag() && (a.Value == b.Value || isNull(a))
+	}
+	return b.Kind == a.Kind && depth < 2*maxDepth &&
+		slices.EqualFunc(a.Content, b.Content, func(x, y *yaml.Node) bool { return sameValue(x, y, depth+1) })
+}
+
+func encodeYAML(node *yaml.Node, indentedLists bool) ([]byte, error) {
+	var out bytes.Buffer
+	encoder := yaml.NewEncoder(&out)
+	encoder.SetIndent(2)
+	if !indentedLists {
+		encoder.CompactSeqIndent()
+	}
+	if err := encoder.Encode(node); err != nil {
+		return nil, err
+	}
+	err := encoder.Close()
+	return out.Bytes(), err
+}
+
+func endLine(data []byte) []byte {
+	if bytes.HasSuffix(data, []byte("\n")) {
+		return data
+	}
+	return append(slices.Clip(data), '\n')
+}
+
+// JSONList returns objects as one v1 List.
+func JSONList(objects []*Object) ([]byte, error) {
+	list := []byte(`{"apiVersion":"v1","kind":"List","items":[`)
+	for i, o := range objects {
+		node := o.node()
+		if !o.Has("kind") { // an item of a typed list
+			header := []*yaml.Node{textNode("apiVersion"), textNode(o.APIVersion), textNode("kind"), textNode(o.Kind)}
+			node = &yaml.Node{Kind: yaml.MappingNode, Content: append(header, resolve(node).Content...)}
+		}
+		if i > 0 {
+			list = append(list, ',')
+		}
+		var err error
+		if list, err = o.doc.appendJSON(list, node); err != nil {
+			return nil, err
+		}
+	}
+	var out bytes.Buffer
+	err := json.Indent(&out, append(list, "]}\n"...), "", "  ")
+	return out.Bytes(), err
+}

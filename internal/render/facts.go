@@ -1,0 +1,69 @@
+package render
+
+import (
+	"context"
+	"errors"
+	"maps"
+
+	corev1 "k8s.io/api/core/v1"
+	nodev1 "k8s.io/api/node/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/narthex-dev/narthex/internal/manifest"
+	"github.com/narthex-dev/narthex/internal/typedjson"
+	"github.com/narthex-dev/narthex/plugin"
+)
+
+// facts is what a cluster would know, as far as the files tell.
+type facts struct {
+	namespaces     map[string]map[string]string
+	runtimeClasses map[string]*nodev1.RuntimeClass
+	// fallbackLabels is nil if the labels of other namespaces are unknown.
+	fallbackLabels map[string]string
+}
+
+func gatherFacts(objects []*manifest.Object, fallbackLabels map[string]string) (*facts, error) {
+	f := &facts{namespaces: map[string]map[string]string{}, runtimeClasses: map[string]*nodev1.RuntimeClass{}, fallbackLabels: fallbackLabels}
+	var errs []error
+	for _, o := range objects {
+		switch o.GroupKind() {
+		case schema.GroupKind{Kind: "Namespace"}:
+			var labels map[string]string
+			errs = append(errs, decodeField(o, &labels, "metadata", "labels"))
+			if earlier, repeated := f.namespaces[o.Name]; repeated && !maps.Equal(earlier, labels) {
+				errs = append(errs, o.Position("metadata.labels").Errorf("%s was given before with other labels", o))
+			}
+			f.namespaces[o.Name] = labels
+		case schema.GroupKind{Group: nodev1.GroupName, Kind: "RuntimeClass"}:
+			class := &nodev1.RuntimeClass{Handler: o.Text("handler")}
+			class.Name = o.Name
+			errs = append(errs, decodeField(o, &class.Scheduling, "scheduling"), decodeField(o, &class.Overhead, "overhead"))
+			f.runtimeClasses[o.Name] = class
+		}
+	}
+	return f, errors.Join(errs...)
+}
+
+func decodeField[T any](o *manifest.Object, target *T, path ...string) error {
+	data, err := o.JSON(path...)
+	if err != nil {
+		return err
+	}
+	return o.FieldErrors(typedjson.Decode(data, target, field.NewPath(path[0], path[1:]...)))
+}
+
+func (f *facts) namespace(name string) plugin.Namespace {
+	given, declared := f.namespaces[name]
+	if !declared {
+		given = f.fallbackLabels
+	}
+	labels := map[string]string{}
+	maps.Copy(labels, given)
+	labels[corev1.LabelMetadataName] = name
+	return plugin.Namespace{Name: name, Labels: labels, LabelsUnknown: !declared && f.fallbackLabels == nil}
+}
+
+func (f *facts) runtimeClass(_ context.Context, name string) (*nodev1.RuntimeClass, error) {
+	return f.runtimeClasses[name], nil
+}

@@ -1,0 +1,126 @@
+// Package render runs the chain on the pods and pod templates in files.
+package render
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/narthex-dev/narthex/internal/manifest"
+	"github.com/narthex-dev/narthex/internal/poddefault"
+	"github.com/narthex-dev/narthex/internal/podjson"
+	"github.com/narthex-dev/narthex/internal/policy"
+	"github.com/narthex-dev/narthex/plugin"
+)
+
+// Renderer stands in for a cluster.
+type Renderer struct {
+	Chain *policy.Chain
+	// Background holds more Namespaces and RuntimeClasses than the input does.
+	Background []*manifest.Object
+	// Namespace is where the objects that name none would go.
+	Namespace string
+	// NamespaceLabels are the labels of every namespace that has no object. When
+	// nil they are unknown, and a policy that needs them cannot be judged.
+	NamespaceLabels map[string]string
+	Tenant          *plugin.Tenant
+	Now             time.Time
+}
+
+// Outcome is what the chain made of one workload.
+type Outcome struct {
+	Workload manifest.Workload
+	policy.Result
+}
+
+// Position returns the line that a finding is about.
+func (o Outcome) Position(f policy.Finding) manifest.Position {
+	return o.Workload.Position(o.Workload.Field(string(f.Field)))
+}
+
+// Render edits the workloads among objects, and calls report for each in order.
+// A refused workload stays as it was. The error is for bad input.
+func (r Renderer) Render(ctx context.Context, objects []*manifest.Object, report func(Outcome)) error {
+	known, err := gatherFacts(slices.Concat(r.Background, objects), r.NamespaceLabels)
+	if err != nil {
+		return err
+	}
+	var errs []error
+	for _, o := range objects {
+		if ctx.Err() != nil {
+			return ctx.Err()
+		}
+		if workload, ok := o.AsWorkload(); ok {
+			errs = append(errs, r.renderOne(ctx, known, workload, report))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+func (r Renderer) renderOne(ctx context.Context, known *facts, w manifest.Workload, report func(Outcome)) error {
+	doc, err := w.Pod()
+	if err != nil {
+		return err
+	}
+	// Steps see the pod as admission would. Only what they change is written back.
+	pod := doc.Pod
+	pod.TypeMeta, pod.Namespace = metav1.TypeMeta{APIVersion: "v1", Kind: "Pod"}, cmp.Or(w.Namespace, r.Namespace)
+	if w.Kind != "Pod" {
+		pod.Name, pod.GenerateName = "", w.Name+"-"
+	}
+	poddefault.Apply(pod)
+	result := r.Chain.Run(ctx, policy.Input{
+		Operation: plugin.Create, Pod: doc, Namespace: known.namespace(pod.Namespace),
+		Tenant: r.Tenant, RuntimeClass: known.runtimeClass, Now: r.Now,
+	})
+	if len(result.Failures) == 0 {
+		if result.Failures, err = orphaning(w, result.Records); err != nil {
+			return err
+		}
+	}
+	report(Outcome{Workload: w, Result: result})
+	if len(result.Failures) > 0 {
+		return nil
+	}
+	return w.Edit(doc.Edits(result.Pod))
+}
+
+// orphaning refuses a label edit that takes the pods out of their workload's selector.
+func orphaning(w manifest.Workload, records []policy.Record) ([]policy.Finding, error) {
+	if len(records) == 0 || !w.Has("spec", "selector") {
+		return nil, nil
+	}
+	var declared metav1.LabelSelector
+	var err error
+	if w.Kind == "ReplicationController" {
+		err = decodeField(w.Object, &declared.MatchLabels, "spec", "selector")
+	} else {
+		err = decodeField(w.Object, &declared, "spec", "selector")
+	}
+	if err != nil {
+		return nil, err
+	}
+	selector, err := metav1.LabelSelectorAsSelector(&declared)
+	if err != nil {
+		return nil, w.Position("spec.selector").Errorf("%s: spec.selector: %v", w, err)
+	}
+	selects := func(pod *corev1.Pod) bool { return selector.Matches(labels.Set(pod.Labels)) }
+	if selects(records[len(records)-1].After) {
+		return nil, nil
+	}
+	for _, record := range slices.Backward(records) {
+		if selects(record.Before) {
+			return []policy.Finding{{
+				StepRef: record.StepRef, Cause: policy.Refused, Field: podjson.Field("metadata.labels"),
+				Message: "the step changes a label that the workload's selector needs",
+			}}, nil
+		}
+	}
+	return nil, nil
+}
