@@ -1,0 +1,125 @@
+package operate
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/util/wait"
+	certutil "k8s.io/client-go/util/cert"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/narthex-dev/narthex/api/v1alpha1"
+	"github.com/narthex-dev/narthex/internal/admission/registration"
+	"github.com/narthex-dev/narthex/internal/admission/store"
+)
+
+// State is how one check came out.
+type State string
+
+// The states, best first.
+const (
+	OK      State = "ok"
+	Warning State = "warning"
+	Failed  State = "failed"
+)
+
+// Check is one fact about an install.
+type Check struct {
+	Name    string `json:"name"`
+	State   State  `json:"state"`
+	Message string `json:"message"`
+}
+
+// Health examines an install. It changes nothing: its writes are dry runs.
+func Health(ctx context.Context, c client.Client) []Check {
+	policies, err := listPolicies(ctx, c)
+	if meta.IsNoMatchError(err) {
+		err = errors.New("the PodPolicy resource is not installed; install the chart")
+	}
+	if err != nil {
+		return []Check{{"install", Failed, err.Error()}}
+	}
+	checks := []Check{{"install", OK, "the PodPolicy resource is served"}}
+	current, desired, err := settledConfigurations(ctx, c)
+	switch {
+	case err != nil:
+		return append(checks, Check{"registration", Failed, err.Error()}, checkPolicies(policies))
+	case current.Equal(desired):
+		checks = append(checks, Check{"registration", OK, "the webhook configurations match the policies"})
+	default:
+		checks = append(checks, Check{"registration", Failed, "the webhook configurations are out of date; if Narthex is down, run: narthex repair"})
+	}
+	endpoint, _ := current.Endpoint()
+	checks = append(checks, checkCertificate(endpoint.CABundle, time.Now()), checkAnswer(ctx, c))
+	if endpoint.Service != nil {
+		checks = append(checks, checkDeployment(ctx, c, endpoint)...)
+	}
+	return append(checks, checkPolicies(policies))
+}
+
+// settledConfigurations gives the leader a moment to catch up with a change.
+func settledConfigurations(ctx context.Context, c client.Client) (current, desired registration.Configurations, err error) {
+	_ = wait.ExponentialBackoffWithContext(ctx, patience, func(ctx context.Context) (bool, error) {
+		current, desired, err = compare(ctx, c)
+		return err != nil || current.Equal(desired), nil
+	})
+	return current, desired, cmp.Or(err, ctx.Err())
+}
+
+func checkCertificate(bundle []byte, now time.Time) Check {
+	certificates, err := certutil.ParseCertsPEM(bundle)
+	if err != nil {
+		return Check{"certificate", Failed, "the registered CA bundle is unreadable: " + err.Error()}
+	}
+	newest := certificates[len(certificates)-1]
+	expiry := newest.NotAfter.UTC().Format(time.RFC3339)
+	if now.After(newest.NotAfter) {
+		return Check{"certificate", Failed, "expired at " + expiry}
+	}
+	return Check{"certificate", OK, "valid until " + expiry}
+}
+
+// checkAnswer has the API server call Narthex, with a policy that only Narthex can fault.
+func checkAnswer(ctx context.Context, c client.Client) Check {
+	const noSuchStep = "narthex-status-probe"
+	probe := store.NewObject()
+	probe.SetGenerateName(noSuchStep + "-")
+	probe.Object["spec"] = map[string]any{"steps": []any{map[string]any{"uses": noSuchStep}}}
+	switch err := c.Create(ctx, probe, client.DryRunAll); {
+	case err == nil:
+		return Check{"webhook", Failed, "the API server accepted an invalid policy without asking Narthex"}
+	case apierrors.IsInvalid(err) && strings.Contains(err.Error(), registration.PolicyWebhook):
+		return Check{"webhook", OK, "the API server reaches Narthex"}
+	case apierrors.IsForbidden(err):
+		return Check{"webhook", Warning, "not tested, since you may not dry-run a PodPolicy"}
+	default:
+		return Check{"webhook", Failed, err.Error()}
+	}
+}
+
+func checkPolicies(policies []store.Record) Check {
+	check := Check{"policies", OK, ""}
+	var notes []string
+	for _, p := range policies {
+		ready := meta.FindStatusCondition(p.Status.Conditions, v1alpha1.ConditionReady)
+		switch suspension := p.Status.SuspensionAt(time.Now()); {
+		case suspension != nil:
+			notes = append(notes, fmt.Sprintf("%s: suspended by %s until %s", p.Object.GetName(), suspension.By, suspension.Until.UTC().Format(time.RFC3339)))
+			if check.State == OK {
+				check.State = Warning
+			}
+		case ready == nil || ready.ObservedGeneration != p.Object.GetGeneration():
+			notes, check.State = append(notes, p.Object.GetName()+": Narthex has not reported on its latest version"), Failed
+		case ready.Reason != v1alpha1.ReasonActive:
+			notes, check.State = append(notes, p.Object.GetName()+": "+ready.Message), Failed
+		}
+	}
+	check.Message = strings.Join(append([]string{fmt.Sprintf("%d of %d in force", len(policies)-len(notes), len(policies))}, notes...), "\n")
+	return check
+}

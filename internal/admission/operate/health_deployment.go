@@ -1,0 +1,65 @@
+package operate
+
+import (
+	"context"
+	"fmt"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/utils/ptr"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/narthex-dev/narthex/internal/admission/registration"
+	"github.com/narthex-dev/narthex/internal/seal"
+)
+
+func checkDeployment(ctx context.Context, c client.Client, endpoint registration.Endpoint) []Check {
+	own, err := registration.OwnDeployment(ctx, c, endpoint)
+	if err != nil {
+		return []Check{{"replicas", Failed, err.Error()}}
+	}
+	if own == nil {
+		return []Check{{"replicas", Failed, fmt.Sprintf("there is no Deployment %s/%s", endpoint.Service.Namespace, endpoint.Service.Name)}}
+	}
+	ready, wanted := own.Status.ReadyReplicas, ptr.Deref(own.Spec.Replicas, 1)
+	replicas := Check{"replicas", OK, fmt.Sprintf("%d of %d ready", ready, wanted)}
+	if ready == 0 || ready < wanted {
+		replicas.State = Failed
+	}
+	return []Check{replicas, checkSeal(ctx, c, own)}
+}
+
+// checkSeal creates one of Narthex's pods as a dry run. A LimitRange or another
+// webhook may change it, and then it would not start while Narthex is down.
+func checkSeal(ctx context.Context, c client.Client, own *appsv1.Deployment) Check {
+	fits, err := sealFits(ctx, c, own)
+	switch {
+	case err != nil:
+		return Check{"restart", Warning, "not tested, since a dry run of Narthex's pod failed: " + err.Error()}
+	case !fits:
+		return Check{"restart", Warning, "something changes Narthex's pods as they are created, so under a policy that matches " +
+			own.Namespace + " they would not start while Narthex is down; put that change in the chart's values"}
+	default:
+		return Check{"restart", OK, "Narthex's pods can start while Narthex is down"}
+	}
+}
+
+func sealFits(ctx context.Context, c client.Client, own *appsv1.Deployment) (bool, error) {
+	pod := &corev1.Pod{ObjectMeta: own.Spec.Template.ObjectMeta, Spec: own.Spec.Template.Spec}
+	pod.APIVersion, pod.Kind, pod.Namespace, pod.GenerateName = "v1", "Pod", own.Namespace, own.Name+"-"
+	object, err := runtime.DefaultUnstructuredConverter.ToUnstructured(pod)
+	if err != nil {
+		return false, err
+	}
+	admitted := &unstructured.Unstructured{Object: object}
+	if err := c.Create(ctx, admitted, client.DryRunAll); err != nil {
+		return false, err
+	}
+	expression, err := seal.Deployment(own)
+	if err != nil {
+		return false, err
+	}
+	return seal.Holds(expression, own.Namespace, admitted.Object)
+}

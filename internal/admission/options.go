@@ -1,0 +1,88 @@
+package admission
+
+import (
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"net/url"
+	"os"
+	"strings"
+	"time"
+
+	admissionv1 "k8s.io/api/admissionregistration/v1"
+
+	"github.com/narthex-dev/narthex/internal/admission/certs"
+	"github.com/narthex-dev/narthex/internal/admission/registration"
+)
+
+const servicePort = 443
+
+// Options configure one replica.
+type Options struct {
+	// Namespace holds the Service, the Deployment and the leader's Lease.
+	Namespace string
+	// SecretNamespace holds the serving certificate.
+	SecretNamespace string
+	// Service names the Service, the Deployment and its service account.
+	Service string
+	// URL replaces Service for a Narthex that runs outside the cluster.
+	URL string
+
+	WebhookAddress, MetricsAddress, HealthAddress string
+	// ClientCAFile, if set, makes the webhook server demand a client certificate.
+	ClientCAFile string
+
+	WebhookTimeout      time.Duration
+	CertificateLifetime time.Duration
+	CertificateOverlap  time.Duration
+	DrainDelay          time.Duration
+}
+
+// Validate reports every option that is out of range.
+func (o Options) Validate() error {
+	var errs []error
+	if o.WebhookTimeout < time.Second || o.WebhookTimeout > 30*time.Second {
+		errs = append(errs, errors.New("the webhook timeout must be from 1s to 30s"))
+	}
+	// A rotation starts with a third of the lifetime left, and takes two overlaps.
+	if o.CertificateOverlap <= 0 || o.CertificateLifetime < 10*o.CertificateOverlap {
+		errs = append(errs, errors.New("the certificate overlap must be above zero and at most a tenth of its lifetime"))
+	}
+	if base, err := url.Parse(o.URL); o.URL != "" && (err != nil || base.Scheme != "https" || base.Hostname() == "" || strings.Trim(base.Path, "/") != "") {
+		errs = append(errs, errors.New("the webhook URL must be https://HOST[:PORT]"))
+	}
+	return errors.Join(errs...)
+}
+
+func (o Options) endpoint() registration.Endpoint {
+	endpoint := registration.Endpoint{URL: strings.TrimSuffix(o.URL, "/"), TimeoutSeconds: int32(o.WebhookTimeout.Seconds())}
+	if o.URL == "" {
+		endpoint.Service = &admissionv1.ServiceReference{Namespace: o.Namespace, Name: o.Service, Port: new(int32(servicePort))}
+	}
+	return endpoint
+}
+
+func (o Options) certificates() certs.Settings {
+	settings := certs.Settings{Host: o.Service + "." + o.Namespace + ".svc", Lifetime: o.CertificateLifetime, Overlap: o.CertificateOverlap}
+	if base, err := url.Parse(o.URL); err == nil && o.URL != "" {
+		settings.Host = base.Hostname()
+	}
+	return settings
+}
+
+func (o Options) tlsConfig(holder *certs.Holder) (*tls.Config, error) {
+	config := &tls.Config{MinVersion: tls.VersionTLS12, GetCertificate: holder.Certificate}
+	if o.ClientCAFile == "" {
+		return config, nil
+	}
+	bundle, err := os.ReadFile(o.ClientCAFile)
+	if err != nil {
+		return nil, fmt.Errorf("reading the client CA: %w", err)
+	}
+	config.ClientAuth, config.ClientCAs = tls.RequireAndVerifyClientCert, x509.NewCertPool()
+	if !config.ClientCAs.AppendCertsFromPEM(bundle) {
+		return nil, fmt.Errorf("%s holds no PEM certificate", o.ClientCAFile)
+	}
+	return config, nil
+}

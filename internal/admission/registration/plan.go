@@ -1,0 +1,149 @@
+package registration
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	admissionv1 "k8s.io/api/admissionregistration/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/narthex-dev/narthex/api/v1alpha1"
+	"github.com/narthex-dev/narthex/internal/admission/store"
+	"github.com/narthex-dev/narthex/internal/policy"
+	"github.com/narthex-dev/narthex/internal/scope"
+)
+
+const (
+	// mostScopes bounds the selectors that the API server tries on every pod.
+	mostScopes = 8
+	// mostRearmed bounds the suspensions that end by themselves with Narthex down.
+	mostRearmed = 8
+	// warnTimeoutSeconds is what a Warn policy may cost a pod while Narthex hangs.
+	warnTimeoutSeconds = 3
+)
+
+// changesPod spares the updates that no policy refuses, so that finalizers and
+// owners can be removed while Narthex is down.
+var changesPod = admissionv1.MatchCondition{
+	Name: "changes-the-pod",
+	Expression: "object.spec != oldObject.spec" +
+		" || object.metadata.?labels.orValue({}) != oldObject.metadata.?labels.orValue({})" +
+		" || object.metadata.?annotations.orValue({}) != oldObject.metadata.?annotations.orValue({})",
+}
+
+// Plan is everything that the webhook configurations depend on.
+type Plan struct {
+	Endpoint Endpoint
+	Policies []store.Record
+	// Seals spare Narthex's own pods, in the namespace of Endpoint.Service.
+	Seals []admissionv1.MatchCondition
+	Now   time.Time
+}
+
+// Webhooks returns the entries of both configurations, with every default spelt
+// out so that they compare equal to what the API server stores.
+func (p Plan) Webhooks() (mutating []admissionv1.MutatingWebhook, validating []admissionv1.ValidatingWebhook) {
+	enforced := cover(p.Policies, v1alpha1.ModeEnforce, p.Now)
+	for _, w := range p.podWebhooks("mutate", MutatePath, enforced, "pods", "pods/ephemeralcontainers") {
+		mutating = append(mutating, admissionv1.MutatingWebhook{
+			Name: w.Name, ClientConfig: w.ClientConfig, Rules: w.Rules, FailurePolicy: w.FailurePolicy, MatchPolicy: w.MatchPolicy,
+			NamespaceSelector: w.NamespaceSelector, ObjectSelector: w.ObjectSelector, MatchConditions: w.MatchConditions,
+			SideEffects: w.SideEffects, TimeoutSeconds: w.TimeoutSeconds, AdmissionReviewVersions: w.AdmissionReviewVersions,
+			ReinvocationPolicy: new(admissionv1.IfNeededReinvocationPolicy),
+		})
+	}
+	updates := []string{"pods", "pods/ephemeralcontainers", "pods/resize"}
+	warning := p.podWebhooks("warn", WarnPath, cover(p.Policies, v1alpha1.ModeWarn, p.Now), updates...)
+	for i := range warning {
+		// These carry no enforcement, and Warn promises to refuse nothing.
+		warning[i].FailurePolicy, warning[i].TimeoutSeconds = new(admissionv1.Ignore), new(min(warnTimeoutSeconds, p.Endpoint.TimeoutSeconds))
+	}
+	return mutating, slices.Concat(p.policyWebhook(), p.podWebhooks("validate", ValidatePath, enforced, updates...), p.rearming(), warning)
+}
+
+// cover returns selectors for the pods that the policies in one mode match at a time.
+func cover(policies []store.Record, mode v1alpha1.Mode, at time.Time) []scope.Scope {
+	var scopes []scope.Scope
+	for _, record := range policies {
+		for _, outline := range record.Outlines {
+			// No pod that reaches this webhook has a tenant.
+			if outline.Mode == mode && record.Status.SuspensionAt(at) == nil && !outline.Scope.Reads(scope.TenantName) {
+				scopes = append(scopes, outline.Scope)
+			}
+		}
+	}
+	return scope.Cover(scopes, mostScopes)
+}
+
+// rearming makes suspensions end on time even if Narthex is down by then. CEL has
+// no clock, but the API server stamps a new pod before it validates it.
+func (p Plan) rearming() []admissionv1.ValidatingWebhook {
+	suspended := slices.DeleteFunc(slices.Clone(p.Policies), func(r store.Record) bool { return r.SuspendedUntil(p.Now).IsZero() })
+	slices.SortStableFunc(suspended, func(a, b store.Record) int {
+		return cmp.Or(a.SuspendedUntil(p.Now).Compare(b.SuspendedUntil(p.Now)), cmp.Compare(a.Object.GetName(), b.Object.GetName()))
+	})
+	var webhooks []admissionv1.ValidatingWebhook
+	for i, record := range suspended[:min(len(suspended), mostRearmed)] {
+		until := record.SuspendedUntil(p.Now)
+		ended := admissionv1.MatchCondition{
+			Name:       "suspension-has-ended",
+			Expression: fmt.Sprintf("timestamp(object.metadata.creationTimestamp) >= timestamp(%q)", until.UTC().Format(time.RFC3339)),
+		}
+		for _, w := range p.podWebhooks(fmt.Sprintf("resume-%d", i), ValidatePath, cover([]store.Record{record}, v1alpha1.ModeEnforce, until)) {
+			w.MatchConditions = append(slices.Clip(w.MatchConditions), ended)
+			webhooks = append(webhooks, w)
+		}
+	}
+	return webhooks
+}
+
+// podWebhooks covers the creation of the pods in scopes, and updates to the given
+// resources. A match condition makes the API server convert the whole pod, so the
+// entries that need one are kept apart from the one that most new pods take.
+func (p Plan) podWebhooks(verb, path string, scopes []scope.Scope, updated ...string) []admissionv1.ValidatingWebhook {
+	var webhooks []admissionv1.ValidatingWebhook
+	add := func(name string, s scope.Scope, operation admissionv1.OperationType, resources []string, conditions ...admissionv1.MatchCondition) {
+		if !s.Empty() && len(resources) > 0 {
+			w := p.webhook(name+"."+verb+".narthex.dev", path, admissionv1.RuleWithOperations{
+				Operations: []admissionv1.OperationType{operation},
+				Rule:       admissionv1.Rule{APIGroups: []string{""}, APIVersions: []string{"v1"}, Resources: resources, Scope: new(admissionv1.NamespacedScope)},
+			})
+			w.NamespaceSelector, w.ObjectSelector, w.MatchConditions = s.Selector(scope.Namespace), s.Selector(scope.Pod), conditions
+			webhooks = append(webhooks, w)
+		}
+	}
+	pods := []string{"pods"}
+	for i, s := range scopes {
+		add(fmt.Sprintf("update-%d", i), s, admissionv1.Update, updated, changesPod)
+		if p.Endpoint.Service != nil && len(p.Seals) > 0 {
+			home := scope.Require(policy.NamespaceName, metav1.LabelSelectorOpIn, p.Endpoint.Service.Namespace)
+			add(fmt.Sprintf("sealed-%d", i), s.And(home), admissionv1.Create, pods, p.Seals...)
+			s = s.And(home.Not())
+		}
+		add(fmt.Sprintf("create-%d", i), s, admissionv1.Create, pods)
+	}
+	return webhooks
+}
+
+func (p Plan) policyWebhook() []admissionv1.ValidatingWebhook {
+	w := p.webhook(PolicyWebhook, PolicyPath, admissionv1.RuleWithOperations{
+		Operations: []admissionv1.OperationType{admissionv1.Create, admissionv1.Update},
+		Rule: admissionv1.Rule{
+			APIGroups: []string{v1alpha1.GroupVersion.Group}, APIVersions: []string{v1alpha1.GroupVersion.Version},
+			Resources: []string{"podpolicies"}, Scope: new(admissionv1.ClusterScope),
+		},
+	})
+	w.MatchConditions = []admissionv1.MatchCondition{{Name: "changes-the-spec", Expression: "oldObject == null || object.spec != oldObject.spec"}}
+	return []admissionv1.ValidatingWebhook{w}
+}
+
+func (p Plan) webhook(name, path string, rule admissionv1.RuleWithOperations) admissionv1.ValidatingWebhook {
+	return admissionv1.ValidatingWebhook{
+		Name: name, ClientConfig: p.Endpoint.client(path), Rules: []admissionv1.RuleWithOperations{rule},
+		FailurePolicy: new(admissionv1.Fail), MatchPolicy: new(admissionv1.Equivalent), SideEffects: new(admissionv1.SideEffectClassNone),
+		NamespaceSelector: &metav1.LabelSelector{}, ObjectSelector: &metav1.LabelSelector{},
+		TimeoutSeconds: new(p.Endpoint.TimeoutSeconds), AdmissionReviewVersions: []string{"v1"},
+	}
+}

@@ -1,0 +1,113 @@
+package registration
+
+import (
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	admissionv1 "k8s.io/api/admissionregistration/v1"
+	appsv1 "k8s.io/api/apps/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/narthex-dev/narthex/internal/admission/store"
+	"github.com/narthex-dev/narthex/internal/seal"
+)
+
+const (
+	sealPrefix = "narthex.dev/own-pod-"
+	mostSeals  = 4
+)
+
+// Configurations are Narthex's two webhook configurations.
+type Configurations struct {
+	Mutating   *admissionv1.MutatingWebhookConfiguration
+	Validating *admissionv1.ValidatingWebhookConfiguration
+}
+
+// Read fetches both configurations.
+func Read(ctx context.Context, reader client.Reader) (Configurations, error) {
+	c := Configurations{Mutating: &admissionv1.MutatingWebhookConfiguration{}, Validating: &admissionv1.ValidatingWebhookConfiguration{}}
+	for _, object := range []client.Object{c.Mutating, c.Validating} {
+		if err := reader.Get(ctx, client.ObjectKey{Name: Name}, object); err != nil {
+			return c, fmt.Errorf("reading the webhook configurations: %w", err)
+		}
+	}
+	return c, nil
+}
+
+// Desired returns c as it should be for these policies.
+func (c Configurations) Desired(ctx context.Context, reader client.Reader, endpoint Endpoint, policies []store.Record, now time.Time) (Configurations, error) {
+	plan := Plan{Endpoint: endpoint, Policies: policies, Now: now}
+	own, err := OwnDeployment(ctx, reader, endpoint)
+	if err == nil && own != nil {
+		plan.Seals, err = c.seals(own)
+	}
+	desired := Configurations{Mutating: c.Mutating.DeepCopy(), Validating: c.Validating.DeepCopy()}
+	desired.Mutating.Webhooks, desired.Validating.Webhooks = plan.Webhooks()
+	return desired, err
+}
+
+// OwnDeployment returns Narthex's Deployment, or nil if it has none.
+func OwnDeployment(ctx context.Context, reader client.Reader, endpoint Endpoint) (*appsv1.Deployment, error) {
+	if endpoint.Service == nil {
+		return nil, nil
+	}
+	own := &appsv1.Deployment{}
+	if err := reader.Get(ctx, client.ObjectKey{Namespace: endpoint.Service.Namespace, Name: endpoint.Service.Name}, own); err != nil {
+		if client.IgnoreNotFound(err) == nil {
+			return nil, nil
+		}
+		return nil, fmt.Errorf("reading Narthex's Deployment: %w", err)
+	}
+	return own, nil
+}
+
+// seals returns the seal of own's template. Until a rollout has finished it keeps
+// the earlier ones too: the old pods may be the only ones that can start.
+func (c Configurations) seals(own *appsv1.Deployment) ([]admissionv1.MatchCondition, error) {
+	expression, err := seal.Deployment(own)
+	if err != nil {
+		return nil, err
+	}
+	current := admissionv1.MatchCondition{Name: fmt.Sprintf("%s%.5x", sealPrefix, sha256.Sum256([]byte(expression))), Expression: expression}
+	seals := []admissionv1.MatchCondition{current}
+	status := own.Status
+	if status.ObservedGeneration == own.Generation && status.Replicas > 0 &&
+		status.UpdatedReplicas == status.Replicas && status.AvailableReplicas == status.Replicas {
+		return seals, nil
+	}
+	for _, webhook := range c.Validating.Webhooks {
+		for _, earlier := range webhook.MatchConditions {
+			known := slices.ContainsFunc(seals, func(s admissionv1.MatchCondition) bool { return s.Name == earlier.Name })
+			if strings.HasPrefix(earlier.Name, sealPrefix) && !known {
+				seals = append(seals, earlier)
+			}
+		}
+	}
+	// The oldest is the last that ran in full, so the attempts in between go first.
+	return slices.Delete(seals, 1, 1+max(0, len(seals)-mostSeals)), nil
+}
+
+// Equal reports whether both have the same webhooks.
+func (c Configurations) Equal(other Configurations) bool {
+	return equality.Semantic.DeepEqual(c.Mutating.Webhooks, other.Mutating.Webhooks) &&
+		equality.Semantic.DeepEqual(c.Validating.Webhooks, other.Validating.Webhooks)
+}
+
+// Update writes desired where it differs from c. It never creates a
+// configuration, so an uninstall cannot race with it and leave one behind.
+func (c Configurations) Update(ctx context.Context, writer client.Writer, desired Configurations) error {
+	// Validating goes first: between the two writes a pod is refused, not let through.
+	for _, pair := range [][2]client.Object{{c.Validating, desired.Validating}, {c.Mutating, desired.Mutating}} {
+		if !equality.Semantic.DeepEqual(pair[0], pair[1]) {
+			if err := writer.Update(ctx, pair[1]); err != nil {
+				return fmt.Errorf("updating the webhook configurations: %w", err)
+			}
+		}
+	}
+	return nil
+}

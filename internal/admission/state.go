@@ -1,0 +1,126 @@
+package admission
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"slices"
+	"sync/atomic"
+
+	admissionv1 "k8s.io/api/admissionregistration/v1"
+	corev1 "k8s.io/api/core/v1"
+	nodev1 "k8s.io/api/node/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	toolscache "k8s.io/client-go/tools/cache"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/event"
+	"sigs.k8s.io/controller-runtime/pkg/healthz"
+
+	"github.com/narthex-dev/narthex/internal/admission/certs"
+	"github.com/narthex-dev/narthex/internal/admission/registration"
+	"github.com/narthex-dev/narthex/internal/admission/store"
+	"github.com/narthex-dev/narthex/internal/policy"
+)
+
+// state is what every replica keeps current, leader or not.
+type state struct {
+	policies    *store.Store
+	certificate certs.Holder
+	// policiesChanged fires after the store has changed, never before.
+	policiesChanged chan event.GenericEvent
+
+	watches []toolscache.ResourceEventHandlerRegistration
+	caughtUp atomic.Bool
+}
+
+func watch(ctx context.Context, informers cache.Informers, catalog *policy.Catalog, log *slog.Logger) (*state, error) {
+	s := &state{policies: store.New(catalog), policiesChanged: make(chan event.GenericEvent, 1)}
+	notify := func() {
+		select {
+		case s.policiesChanged <- event.GenericEvent{Object: store.NewObject()}:
+		default: // one is waiting already
+		}
+	}
+	return s, errors.Join(
+		follow(ctx, s, informers, store.NewObject(), func(object *unstructured.Unstructured) {
+			if err := s.policies.Put(object); err != nil {
+				log.Error("could not read all of a policy", "error", err)
+			}
+			notify()
+		}, func(name string) {
+			s.policies.Delete(name)
+			notify()
+		}),
+		follow(ctx, s, informers, &corev1.Secret{}, s.certificate.Observe, nil),
+		follow(ctx, s, informers, namespaceMetadata(), nil, nil),
+		follow(ctx, s, informers, &nodev1.RuntimeClass{}, nil, nil),
+		follow(ctx, s, informers, &admissionv1.MutatingWebhookConfiguration{}, nil, nil),
+		follow(ctx, s, informers, &admissionv1.ValidatingWebhookConfiguration{}, nil, nil))
+}
+
+// follow caches one kind and counts it toward readiness. put and remove may be nil.
+func follow[T client.Object](ctx context.Context, s *state, informers cache.Informers, kind T, put func(T), remove func(name string)) error {
+	informer, err := informers.GetInformer(ctx, kind)
+	if err != nil {
+		return fmt.Errorf("watching the cluster (is the chart installed?): %w", err)
+	}
+	changed := func(object any) {
+		if typed, ok := object.(T); ok && put != nil {
+			put(typed)
+		}
+	}
+	handle, err := informer.AddEventHandler(toolscache.ResourceEventHandlerFuncs{
+		AddFunc:    changed,
+		UpdateFunc: func(_, object any) { changed(object) },
+		DeleteFunc: func(object any) {
+			if name, err := toolscache.DeletionHandlingObjectToName(object); err == nil && remove != nil {
+				remove(name.Name)
+			}
+		},
+	})
+	s.watches = append(s.watches, handle)
+	return err
+}
+
+// synced reports whether every object that existed at the start has been handled.
+func (s *state) synced() bool {
+	if !s.caughtUp.Load() && !slices.ContainsFunc(s.watches, func(w toolscache.ResourceEventHandlerRegistration) bool { return !w.HasSynced() }) {
+		s.caughtUp.Store(true)
+	}
+	return s.caughtUp.Load()
+}
+
+func (s *state) chain() (*policy.Chain, error) {
+	if !s.synced() {
+		return nil, errors.New("the policies have not been read yet")
+	}
+	return s.policies.Chain(), nil
+}
+
+// readiness passes once the replica has the policies and the API server trusts
+// its certificate. After that only draining fails it: a fault that all replicas
+// share must not take them all out of the Service.
+func (s *state) readiness(cached client.Reader, draining func() bool) healthz.Checker {
+	var trusted atomic.Bool
+	return func(r *http.Request) error {
+		if draining() {
+			return errors.New("shutting down")
+		}
+		if _, err := s.chain(); err != nil || trusted.Load() {
+			return err
+		}
+		current, err := registration.Read(r.Context(), cached)
+		if err != nil {
+			return err
+		}
+		if keyring, ok := s.certificate.Keyring(); !ok || !bytes.Contains(current.Trusted(), keyring.Current.Cert) {
+			return errors.New("the serving certificate is not registered yet")
+		}
+		trusted.Store(true)
+		return nil
+	}
+}

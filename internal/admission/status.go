@@ -1,0 +1,78 @@
+package admission
+
+import (
+	"fmt"
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+
+	"github.com/narthex-dev/narthex/api/v1alpha1"
+	"github.com/narthex-dev/narthex/internal/admission/store"
+	"github.com/narthex-dev/narthex/internal/scope"
+	"github.com/narthex-dev/narthex/internal/typedjson"
+)
+
+const longestMessage = 4000
+
+// statusOf returns what a policy's status should say.
+func statusOf(entry store.Entry, registerErr error, now time.Time) v1alpha1.PodPolicyStatus {
+	status := *entry.Status.DeepCopy()
+	status.ObservedGeneration = entry.Object.GetGeneration()
+	set := func(condition string, holds bool, reason, message string) {
+		value := metav1.ConditionFalse
+		if holds {
+			value = metav1.ConditionTrue
+		}
+		meta.SetStatusCondition(&status.Conditions, metav1.Condition{
+			Type: condition, Status: value, Reason: reason, Message: truncate(message, longestMessage), ObservedGeneration: status.ObservedGeneration,
+		})
+	}
+
+	described := make([]string, len(entry.Loaded.Problems))
+	for i, problem := range entry.Loaded.Problems {
+		described[i] = typedjson.Describe(problem)
+	}
+	problems := strings.Join(described, "; ")
+	if problems == "" {
+		set(v1alpha1.ConditionValid, true, v1alpha1.ReasonLoaded, "Every step loaded.")
+		status.LastGood = &v1alpha1.Revision{Generation: status.ObservedGeneration, Spec: runtime.RawExtension{Raw: entry.Spec}}
+	} else {
+		set(v1alpha1.ConditionValid, false, v1alpha1.ReasonInvalid, problems)
+	}
+
+	state, message := entry.State(now), "The policy is in force."
+	switch suspension := status.SuspensionAt(now); {
+	case suspension != nil:
+		message = strings.TrimSpace(fmt.Sprintf("%s suspended the policy until %s. %s", suspension.By, suspension.Until.UTC().Format(time.RFC3339), suspension.Reason))
+	case entry.Held != nil:
+		message = fmt.Sprintf("Generation %d stays in force, because this one is invalid: %s", status.LastGood.Generation, problems)
+	case problems != "" && entry.Loaded.Mode == v1alpha1.ModeWarn:
+		message = "Matching pods get a warning, because the policy is invalid: " + problems
+	case problems != "":
+		message = "Matching pods are refused, because the policy is invalid: " + problems
+	case entry.Loaded.Scope.Reads(scope.TenantName):
+		message = "The policy matches tenants' pods only."
+	case entry.Loaded.Mode == v1alpha1.ModeWarn:
+		message = "The policy is reporting what it would do."
+	}
+	if state == v1alpha1.ReasonSuspended {
+		set(v1alpha1.ConditionSuspended, true, state, message)
+	} else {
+		set(v1alpha1.ConditionSuspended, false, v1alpha1.ReasonNotSuspended, "")
+	}
+	if registerErr != nil {
+		state, message = v1alpha1.ReasonUnregistered, registerErr.Error()
+	}
+	set(v1alpha1.ConditionReady, state == v1alpha1.ReasonActive, state, message)
+	return status
+}
+
+func truncate(text string, limit int) string {
+	if len(text) <= limit {
+		return text
+	}
+	return strings.ToValidUTF8(text[:limit], "") + "..."
+}

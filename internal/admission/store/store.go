@@ -1,0 +1,111 @@
+package store
+
+import (
+	"bytes"
+	"cmp"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/narthex-dev/narthex/api/v1alpha1"
+	"github.com/narthex-dev/narthex/internal/policy"
+)
+
+// Entry is a Record with its steps loaded.
+type Entry struct {
+	Record
+	// Loaded is the current spec, which may have Problems.
+	Loaded *policy.Policy
+	// Held is the last good spec, if the current one does not load and that one does.
+	Held *policy.Policy
+}
+
+// State gives the reason for the policy's Ready condition, once it is registered.
+func (e Entry) State(now time.Time) string {
+	switch {
+	case e.Status.SuspensionAt(now) != nil:
+		return v1alpha1.ReasonSuspended
+	case e.Held != nil:
+		return v1alpha1.ReasonHeld
+	case len(e.Loaded.Problems) > 0:
+		return v1alpha1.ReasonRefusing
+	default:
+		return v1alpha1.ReasonActive
+	}
+}
+
+// Store holds every PodPolicy. It is safe for concurrent use.
+type Store struct {
+	catalog *policy.Catalog
+
+	mu      sync.Mutex
+	entries map[string]Entry
+	// chain is built on demand, so that a burst of changes builds it once.
+	chain *policy.Chain
+}
+
+// New returns an empty store.
+func New(catalog *policy.Catalog) *Store {
+	return &Store{catalog: catalog, entries: map[string]Entry{}}
+}
+
+// Put adds or replaces a policy. The policy is in force even if there is an error.
+func (s *Store) Put(object *unstructured.Unstructured) error {
+	record, err := Read(object)
+	entry := Entry{Record: record}
+	s.mu.Lock()
+	known, exists := s.entries[object.GetName()]
+	s.mu.Unlock()
+
+	if exists && bytes.Equal(known.Spec, record.Spec) {
+		entry.Loaded = known.Loaded
+	} else {
+		entry.Loaded = s.catalog.Load(object.GetName(), record.Spec)
+	}
+	// The fallback comes from the status, so every replica and every restart agree on it.
+	if earlier := record.earlierGoodSpec(); len(entry.Loaded.Problems) > 0 && earlier != nil {
+		if held := s.catalog.Load(object.GetName(), earlier); len(held.Problems) == 0 {
+			entry.Held = held
+		}
+	}
+
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.entries[object.GetName()], s.chain = entry, nil
+	return err
+}
+
+// Delete forgets a policy.
+func (s *Store) Delete(name string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.entries, name)
+	s.chain = nil
+}
+
+// Entries returns the policies by name.
+func (s *Store) Entries() []Entry {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.SortedFunc(maps.Values(s.entries), func(a, b Entry) int { return strings.Compare(a.Loaded.Name, b.Loaded.Name) })
+}
+
+// Chain returns the policies in force.
+func (s *Store) Chain() *policy.Chain {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.chain == nil {
+		policies := make([]*policy.Policy, 0, len(s.entries))
+		for _, entry := range s.entries {
+			effective := *cmp.Or(entry.Held, entry.Loaded)
+			effective.SuspendedUntil = entry.SuspendedUntil(time.Now())
+			policies = append(policies, &effective)
+		}
+		s.chain = policy.NewChain(policies)
+	}
+	return s.chain
+}

@@ -1,0 +1,129 @@
+package webhook
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net/http"
+	"strings"
+	"time"
+
+	admissionv1 "k8s.io/api/admission/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/narthex-dev/narthex/internal/podjson"
+	"github.com/narthex-dev/narthex/internal/policy"
+	"github.com/narthex-dev/narthex/plugin"
+)
+
+type podReviewer func(context.Context, *policy.Chain, policy.Input) (*admissionv1.AdmissionResponse, error)
+
+// pods turns a request about a pod into the chain's input.
+func (h *Handler) pods(review podReviewer) reviewer {
+	return func(ctx context.Context, chain *policy.Chain, req *request) (*admissionv1.AdmissionResponse, error) {
+		operation, err := operationOf(req)
+		if err != nil {
+			return nil, err
+		}
+		in := policy.Input{Operation: operation, Namespace: plugin.Namespace{Name: req.Namespace}, RuntimeClass: h.Cluster.RuntimeClass, Now: time.Now()}
+		if in.Pod, err = podjson.Decode(req.Object); err != nil {
+			return nil, err
+		}
+		if operation == plugin.Create {
+			// A rollout's first pod can arrive before its seal is registered.
+			if own, err := h.Cluster.IsOwnPod(ctx, req.Namespace, in.Pod); own || err != nil {
+				return &admissionv1.AdmissionResponse{Allowed: own}, err
+			}
+		} else if in.Old, err = podjson.Decode(req.OldObject); err != nil {
+			return nil, fmt.Errorf("oldObject: %w", err)
+		}
+		if in.Namespace.Labels, err = h.Cluster.NamespaceLabels(ctx, req.Namespace); err != nil {
+			return nil, err
+		}
+		return review(ctx, chain, in)
+	}
+}
+
+func operationOf(req *request) (plugin.Operation, error) {
+	if req.Resource == (metav1.GroupVersionResource{Version: "v1", Resource: "pods"}) {
+		switch string(req.Operation) + " " + req.SubResource {
+		case "CREATE ":
+			return plugin.Create, nil
+		case "UPDATE ":
+			return plugin.Update, nil
+		case "UPDATE ephemeralcontainers":
+			return plugin.AddEphemeralContainers, nil
+		case "UPDATE resize":
+			return plugin.Resize, nil
+		}
+	}
+	return "", fmt.Errorf("not registered for %s of %s %s", req.Operation, req.Resource.Resource, req.SubResource)
+}
+
+func (h *Handler) mutate(ctx context.Context, chain *policy.Chain, in policy.Input) (*admissionv1.AdmissionResponse, error) {
+	result := chain.Mutate(ctx, in)
+	response := h.respond(in, result.Failures, result.Warnings)
+	if !response.Allowed {
+		return response, nil
+	}
+	var err error
+	if response.Patch, err = in.Pod.Patch(result.Pod); response.Patch != nil {
+		response.PatchType = new(admissionv1.PatchTypeJSONPatch)
+	}
+	if len(result.Exempted) > 0 {
+		exempted := make([]string, len(result.Exempted))
+		for i, ref := range result.Exempted {
+			exempted[i] = ref.Policy + "/" + ref.Step
+		}
+		response.AuditAnnotations = map[string]string{"exempted": strings.Join(exempted, ",")}
+	}
+	return response, err
+}
+
+func (h *Handler) validate(ctx context.Context, chain *policy.Chain, in policy.Input) (*admissionv1.AdmissionResponse, error) {
+	failures, warnings := chain.Check(ctx, in)
+	return h.respond(in, failures, warnings), nil
+}
+
+func (h *Handler) warn(ctx context.Context, chain *policy.Chain, in policy.Input) (*admissionv1.AdmissionResponse, error) {
+	return h.respond(in, nil, chain.Warn(ctx, in)), nil
+}
+
+// respond gives the pod's author each finding's message, and the log its detail too.
+func (h *Handler) respond(in policy.Input, failures, warnings []policy.Finding) *admissionv1.AdmissionResponse {
+	response := &admissionv1.AdmissionResponse{Allowed: len(failures) == 0}
+	for _, f := range warnings {
+		// The API server drops a warning that has a control character.
+		response.Warnings = append(response.Warnings, strings.Join(strings.Fields(f.String()), " "))
+	}
+	h.record(in, "warned about a pod", outcomeWarned, warnings)
+	if response.Allowed {
+		return response
+	}
+	h.record(in, "refused a pod", outcomeRefused, failures)
+	lines := make([]string, len(failures))
+	details := &metav1.StatusDetails{Kind: "pods", Name: in.Pod.Pod.Name}
+	for i, f := range failures {
+		lines[i] = f.String()
+		details.Causes = append(details.Causes, metav1.StatusCause{Type: metav1.CauseTypeForbidden, Field: string(f.Field), Message: lines[i]})
+	}
+	message := lines[0]
+	if len(lines) > 1 {
+		message = fmt.Sprintf("%d failures:\n- %s", len(lines), strings.Join(lines, "\n- "))
+	}
+	response.Result = &metav1.Status{Code: http.StatusForbidden, Reason: metav1.StatusReasonForbidden, Message: message, Details: details}
+	return response
+}
+
+// mostLogged keeps one hostile pod from flooding the log.
+const mostLogged = 20
+
+func (h *Handler) record(in policy.Input, event, outcome string, findings []policy.Finding) {
+	for i, f := range findings {
+		h.Metrics.findings.WithLabelValues(f.Policy, f.Step, string(f.Cause), outcome).Inc()
+		if i < mostLogged || f.Cause == policy.Faulted {
+			h.Log.Info(event, "namespace", in.Namespace.Name, "pod", cmp.Or(in.Pod.Pod.Name, in.Pod.Pod.GenerateName), "operation", in.Operation,
+				"policy", f.Policy, "step", f.Step, "cause", f.Cause, "field", f.Field, "message", f.Message, "detail", f.Detail)
+		}
+	}
+}

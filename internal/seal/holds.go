@@ -1,0 +1,33 @@
+package seal
+
+import (
+	"fmt"
+
+	"github.com/google/cel-go/cel"
+	"github.com/google/cel-go/common/types"
+	"k8s.io/apimachinery/pkg/util/version"
+	"k8s.io/apiserver/pkg/cel/environment"
+)
+
+// Holds reports whether a seal lets pod be created in namespace without the webhook.
+func Holds(seal, namespace string, pod map[string]any) (bool, error) {
+	// The oldest API server that a seal must work on.
+	env, err := environment.MustBaseEnvSet(version.MajorMinor(1, 30)).NewExpressionsEnv().
+		Extend(cel.Variable("object", cel.DynType), cel.Variable("request", cel.DynType))
+	if err != nil {
+		return false, err
+	}
+	ast, issues := env.Compile(seal)
+	if issues.Err() != nil {
+		return false, fmt.Errorf("compiling the seal: %w", issues.Err())
+	}
+	program, err := env.Program(ast)
+	if err != nil {
+		return false, fmt.Errorf("compiling the seal: %w", err)
+	}
+	called, _, err := program.Eval(map[string]any{"object": pod, "request": map[string]string{"operation": "CREATE", "namespace": namespace}})
+	if err != nil {
+		return false, fmt.Errorf("evaluating the seal: %w", err)
+	}
+	return called == types.False, nil
+}
