@@ -10,8 +10,8 @@ import (
 
 )
 
-// Explain shows what each step did to the workload's pod, as unified diffs.
-func (o Outcome) Explain() (string, error) {
+// explain shows what each step did to the workload's pod, as unified diffs.
+func (o Outcome) explain() string {
 	var out strings.Builder
 	fmt.Fprintf(&out, "%s: %s\n", o.Workload.Position(""), o.Workload)
 	if len(o.Records)+len(o.Exempted) == 0 {
@@ -21,32 +21,27 @@ func (o Outcome) Explain() (string, error) {
 		fmt.Fprintf(&out, "  %s: exempt\n", ref)
 	}
 	for _, record := range o.Records {
-		changes := record.Changes()
-		if len(changes) == 0 {
+		if len(record.Changes()) == 0 {
 			fmt.Fprintf(&out, "  %s: no change\n", record.StepRef)
 			continue
 		}
 		fmt.Fprintf(&out, "  %s:\n", record.StepRef)
-		diff, err := diffPods(record.Before, record.After)
-		if err != nil {
-			return "", err
-		}
-		for line := range strings.Lines(diff) {
+		for line := range strings.Lines(diffPods(record.Before, record.After)) {
 			out.WriteString("    " + line)
 		}
 	}
-	return out.String(), nil
+	return out.String()
 }
 
-func diffPods(before, after *corev1.Pod) (string, error) {
+func diffPods(before, after *corev1.Pod) string {
 	var texts [2]string
 	for i, pod := range []*corev1.Pod{before, after} {
 		data, err := yaml.Marshal(pod)
 		if err != nil {
-			return "", err
+			return "cannot show the pod: " + err.Error() + "\n"
 		}
 		texts[i] = string(data)
 	}
 	_, hunks, _ := strings.Cut(udiff.Unified("before", "after", texts[0], texts[1]), "+++ after\n")
-	return hunks, nil
+	return hunks
 }

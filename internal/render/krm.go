@@ -51,10 +51,10 @@ func FindResourceList(docs []*manifest.Document) *ResourceList {
 // Config returns the objects in the function's configuration.
 func (l *ResourceList) Config() ([]*manifest.Object, error) { return l.Embedded("functionConfig") }
 
-// Note remembers an outcome's findings for WriteResults.
-func (l *ResourceList) Note(o Outcome) {
+// note remembers an outcome's findings for WriteResults.
+func (l *ResourceList) note(o Outcome) {
 	w := o.Workload
-	note := func(severity string, findings []policy.Finding) {
+	add := func(severity string, findings []policy.Finding) {
 		for _, f := range findings {
 			result := krmResult{Message: f.String(), Severity: severity, ResourceRef: &krmResource{w.APIVersion, w.Kind, w.Namespace, w.Name}}
 			if f.Field != "" {
@@ -63,8 +63,8 @@ func (l *ResourceList) Note(o Outcome) {
 			l.results = append(l.results, result)
 		}
 	}
-	note("error", o.Failures)
-	note("warning", o.Warnings)
+	add("error", o.Failures)
+	add("warning", o.Warnings)
 }
 
 // WriteResults adds the findings to those of earlier functions.

@@ -39,11 +39,6 @@ type Outcome struct {
 	policy.Result
 }
 
-// Position returns the line that a finding is about.
-func (o Outcome) Position(f policy.Finding) manifest.Position {
-	return o.Workload.Position(o.Workload.Field(string(f.Field)))
-}
-
 // Render edits the workloads among objects, and calls report for each in order.
 // A refused workload stays as it was. The error is for bad input.
 func (r Renderer) Render(ctx context.Context, objects []*manifest.Object, report func(Outcome)) error {

@@ -1,0 +1,169 @@
+package cli
+
+import (
+	"bufio"
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/spf13/cobra"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/narthex-dev/narthex/internal/manifest"
+	"github.com/narthex-dev/narthex/internal/policy"
+	"github.com/narthex-dev/narthex/internal/render"
+	"github.com/narthex-dev/narthex/plugin"
+)
+
+type renderOptions struct {
+	policies, inputs []string
+	output           *choice
+	explain          bool
+	namespace        string
+	namespaceLabels  map[string]string
+	tenant           plugin.Tenant
+}
+
+func renderCommand(catalog *policy.Catalog) *cobra.Command {
+	var o renderOptions
+	cmd := &cobra.Command{
+		Use:   "render -p POLICY [-f INPUT]",
+		Short: "Apply policies to the pods and pod templates in files",
+		Long: `Apply policies to the pods and pod templates in files, and print the result.
+
+Everything else in the input comes through unchanged. Given a ResourceList,
+render acts as a KRM function and also takes policies from its functionConfig.
+
+Exit status: 0 done, 1 a pod is refused, 2 bad input or a policy that cannot be judged.`,
+		Example: `  narthex render -p policies/ -f app.yaml --explain
+  helm template app ./chart | narthex render -p policy.yaml -n team-a --namespace-labels tier=untrusted`,
+		Args: cobra.NoArgs,
+		RunE: action(func(cmd *cobra.Command, _ []string) error { return o.run(cmd, catalog) }),
+	}
+	flags := cmd.Flags()
+	flags.StringArrayVarP(&o.policies, "policy", "p", nil, "a `file` or folder of PodPolicies, or - for standard input; repeatable")
+	flags.StringArrayVarP(&o.inputs, "filename", "f", []string{"-"}, "a `file` or folder of manifests, or - for standard input; repeatable")
+	o.output = choiceFlag(cmd, "output", "o", "the output format", "yaml", "json")
+	flags.BoolVar(&o.explain, "explain", false, "show each step's diff on standard error")
+	flags.StringVarP(&o.namespace, "namespace", "n", "", `the namespace of objects that name none (default $HELM_NAMESPACE, or "default")`)
+	flags.Func("namespace-labels", "the `labels` (a=b,c=d) of every namespace that has no Namespace object in the files", labelsInto(&o.namespaceLabels))
+	flags.StringVar(&o.tenant.Name, "tenant", "", "treat the pods as belonging to the tenant of this `name`")
+	flags.Func("tenant-labels", "that tenant's `labels` (a=b,c=d)", labelsInto(&o.tenant.Labels))
+	stepTimeoutFlag(cmd, catalog)
+	for _, name := range []string{"policy", "filename"} {
+		cobra.CheckErr(cmd.MarkFlagFilename(name, "yaml", "yml", "json"))
+	}
+	return cmd
+}
+
+func labelsInto(target *map[string]string) func(string) error {
+	return func(text string) error {
+		parsed, err := labels.ConvertSelectorToLabelsMap(text)
+		*target = labels.Merge(*target, parsed)
+		return err
+	}
+}
+
+func (o *renderOptions) run(cmd *cobra.Command, catalog *policy.Catalog) error {
+	in, err := o.read(cmd.InOrStdin())
+	if err != nil {
+		return badInput(err)
+	}
+	renderer := render.Renderer{
+		Background: in.policies, NamespaceLabels: o.namespaceLabels, Now: time.Now(),
+		Namespace: cmp.Or(o.namespace, os.Getenv("HELM_NAMESPACE"), metav1.NamespaceDefault),
+	}
+	if o.tenant.Name != "" {
+		renderer.Tenant = &o.tenant
+	}
+	if renderer.Chain, err = render.LoadChain(cmd.Context(), catalog, in.policies); err != nil {
+		return badInput(err)
+	}
+	if len(renderer.Chain.Policies()) == 0 {
+		return badInput(errors.New("no PodPolicy was given; name a file or folder that has one with -p"))
+	}
+	notes := bufio.NewWriter(cmd.ErrOrStderr())
+	report := render.Report{Out: notes, Explain: o.explain, ResourceList: in.list}
+	err = renderer.Render(cmd.Context(), in.objects, report.Add)
+	if err := errors.Join(err, notes.Flush()); err != nil {
+		return badInput(err)
+	}
+
+	var verdict error
+	switch {
+	case report.Unjudged:
+		verdict = badInput(errors.New("add the Namespace object to the input, or pass --namespace-labels (which may be empty)"))
+	case report.Refused:
+		verdict = exitError{status: exitFailed}
+	}
+	// Half a release must not reach kubectl. A KRM function, though, owes its results.
+	if verdict != nil && in.list == nil {
+		return verdict
+	}
+	return cmp.Or(o.write(cmd.OutOrStdout(), in), verdict)
+}
+
+type renderInput struct {
+	docs              []*manifest.Document
+	objects, policies []*manifest.Object
+	// list is set when the input is a KRM function's.
+	list *render.ResourceList
+}
+
+func (o *renderOptions) read(stdin io.Reader) (in renderInput, err error) {
+	if all := slices.Concat(o.policies, o.inputs); slices.Contains(all[slices.Index(all, "-")+1:], "-") {
+		return in, errors.New("standard input can be read only once; give the other files by name with -p or -f")
+	}
+	if o.tenant.Name == "" && o.tenant.Labels != nil {
+		return in, errors.New("--tenant-labels needs --tenant")
+	}
+	policyDocs, err := manifest.Read(o.policies, stdin)
+	if err != nil {
+		return in, err
+	}
+	if in.policies, err = manifest.Objects(policyDocs); err != nil {
+		return in, err
+	}
+	if in.docs, err = manifest.Read(o.inputs, stdin); err != nil {
+		return in, err
+	}
+	if in.list = render.FindResourceList(in.docs); in.list != nil {
+		config, err := in.list.Config()
+		if err != nil {
+			return in, err
+		}
+		in.policies = append(in.policies, config...)
+	}
+	in.objects, err = manifest.Objects(in.docs)
+	return in, err
+}
+
+func (o *renderOptions) write(out io.Writer, in renderInput) error {
+	var data []byte
+	var err error
+	if in.list != nil {
+		if err := in.list.WriteResults(); err != nil {
+			return badInput(err)
+		}
+	}
+	switch {
+	case o.output.value == "yaml":
+		data, err = manifest.YAML(in.docs)
+	case in.list != nil:
+		data, err = in.list.JSON()
+	default:
+		data, err = manifest.JSONList(in.objects)
+	}
+	if err != nil {
+		return badInput(err)
+	}
+	if _, err := out.Write(data); err != nil {
+		return fmt.Errorf("writing the result: %w", err)
+	}
+	return nil
+}

@@ -1,0 +1,28 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/narthex-dev/narthex/internal/admission/operate"
+)
+
+func resumeCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "resume POLICY", Short: "End a policy's suspension now", Args: cobra.ExactArgs(1), PreRun: quietLibraries}
+	cluster := addClusterFlags(cmd)
+	cmd.ValidArgsFunction = completePolicies(cluster)
+	cmd.RunE = action(func(cmd *cobra.Command, args []string) error {
+		c, err := cluster.client()
+		if err != nil {
+			return err
+		}
+		if err := operate.Resume(cmd.Context(), c, args[0]); err != nil && !errors.Is(err, operate.ErrNotSuspended) {
+			return err
+		}
+		fmt.Fprintf(cmd.OutOrStdout(), "%s is not suspended.\n", args[0])
+		return nil
+	})
+	return cmd
+}

@@ -1,0 +1,108 @@
+// Package cli is the narthex command, with one file for each subcommand.
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/go-logr/logr"
+	"github.com/spf13/cobra"
+	"k8s.io/cli-runtime/pkg/genericiooptions"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+
+	"github.com/narthex-dev/narthex/internal/policy"
+	"github.com/narthex-dev/narthex/internal/policy/steps"
+	"github.com/narthex-dev/narthex/plugin"
+)
+
+const (
+	exitFailed   = 1
+	exitBadInput = 2
+)
+
+// exitError ends a command with a status. Without a cause, the command has said why.
+type exitError struct {
+	status int
+	cause  error
+}
+
+func (e exitError) Error() string { return fmt.Sprint(e.cause) }
+
+func badInput(err error) error {
+	if err == nil {
+		return nil
+	}
+	return exitError{exitBadInput, err}
+}
+
+// Run executes one command line and returns its exit status.
+func Run(ctx context.Context, args []string, streams genericiooptions.IOStreams, plugins []plugin.Plugin) int {
+	catalog, err := policy.NewCatalog(steps.Builtin(), plugins)
+	if err != nil {
+		printError(streams.ErrOut, err)
+		return exitBadInput
+	}
+	root := NewCommand(catalog)
+	root.SetArgs(append([]string{}, args...)) // nil would make cobra read os.Args
+	root.SetIn(streams.In)
+	root.SetOut(streams.Out)
+	root.SetErr(streams.ErrOut)
+
+	cmd, err := root.ExecuteContextC(ctx)
+	exit, ran := errors.AsType[exitError](err)
+	switch {
+	case err == nil:
+		return 0
+	case !ran:
+		printError(streams.ErrOut, err)
+		fmt.Fprintf(streams.ErrOut, "Run '%s --help' for usage.\n", cmd.CommandPath())
+		return exitBadInput
+	case exit.cause != nil && ctx.Err() != nil:
+		fmt.Fprintln(streams.ErrOut, "narthex: interrupted")
+	case exit.cause != nil:
+		printError(streams.ErrOut, exit.cause)
+	}
+	return exit.status
+}
+
+// NewCommand returns the root command.
+func NewCommand(catalog *policy.Catalog) *cobra.Command {
+	root := &cobra.Command{
+		Use:           "narthex",
+		Short:         "Decide where a shared cluster's pods run, and in which sandbox",
+		SilenceErrors: true, SilenceUsage: true,
+	}
+	root.AddCommand(
+		renderCommand(catalog),
+		serveCommand(catalog),
+		statusCommand(),
+		suspendCommand(),
+		resumeCommand(),
+		repairCommand(),
+		demoCommand(),
+		labCommand(),
+		versionCommand(catalog),
+	)
+	return root
+}
+
+// action marks a command's errors as its own, so that they are told from mistakes in the command line.
+func action(run func(cmd *cobra.Command, args []string) error) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, args []string) error {
+		err := run(cmd, args)
+		if _, marked := errors.AsType[exitError](err); marked || err == nil {
+			return err
+		}
+		return exitError{exitFailed, err}
+	}
+}
+
+// quietLibraries is for the commands that report in their own words.
+func quietLibraries(*cobra.Command, []string) { log.SetLogger(logr.Discard()) }
+
+func printError(out io.Writer, err error) {
+	fmt.Fprintln(out, "narthex: "+strings.ReplaceAll(strings.TrimSpace(err.Error()), "\n", "\n  "))
+}

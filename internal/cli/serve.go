@@ -1,0 +1,62 @@
+package cli
+
+import (
+	"errors"
+	"log/slog"
+	"time"
+
+	"github.com/go-logr/logr"
+	"github.com/spf13/cobra"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/klog/v2"
+	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
+
+	"github.com/narthex-dev/narthex/internal/admission"
+	"github.com/narthex-dev/narthex/internal/policy"
+)
+
+func serveCommand(catalog *policy.Catalog) *cobra.Command {
+	var o admission.Options
+	cmd := &cobra.Command{
+		Use:   "serve",
+		Short: "Run the webhooks and their controllers",
+		Long:  "Run the webhooks and their controllers. The chart runs this command. It logs JSON to standard error.",
+		Args:  cobra.NoArgs,
+	}
+	flags, cluster := cmd.Flags(), addClusterFlags(cmd)
+	flags.StringVar(&o.Namespace, "namespace", metav1.NamespaceSystem, "the namespace of Narthex's Service, Deployment and Lease")
+	flags.StringVar(&o.SecretNamespace, "secret-namespace", "narthex-secrets", "the namespace of the serving certificate")
+	flags.StringVar(&o.Service, "service", "narthex", "the name of Narthex's Service, Deployment and service account")
+	flags.StringVar(&o.URL, "webhook-url", "", "register this https://HOST:PORT instead of the Service, to run outside the cluster")
+	flags.StringVar(&o.WebhookAddress, "webhook-address", ":9443", "where the webhooks listen")
+	flags.StringVar(&o.MetricsAddress, "metrics-address", ":8080", "where /metrics listens, or 0 for nowhere")
+	flags.StringVar(&o.HealthAddress, "health-address", ":8081", "where /healthz and /readyz listen")
+	flags.StringVar(&o.ClientCAFile, "client-ca-file", "", "accept only webhook clients with a certificate from this CA")
+	flags.DurationVar(&o.WebhookTimeout, "webhook-timeout", 10*time.Second, "how long the API server waits for an answer")
+	flags.DurationVar(&o.CertificateLifetime, "certificate-lifetime", 365*24*time.Hour, "how long a serving certificate lasts; it is replaced after two thirds")
+	flags.DurationVar(&o.CertificateOverlap, "certificate-overlap", time.Minute, "how long a certificate is trusted before and after it is served")
+	flags.DurationVar(&o.DrainDelay, "drain-delay", 5*time.Second, "how long to go on serving after a signal to stop")
+	stepTimeoutFlag(cmd, catalog)
+	levelName := choiceFlag(cmd, "log-level", "", "the least severe messages to log", "info", "debug", "warn", "error")
+
+	cmd.RunE = action(func(cmd *cobra.Command, _ []string) error {
+		var level slog.Level
+		if err := errors.Join(o.Validate(), level.UnmarshalText([]byte(levelName.value))); err != nil {
+			return badInput(err)
+		}
+		log := slog.New(slog.NewJSONHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: level}))
+		ctrllog.SetLogger(logr.FromSlogHandler(log.Handler()))
+		klog.SetSlogLogger(log)
+		log.Info("starting", "version", buildVersion(), "steps", catalog.Names())
+		config, err := cluster.config()
+		if err == nil {
+			err = admission.Serve(cmd.Context(), config, catalog, o, log)
+		}
+		if err != nil {
+			log.Error("stopped", "error", err)
+			return exitError{status: exitFailed}
+		}
+		return nil
+	})
+	return cmd
+}

@@ -1,0 +1,48 @@
+package cli
+
+import (
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+	"text/tabwriter"
+
+	"github.com/spf13/cobra"
+
+	"github.com/narthex-dev/narthex/internal/admission/operate"
+)
+
+func statusCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:    "status",
+		Short:  "Say whether the install is complete and healthy",
+		Long:   "Say whether the install is complete and healthy. It changes nothing.\n\nExit status: 0 healthy, with or without warnings; 1 not.",
+		Args:   cobra.NoArgs,
+		PreRun: quietLibraries,
+	}
+	cluster, output := addClusterFlags(cmd), choiceFlag(cmd, "output", "o", "the output format", "text", "json")
+	cmd.RunE = action(func(cmd *cobra.Command, _ []string) error {
+		c, err := cluster.client()
+		if err != nil {
+			return err
+		}
+		checks := operate.Health(cmd.Context(), c)
+		healthy := !slices.ContainsFunc(checks, func(c operate.Check) bool { return c.State == operate.Failed })
+		if output.value == "json" {
+			encoder := json.NewEncoder(cmd.OutOrStdout())
+			encoder.SetIndent("", "  ")
+			err = encoder.Encode(map[string]any{"healthy": healthy, "checks": checks})
+		} else {
+			table := tabwriter.NewWriter(cmd.OutOrStdout(), 0, 0, 2, ' ', 0)
+			for _, check := range checks {
+				fmt.Fprintf(table, "%s\t%s\t%s\n", check.State, check.Name, strings.ReplaceAll(check.Message, "\n", "\n\t\t"))
+			}
+			err = table.Flush()
+		}
+		if err == nil && !healthy {
+			return exitError{status: exitFailed}
+		}
+		return err
+	})
+	return cmd
+}

@@ -1,0 +1,82 @@
+// Package demo is a narrated tour on a real control plane. It prints what the
+// API server answered, and fails if that is not what Narthex promises.
+package demo
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/narthex-dev/narthex/internal/lab"
+	"github.com/narthex-dev/narthex/internal/lab/binaries"
+)
+
+const nodes = 2
+
+type tour struct {
+	out     io.Writer
+	client  client.Client
+	narthex *lab.Replica
+}
+
+// Run gives the tour on out, and leaves nothing behind.
+func Run(ctx context.Context, out, progress io.Writer) error {
+	programs, err := binaries.Find(ctx, progress)
+	if err != nil {
+		return err
+	}
+	dir, err := os.MkdirTemp("", "narthex-demo-")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(dir)
+	fmt.Fprintln(progress, "Starting etcd, the API server, the scheduler, the controller manager and Narthex.")
+	cluster, err := lab.Start(ctx, lab.Options{Dir: dir, Programs: programs, Nodes: nodes})
+	if err != nil {
+		return err
+	}
+	defer cluster.Stop()
+	t := &tour{out: out}
+	if err := cluster.Install(ctx); err != nil {
+		return err
+	}
+	if t.narthex, err = cluster.Serve(ctx); err != nil {
+		return err
+	}
+	if t.client, err = client.New(cluster.Config, client.Options{}); err != nil {
+		return err
+	}
+	version, err := cluster.Client.Discovery().ServerVersion()
+	if err != nil {
+		return err
+	}
+	fmt.Fprintf(out, "This is a real Kubernetes %s control plane. Its %d nodes are simulated: no container runs.\n", version.GitVersion, nodes)
+
+	for i, scene := range []struct {
+		title string
+		play  func(context.Context) error
+	}{
+		{"The operator applies one policy.", t.applyPolicy},
+		{"A team creates a plain pod that asks for the pool \"trusted\".", t.admitPod},
+		{"The team tries a privileged pod from another registry.", t.refusePod},
+		{"Narthex is killed. Only the pods that its policy matches are held up.", t.failClosed},
+		{"With Narthex still down, the operator runs: narthex suspend untrusted --for 1h", t.suspend},
+	} {
+		fmt.Fprintf(out, "\n%d. %s\n\n", i+1, scene.title)
+		if err := scene.play(ctx); err != nil {
+			return fmt.Errorf("step %d of the demo: %w", i+1, err)
+		}
+	}
+	fmt.Fprintln(out, "\nThat cluster is now removed. For one to keep, run: narthex lab up --dir lab")
+	return nil
+}
+
+func (t *tour) show(format string, args ...any) {
+	for line := range strings.Lines(fmt.Sprintf(format, args...)) {
+		fmt.Fprintln(t.out, "   "+strings.TrimSuffix(line, "\n"))
+	}
+}

@@ -1,0 +1,131 @@
+package demo
+
+import (
+	"cmp"
+	"context"
+	_ "embed"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	nodev1 "k8s.io/api/node/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/utils/ptr"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/yaml"
+
+	"github.com/narthex-dev/narthex/internal/admission/operate"
+	"github.com/narthex-dev/narthex/internal/admission/store"
+)
+
+//go:embed policy.yaml
+var policyYAML []byte
+
+const team = "team-a"
+
+func newPod(namespace, name string) *corev1.Pod {
+	return &corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name},
+		Spec:       corev1.PodSpec{Containers: []corev1.Container{{Name: "app", Image: "example.com/app:1"}}},
+	}
+}
+
+// eventually retries, since the API server takes a moment to see a change.
+func eventually(ctx context.Context, attempt func() error) error {
+	var last error
+	if wait.PollUntilContextTimeout(ctx, 50*time.Millisecond, time.Minute, true, func(context.Context) (bool, error) {
+		last = attempt()
+		return last == nil, nil
+	}) != nil {
+		return cmp.Or(ctx.Err(), last)
+	}
+	return nil
+}
+
+func (t *tour) applyPolicy(ctx context.Context) error {
+	policy := store.NewObject()
+	if err := yaml.Unmarshal(policyYAML, policy); err != nil {
+		return err
+	}
+	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: team, Labels: map[string]string{"tier": "untrusted", "pool": "sandbox"}}}
+	for _, object := range []client.Object{namespace, &nodev1.RuntimeClass{ObjectMeta: metav1.ObjectMeta{Name: "kata"}, Handler: "kata"}, policy} {
+		if err := t.client.Create(ctx, object); err != nil {
+			return err
+		}
+	}
+	t.show("%s\nNamespace %s has the labels tier=%s and pool=%s.", policyYAML, team, namespace.Labels["tier"], namespace.Labels["pool"])
+	return eventually(ctx, func() error {
+		trial := newPod(team, "trial")
+		if err := t.client.Create(ctx, trial, client.DryRunAll); err != nil || trial.Spec.RuntimeClassName == nil {
+			return cmp.Or(err, errors.New("the policy has not taken effect"))
+		}
+		return nil
+	})
+}
+
+func (t *tour) admitPod(ctx context.Context) error {
+	pod := newPod(team, "web")
+	pod.Spec.NodeSelector = map[string]string{"pool": "trusted"}
+	if err := t.client.Create(ctx, pod); err != nil {
+		return err
+	}
+	if err := eventually(ctx, func() error {
+		if err := t.client.Get(ctx, client.ObjectKeyFromObject(pod), pod); err != nil || pod.Status.Phase != corev1.PodRunning {
+			return cmp.Or(err, fmt.Errorf("the pod is %s", pod.Status.Phase))
+		}
+		return nil
+	}); err != nil {
+		return err
+	}
+	if len(pod.Spec.InitContainers) == 0 {
+		return errors.New("the pod has no sidecar")
+	}
+	sidecar := pod.Spec.InitContainers[0]
+	t.show("pool:           %s\nruntime class:  %s\nsidecar:        %s (%s)\nstatus:         %s on %s",
+		pod.Spec.NodeSelector["pool"], ptr.Deref(pod.Spec.RuntimeClassName, ""), sidecar.Name, sidecar.Image, pod.Status.Phase, pod.Spec.NodeName)
+	return nil
+}
+
+func (t *tour) refusePod(ctx context.Context) error {
+	pod := newPod(team, "miner")
+	pod.Spec.Containers[0].Image = "example.org/miner:1"
+	pod.Spec.Containers[0].SecurityContext = &corev1.SecurityContext{Privileged: new(true)}
+	err := t.client.Create(ctx, pod)
+	if !apierrors.IsForbidden(err) {
+		return cmp.Or(err, errors.New("the pod was admitted"))
+	}
+	t.show("%v", err)
+	return nil
+}
+
+func (t *tour) failClosed(ctx context.Context) error {
+	t.narthex.Kill()
+	err := t.client.Create(ctx, newPod(team, "second"))
+	if !apierrors.IsInternalError(err) {
+		return cmp.Or(err, errors.New("a matching pod was admitted"))
+	}
+	cause, _, _ := strings.Cut(err.Error(), ": failed to call")
+	t.show("%s/second: refused (%s)", team, cause)
+	return t.admit(ctx, newPod(metav1.NamespaceDefault, "bystander"))
+}
+
+func (t *tour) suspend(ctx context.Context) error {
+	suspension, err := operate.Suspend(ctx, t.client, "untrusted", time.Hour, "demo")
+	if err != nil {
+		return err
+	}
+	t.show("on record: suspended by %s until %s", suspension.By, suspension.Until.UTC().Format(time.RFC3339))
+	return t.admit(ctx, newPod(team, "second"))
+}
+
+func (t *tour) admit(ctx context.Context, pod *corev1.Pod) error {
+	if err := eventually(ctx, func() error { return t.client.Create(ctx, pod) }); err != nil {
+		return err
+	}
+	t.show("%s/%s: admitted", pod.Namespace, pod.Name)
+	return nil
+}

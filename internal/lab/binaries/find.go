@@ -1,0 +1,144 @@
+// Package binaries finds or installs the programs of a Kubernetes control plane.
+package binaries
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"time"
+
+	"github.com/gofrs/flock"
+)
+
+// The versions that Find installs. Programs that are already there may be others.
+const (
+	KubernetesVersion = "1.34.3"
+	condaEtcdVersion  = "3.4.16"
+	etcdVersion       = "3.6.5"
+)
+
+// The programs that a lab needs.
+const (
+	Etcd              = "etcd"
+	APIServer         = "kube-apiserver"
+	ControllerManager = "kube-controller-manager"
+	Scheduler         = "kube-scheduler"
+)
+
+var programs = []string{Etcd, APIServer, ControllerManager, Scheduler}
+
+// completeMarker tells a finished install from one that was interrupted.
+const completeMarker = ".complete"
+
+// Paths maps each program to its file.
+type Paths map[string]string
+
+// Find looks for each program in KUBEBUILDER_ASSETS and on PATH. It installs
+// the rest into the user's cache, reporting to progress.
+func Find(ctx context.Context, progress io.Writer) (Paths, error) {
+	return find(ctx, progress, officialReleases)
+}
+
+func find(ctx context.Context, progress io.Writer, from releases) (Paths, error) {
+	paths := Paths{}
+	for _, name := range programs {
+		if path, ok := lookUp(name); ok {
+			paths[name] = path
+		}
+	}
+	if len(paths) == len(programs) {
+		return paths, nil
+	}
+	bin, err := cached(ctx, progress, from)
+	if err != nil {
+		return nil, fmt.Errorf("installing a control plane: %w\nTo use your own, put %v on PATH or in KUBEBUILDER_ASSETS", err, programs)
+	}
+	for _, name := range programs {
+		if paths[name] == "" {
+			paths[name] = filepath.Join(bin, name)
+		}
+	}
+	return paths, nil
+}
+
+func lookUp(name string) (string, bool) {
+	candidates := []string{name}
+	if assets := os.Getenv("KUBEBUILDER_ASSETS"); assets != "" {
+		candidates = []string{filepath.Join(assets, name), name}
+	}
+	for _, candidate := range candidates {
+		if path, err := exec.LookPath(candidate); err == nil {
+			path, err = filepath.Abs(path)
+			return path, err == nil
+		}
+	}
+	return "", false
+}
+
+func cached(ctx context.Context, progress io.Writer, from releases) (bin string, err error) {
+	cache, err := os.UserCacheDir()
+	if err != nil {
+		return "", err
+	}
+	dir := filepath.Join(cache, "narthex", fmt.Sprintf("kubernetes-%s-%s-%s", KubernetesVersion, runtime.GOOS, runtime.GOARCH))
+	if err := os.MkdirAll(filepath.Dir(dir), 0o750); err != nil {
+		return "", err
+	}
+	lock := flock.New(dir + ".lock")
+	if _, err := lock.TryLockContext(ctx, 200*time.Millisecond); err != nil {
+		return "", err
+	}
+	defer lock.Close()
+
+	bin = filepath.Join(dir, "bin")
+	if _, err := os.Stat(filepath.Join(dir, completeMarker)); err == nil {
+		return bin, nil
+	}
+	fmt.Fprintf(progress, "Installing Kubernetes %s and etcd into %s. This happens once.\n", KubernetesVersion, dir)
+	var errs []error
+	for _, install := range append(condaInstallers(), from.download) {
+		if err := errors.Join(ctx.Err(), os.RemoveAll(dir)); err != nil {
+			return "", err
+		}
+		err := install(ctx, dir, progress)
+		for _, name := range programs {
+			if err == nil {
+				_, err = exec.LookPath(filepath.Join(bin, name))
+			}
+		}
+		if err == nil {
+			return bin, os.WriteFile(filepath.Join(dir, completeMarker), nil, 0o600)
+		}
+		errs = append(errs, err)
+	}
+	return "", errors.Join(append(errs, os.RemoveAll(dir))...)
+}
+
+// installer fills dir/bin.
+type installer func(ctx context.Context, dir string, progress io.Writer) error
+
+// condaInstallers returns an installer for the first conda client on PATH, if there is one.
+func condaInstallers() []installer {
+	for _, name := range []string{"micromamba", "mamba", "conda"} {
+		client, err := exec.LookPath(name)
+		if err != nil {
+			continue
+		}
+		return []installer{func(ctx context.Context, dir string, progress io.Writer) error {
+			fmt.Fprintf(progress, "Running %s create.\n", name)
+			cmd := exec.CommandContext(ctx, client, "create", "--yes", "--prefix", dir, "--override-channels", "--channel", "conda-forge",
+				"kubernetes-server="+KubernetesVersion, "kubernetes-client="+KubernetesVersion, "etcd="+condaEtcdVersion)
+			cmd.Stdout, cmd.Stderr = progress, progress
+			if err := cmd.Run(); err != nil {
+				return fmt.Errorf("%s create: %w", name, err)
+			}
+			return nil
+		}}
+	}
+	return nil
+}

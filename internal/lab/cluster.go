@@ -1,0 +1,114 @@
+// Package lab runs a throwaway Kubernetes control plane: real etcd, API server,
+// scheduler and controller manager, with simulated nodes. It needs no root.
+package lab
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+
+	"github.com/narthex-dev/narthex/internal/lab/binaries"
+)
+
+// Options describe a cluster.
+type Options struct {
+	// Dir holds the cluster's state and logs. The caller removes it.
+	Dir      string
+	Programs binaries.Paths
+	// Nodes is how many nodes to simulate.
+	Nodes int
+	// Address is for a cluster that real kubelets join, in a network namespace of
+	// its own. Without it the API server listens on loopback and dials no pod.
+	Address netip.Addr
+}
+
+// Cluster is a running control plane.
+type Cluster struct {
+	// Config and Kubeconfig give full rights.
+	Config     *rest.Config
+	Kubeconfig string
+	Client     kubernetes.Interface
+	// ControllerManager and Scheduler are exposed so that a caller can pause them.
+	ControllerManager, Scheduler *Process
+
+	dir       string
+	server    string
+	authority *authority
+	apiServer *Process
+	stopNodes func()
+
+	mu        sync.Mutex
+	processes []*Process
+}
+
+// Start returns once a pod could be created and scheduled. If it fails, nothing is left running.
+func Start(ctx context.Context, o Options) (*Cluster, error) {
+	dir, err := filepath.Abs(o.Dir)
+	if err != nil {
+		return nil, err
+	}
+	c := &Cluster{dir: dir, stopNodes: func() {}}
+	if err := os.MkdirAll(c.path("logs"), 0o700); err != nil {
+		return nil, err
+	}
+	if c.authority, err = newAuthority(); err != nil {
+		return nil, fmt.Errorf("making the lab's CA: %w", err)
+	}
+	if err = c.startControlPlane(ctx, o); err == nil && o.Nodes > 0 {
+		err = c.simulateNodes(ctx, o.Nodes)
+	}
+	if err != nil {
+		c.Stop()
+		return nil, err
+	}
+	return c, nil
+}
+
+// Stop kills every program of the cluster and waits for them.
+func (c *Cluster) Stop() {
+	c.stopNodes()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, p := range slices.Backward(c.processes) {
+		p.Kill()
+	}
+}
+
+func (c *Cluster) path(name string) string { return filepath.Join(c.dir, name) }
+
+// CAFile is the certificate of the CA that signs for every user of the cluster.
+func (c *Cluster) CAFile() string { return c.path("ca.crt") }
+
+// AddUser writes a kubeconfig for a new user and returns its path.
+func (c *Cluster) AddUser(user string, groups ...string) (string, error) {
+	issued, err := c.authority.issue(user, groups)
+	if err != nil {
+		return "", fmt.Errorf("making a certificate for %s: %w", user, err)
+	}
+	const name = "narthex-lab"
+	data, err := clientcmd.Write(clientcmdapi.Config{
+		Clusters:       map[string]*clientcmdapi.Cluster{name: {Server: c.server, CertificateAuthorityData: c.authority.pem}},
+		AuthInfos:      map[string]*clientcmdapi.AuthInfo{name: {ClientCertificateData: issued.cert, ClientKeyData: issued.key}},
+		Contexts:       map[string]*clientcmdapi.Context{name: {Cluster: name, AuthInfo: name}},
+		CurrentContext: name,
+	})
+	if err != nil {
+		return "", err
+	}
+	file, err := os.CreateTemp(c.dir, "*.kubeconfig")
+	if err != nil {
+		return "", err
+	}
+	_, err = file.Write(data)
+	return file.Name(), errors.Join(err, file.Close())
+}

@@ -1,0 +1,111 @@
+package lab
+
+import (
+	"context"
+	"embed"
+	"fmt"
+	"io/fs"
+	"net/http"
+	"os"
+
+	admissionv1 "k8s.io/api/admissionregistration/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/yaml"
+
+	"github.com/narthex-dev/narthex/api/v1alpha1"
+)
+
+//go:embed crds/*.yaml
+var crds embed.FS
+
+// Install creates what the chart would, apart from Narthex's own pods and their rights.
+func (c *Cluster) Install(ctx context.Context) error {
+	named := metav1.ObjectMeta{Name: "narthex"}
+	objects := []client.Object{
+		&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "narthex-secrets"}},
+		&admissionv1.MutatingWebhookConfiguration{ObjectMeta: named},
+		&admissionv1.ValidatingWebhookConfiguration{ObjectMeta: named},
+	}
+	files, err := fs.Glob(crds, "crds/*")
+	if err != nil {
+		return err
+	}
+	for _, file := range files {
+		crd := &unstructured.Unstructured{}
+		data, err := crds.ReadFile(file)
+		if err == nil {
+			err = yaml.Unmarshal(data, crd)
+		}
+		if err != nil {
+			return fmt.Errorf("reading %s: %w", file, err)
+		}
+		objects = append(objects, crd)
+	}
+	writer, err := client.New(c.Config, client.Options{})
+	if err != nil {
+		return err
+	}
+	for _, object := range objects {
+		if err := writer.Create(ctx, object); err != nil {
+			return fmt.Errorf("installing %s: %w", object.GetName(), err)
+		}
+	}
+	return c.apiServer.Await(ctx, func(context.Context) error {
+		_, err := writer.RESTMapper().RESTMapping(v1alpha1.GroupVersion.WithKind(v1alpha1.PodPolicyKind).GroupKind(), v1alpha1.GroupVersion.Version)
+		return err
+	})
+}
+
+// Replica is one running "narthex serve".
+type Replica struct {
+	*Process
+	WebhookAddress, MetricsAddress, HealthAddress string
+}
+
+// Serve starts the running binary as a replica, with any plugins that it has,
+// and returns once it is ready. args override the lab's own flags.
+func (c *Cluster) Serve(ctx context.Context, args ...string) (*Replica, error) {
+	self, err := os.Executable()
+	if err != nil {
+		return nil, err
+	}
+	replica, err := c.Launch(ctx, self, args...)
+	if err != nil {
+		return nil, err
+	}
+	return replica, replica.Await(ctx, replica.Ready)
+}
+
+// Launch starts a replica from the given binary and does not wait for it.
+func (c *Cluster) Launch(ctx context.Context, binary string, args ...string) (*Replica, error) {
+	addresses, err := FreeAddresses(ctx, loopback, 3)
+	if err != nil {
+		return nil, err
+	}
+	r := &Replica{WebhookAddress: addresses[0].String(), MetricsAddress: addresses[1].String(), HealthAddress: addresses[2].String()}
+	r.Process, err = c.Run("narthex", binary, append([]string{
+		"serve", "--kubeconfig=" + c.Kubeconfig, "--drain-delay=0s", "--webhook-url=https://" + r.WebhookAddress,
+		"--webhook-address=" + r.WebhookAddress, "--metrics-address=" + r.MetricsAddress, "--health-address=" + r.HealthAddress,
+	}, args...)...)
+	return r, err
+}
+
+// Ready returns nil if the replica passes its readiness probe.
+func (r *Replica) Ready(ctx context.Context) error {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+r.HealthAddress+"/readyz", nil)
+	if err != nil {
+		return err
+	}
+	response, err := http.DefaultClient.Do(request)
+	if err != nil {
+		return err
+	}
+	defer response.Body.Close()
+	if response.StatusCode != http.StatusOK {
+		return fmt.Errorf("the readiness probe says %s", response.Status)
+	}
+	return nil
+}

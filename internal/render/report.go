@@ -1,0 +1,49 @@
+package render
+
+import (
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/narthex-dev/narthex/internal/policy"
+)
+
+// Report prints outcomes for the operator, details included, and sums them up.
+type Report struct {
+	Out     io.Writer
+	Explain bool
+	// ResourceList, if set, gets the findings as results.
+	ResourceList *ResourceList
+
+	Refused, Unjudged bool
+}
+
+// Add prints one outcome.
+func (r *Report) Add(o Outcome) {
+	if r.Explain {
+		fmt.Fprint(r.Out, o.explain())
+	}
+	if r.ResourceList != nil {
+		r.ResourceList.note(o)
+	}
+	for _, f := range o.Warnings {
+		r.print(o, "warning", f)
+	}
+	for _, f := range o.Failures {
+		if f.Cause == policy.Unjudged {
+			r.Unjudged = true
+			r.print(o, "unknown", f)
+		} else {
+			r.Refused = true
+			r.print(o, "refused", f)
+		}
+	}
+}
+
+func (r *Report) print(o Outcome, label string, f policy.Finding) {
+	w := o.Workload
+	fmt.Fprintf(r.Out, "%s: %s: %s: %s\n", w.Position(w.Field(string(f.Field))), w, label, f)
+	for line := range strings.Lines(f.Detail) {
+		fmt.Fprintln(r.Out, "    "+strings.TrimSuffix(line, "\n"))
+	}
+}
