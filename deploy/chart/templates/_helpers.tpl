@@ -1,0 +1,29 @@
+{{/* A cluster has one Narthex, so names are fixed and the commands can find them. */}}
+
+{{- define "narthex.namespace" -}}
+{{- .Values.namespace | default (ternary "kube-system" .Release.Namespace (eq .Release.Namespace "default")) | quote -}}
+{{- end -}}
+
+{{- define "narthex.selector" -}}
+app.kubernetes.io/name: narthex
+{{- end -}}
+
+{{- define "narthex.labels" -}}
+{{ include "narthex.selector" . }}
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ .Release.Service }}
+{{- end -}}
+
+{{/* The metadata of an object called narthex that lives beside the pods. */}}
+{{- define "narthex.metadata" -}}
+name: narthex
+namespace: {{ include "narthex.namespace" . }}
+labels: {{- include "narthex.labels" . | nindent 2 }}
+{{- end -}}
+
+{{- define "narthex.image" -}}
+{{- with .Values.image -}}
+{{- if .digest }}{{ .repository }}@{{ .digest }}{{ else }}{{ .repository }}:{{ .tag | default $.Chart.AppVersion }}{{ end -}}
+{{- end -}}
+{{- end -}}

@@ -1,0 +1,66 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata: {{- include "narthex.metadata" . | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: narthex
+  labels: {{- include "narthex.labels" . | nindent 4 }}
+rules:
+  - {apiGroups: [narthex.dev], resources: [podpolicies], verbs: [list, watch]}
+  - {apiGroups: [narthex.dev], resources: [podpolicies/status], verbs: [update]}
+  - {apiGroups: [""], resources: [namespaces], verbs: [get, list, watch]}
+  - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [get, list, watch]}
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+    resourceNames: [narthex]
+    verbs: [list, watch, update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: narthex
+  labels: {{- include "narthex.labels" . | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: narthex}
+subjects:
+  - {kind: ServiceAccount, name: narthex, namespace: {{ include "narthex.namespace" . }}}
+
+{{- define "narthex.role" }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: {{ .name }}
+  namespace: {{ .namespace }}
+  labels: {{- include "narthex.labels" .root | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ .name }}}
+subjects:
+  - {kind: ServiceAccount, name: narthex, namespace: {{ include "narthex.namespace" .root }}}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: {{ .name }}
+  namespace: {{ .namespace }}
+  labels: {{- include "narthex.labels" .root | nindent 4 }}
+{{- end }}
+
+{{ include "narthex.role" (dict "root" . "name" "narthex" "namespace" (include "narthex.namespace" .)) }}
+rules:
+  # RBAC cannot limit create to a name.
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [narthex], verbs: [get, update]}
+  - {apiGroups: [""], resources: [events], verbs: [create, patch]}
+  # To seal its own pods.
+  - {apiGroups: [apps], resources: [deployments], resourceNames: [narthex], verbs: [get, list, watch]}
+
+{{ include "narthex.role" (dict "root" . "name" "narthex-certificate" "namespace" (quote .Values.secretNamespace)) }}
+rules:
+  - {apiGroups: [""], resources: [secrets], verbs: [create]}
+  - {apiGroups: [""], resources: [secrets], resourceNames: [narthex-webhook-tls], verbs: [list, watch, update]}
+
+{{ include "narthex.role" (dict "root" . "name" "narthex-events" "namespace" "default") }}
+rules:
+  # Events about cluster-scoped objects live in the default namespace.
+  - {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}

@@ -1,0 +1,49 @@
+image:
+  # No image is published. Build one with "make image" and push it to your registry.
+  repository: localhost/narthex
+  # Defaults to the chart's appVersion.
+  tag: ""
+  # Wins over the tag. Narthex's own pods skip every policy, so pin what they run.
+  digest: ""
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+# Where the pods run. Defaults to the release's namespace, or to kube-system if
+# that is "default".
+namespace: ""
+# A namespace that the chart creates for the Secrets that Narthex reads.
+secretNamespace: narthex-secrets
+
+replicas: 2
+# "preferred" lets both replicas share a node if there is no other; "required" does not.
+antiAffinity: preferred
+priorityClassName: system-cluster-critical
+nodeSelector:
+  kubernetes.io/os: linux
+tolerations:
+  - {key: CriticalAddonsOnly, operator: Exists}
+podLabels: {}
+podAnnotations: {}
+
+# All four are stated so that a LimitRange has nothing to fill in, which would
+# break the seal on Narthex's own pods.
+resources:
+  requests: {cpu: 100m, memory: 64Mi}
+  limits: {cpu: "2", memory: 512Mi}
+
+webhook:
+  port: 9443
+  timeoutSeconds: 10
+  # How long one call to a plugin may take.
+  stepTimeout: 2s
+  # How long a stopping replica goes on serving.
+  drainSeconds: 5
+  # A ConfigMap with a ca.crt. If set, only clients with a certificate from that CA are served.
+  clientCAConfigMap: ""
+
+certificate:
+  lifetime: 8760h
+  # How long a certificate is trusted before and after it is served.
+  overlap: 1m
+
+logLevel: info

@@ -1,0 +1,197 @@
+package bench
+
+import (
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"regexp"
+	"strconv"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+	registrationv1 "k8s.io/api/admissionregistration/v1"
+	corev1 "k8s.io/api/core/v1"
+	nodev1 "k8s.io/api/node/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/yaml"
+
+	"github.com/narthex-dev/narthex/api/v1alpha1"
+	"github.com/narthex-dev/narthex/internal/admission/registration"
+	"github.com/narthex-dev/narthex/internal/lab"
+	"github.com/narthex-dev/narthex/internal/lab/binaries"
+	"github.com/narthex-dev/narthex/test/harness"
+)
+
+const (
+	warmUpRounds  = 500
+	rounds        = 4000
+	otherPolicies = 1000
+)
+
+// Each way of admitting a pod has a namespace of that name.
+const (
+	noWebhook    = "no-webhook"
+	fixedAnswer  = "fixed-answer"
+	mutatingCall = "narthex-mutating-call"
+	bothCalls    = "narthex-both-calls"
+)
+
+var variants = []string{noWebhook, fixedAnswer, mutatingCall, bothCalls}
+
+const policyFormat = "{apiVersion: narthex.dev/v1alpha1, kind: PodPolicy, metadata: {name: %s}, spec: {match: {namespaceSelector: %s}, steps: %s}}"
+
+const benchPod = `
+metadata:
+  generateName: web-
+  labels: {app.kubernetes.io/name: web, app.kubernetes.io/instance: shop}
+spec:
+  containers:
+  - name: app
+    image: example.com/web:1
+    ports: [{name: http, containerPort: 8080}]
+    env: [{name: MODE, value: production}, {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}]
+    resources: {requests: {cpu: 100m, memory: 128Mi}, limits: {memory: 128Mi}}
+    readinessProbe: {httpGet: {path: /healthz, port: http}}
+`
+
+type latencies map[string][]time.Duration
+
+func (l latencies) median(variant string) float64 { return float64(quantile(l[variant], 0.5)) }
+func (l latencies) added(variant string) float64  { return l.median(variant) - l.median(noWebhook) }
+
+// BenchmarkAdmission creates pods as dry runs, which takes the whole admission
+// path and leaves out etcd's noise. The variants take turns in random order.
+func BenchmarkAdmission(b *testing.B) {
+	c, narthex := startAdmission(b)
+
+	one := measure(b, c, "One policy", "bench")
+	resident := peakResident(b, narthex.PID())
+	for i := range otherPolicies {
+		// The selectors vary in shape, and name namespaces that do not exist.
+		match := []string{"{matchLabels: {team: t%d}}", "{matchLabels: {team: t%d, stage: prod}}", "{matchExpressions: [{key: owner, operator: In, values: [o%d]}]}"}[i%3]
+		harness.Must(b, c.Create(b.Context(), harness.Parse(b, policyFormat, fmt.Sprintf("other-%04d", i), fmt.Sprintf(match, i), threeEdits)))
+	}
+	last := fmt.Sprintf("other-%04d", otherPolicies-1)
+	c.AwaitPolicy(b, last, v1alpha1.ReasonActive)
+	many := measure(b, c, "With 1,000 more policies that do not match", last)
+
+	fmt.Printf("\nPeak resident memory with 1,001 policies: %.1f MB\n", peakResident(b, narthex.PID()))
+	target(b, "Time that Narthex's mutating call adds / the fixed answer's", one.added(mutatingCall)/one.added(fixedAnswer), 1.25)
+	target(b, "Narthex's peak resident memory, MB", resident, 50)
+	// The fixed answer is the yardstick, since the machine's speed drifts between the two halves.
+	target(b, "Time that both calls add with 1,001 policies / with one",
+		(many.added(bothCalls)/many.added(fixedAnswer))/(one.added(bothCalls)/one.added(fixedAnswer)), 1.2)
+	target(b, "Time for a pod that no policy matches, with 1,001 policies / with one",
+		(many.median(noWebhook)/many.added(fixedAnswer))/(one.median(noWebhook)/one.added(fixedAnswer)), 1.2)
+}
+
+func startAdmission(b *testing.B) (*harness.Client, *lab.Replica) {
+	b.Helper()
+	binary := buildNarthex(b)
+	programs, err := binaries.Find(b.Context(), os.Stderr)
+	harness.Must(b, err)
+	cluster, err := lab.Start(b.Context(), lab.Options{Dir: b.TempDir(), Programs: programs})
+	harness.Must(b, err)
+	b.Cleanup(cluster.Stop)
+	harness.Must(b, cluster.Install(b.Context()))
+	narthex, err := cluster.Launch(b.Context(), binary)
+	harness.Must(b, err)
+	harness.Must(b, narthex.Await(b.Context(), narthex.Ready))
+
+	c := harness.NewClient(b, cluster.Config)
+	c.Add(b, &nodev1.RuntimeClass{ObjectMeta: metav1.ObjectMeta{Name: "sandbox"}, Handler: "sandbox"})
+	for _, variant := range variants {
+		c.AddNamespace(b, variant, map[string]string{"variant": variant})
+	}
+	c.Add(b, harness.Parse(b, policyFormat, "bench", fmt.Sprintf("{matchExpressions: [{key: variant, operator: In, values: [%s, %s]}]}", mutatingCall, bothCalls), threeEdits))
+	c.AwaitPolicy(b, "bench", v1alpha1.ReasonActive)
+
+	configurations, err := registration.Read(b.Context(), c)
+	harness.Must(b, err)
+	fixed := configurations.Mutating.Webhooks[len(configurations.Mutating.Webhooks)-1]
+	fixed.Name, fixed.ClientConfig, fixed.ReinvocationPolicy = "fixed.example.com", startFixedAnswer(b, cluster), nil
+	fixed.NamespaceSelector = &metav1.LabelSelector{MatchLabels: map[string]string{"variant": fixedAnswer}}
+	c.Add(b, &registrationv1.MutatingWebhookConfiguration{ObjectMeta: metav1.ObjectMeta{Name: fixedAnswer}, Webhooks: []registrationv1.MutatingWebhook{fixed}})
+	return c, narthex
+}
+
+// withoutValidation swaps Narthex's registration for a copy that differs only in
+// sparing one namespace the validating call. Narthex would undo that in its own.
+func withoutValidation(b *testing.B, c *harness.Client, lastPolicy string) (restore func()) {
+	b.Helper()
+	own, err := registration.Read(b.Context(), c)
+	harness.Must(b, err)
+	named := metav1.ObjectMeta{Name: "copy"}
+	copies := []client.Object{
+		&registrationv1.MutatingWebhookConfiguration{ObjectMeta: named, Webhooks: own.Mutating.Webhooks},
+		&registrationv1.ValidatingWebhookConfiguration{ObjectMeta: named, Webhooks: own.Validating.Webhooks},
+	}
+	for _, w := range own.Validating.Webhooks {
+		w.NamespaceSelector.MatchExpressions = append(w.NamespaceSelector.MatchExpressions,
+			metav1.LabelSelectorRequirement{Key: "variant", Operator: metav1.LabelSelectorOpNotIn, Values: []string{mutatingCall}})
+	}
+	swap := func(out, in []client.Object) {
+		for i := range out {
+			in[i].SetResourceVersion("")
+			harness.Must(b, c.Delete(b.Context(), out[i]))
+			harness.Must(b, c.Create(b.Context(), in[i]))
+		}
+	}
+	originals := []client.Object{own.Mutating, own.Validating}
+	swap(originals, copies)
+	c.AwaitPolicy(b, lastPolicy, v1alpha1.ReasonUnregistered)
+	return func() { swap(copies, originals) }
+}
+
+func measure(b *testing.B, c *harness.Client, title, lastPolicy string) latencies {
+	b.Helper()
+	defer withoutValidation(b, c, lastPolicy)()
+	var template corev1.Pod
+	harness.Must(b, yaml.UnmarshalStrict([]byte(benchPod), &template))
+	create := func(variant string) (*corev1.Pod, time.Duration, error) {
+		pod := template.DeepCopy()
+		pod.Namespace = variant
+		start := time.Now()
+		err := c.Create(b.Context(), pod, client.DryRunAll)
+		return pod, time.Since(start), err
+	}
+	edits := func(pod *corev1.Pod) corev1.PodSpec {
+		return corev1.PodSpec{NodeSelector: pod.Spec.NodeSelector, Tolerations: pod.Spec.Tolerations, RuntimeClassName: pod.Spec.RuntimeClassName}
+	}
+	for _, variant := range []string{mutatingCall, bothCalls} {
+		harness.Eventually(b, variant+" to give the fixed answer's pod", func() error {
+			want, _, errWant := create(fixedAnswer)
+			got, _, err := create(variant)
+			diff := cmp.Diff(edits(want), edits(got))
+			return errors.Join(errWant, err, harness.Expect(diff == "" && got.Spec.RuntimeClassName != nil, diff))
+		})
+	}
+
+	samples, order := latencies{}, rand.New(rand.NewPCG(1, 2))
+	for round := range warmUpRounds + rounds {
+		for _, i := range order.Perm(len(variants)) {
+			_, took, err := create(variants[i])
+			if harness.Must(b, err); round >= warmUpRounds {
+				samples[variants[i]] = append(samples[variants[i]], took)
+			}
+		}
+	}
+	fmt.Printf("\n%s, %d pods each\n%-24s %10s %10s %10s\n", title, rounds, "", "median", "added", "p99")
+	for _, v := range variants {
+		fmt.Printf("%-24s %7.0f µs %7.0f µs %7d µs\n", v, samples.median(v)/1e3, samples.added(v)/1e3, quantile(samples[v], 0.99).Microseconds())
+	}
+	return samples
+}
+
+// peakResident is the kernel's high-water mark, which counts the program's own pages too.
+func peakResident(b *testing.B, pid int) float64 {
+	b.Helper()
+	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
+	harness.Must(b, err)
+	kibibytes, err := strconv.ParseFloat(string(regexp.MustCompile(`VmHWM:\s*(\d+)`).FindSubmatch(status)[1]), 64)
+	harness.Must(b, err)
+	return kibibytes * 1024 / 1e6
+}

@@ -1,0 +1,43 @@
+// Package bench measures Narthex through a real API server, and render on large inputs.
+package bench
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/narthex-dev/narthex/test/harness"
+)
+
+// TestMain lets this binary double as the fixed-answer webhook, so that both
+// webhooks are separate processes.
+func TestMain(m *testing.M) {
+	if len(os.Args) == 4 && os.Args[1] == fixedAnswerCommand {
+		fmt.Fprintln(os.Stderr, serveFixedAnswer(os.Args[2], os.Args[3]))
+		os.Exit(1)
+	}
+	os.Exit(m.Run())
+}
+
+func buildNarthex(b *testing.B) string {
+	b.Helper()
+	binary := filepath.Join(b.TempDir(), "narthex")
+	harness.Must(b, harness.Build(b.Context(), harness.Root("cmd", "narthex"), binary))
+	return binary
+}
+
+func quantile(samples []time.Duration, q float64) time.Duration {
+	return slices.Sorted(slices.Values(samples))[int(q*float64(len(samples)-1))]
+}
+
+// target prints a figure beside its limit, and fails the benchmark above it.
+func target(b *testing.B, what string, got, limit float64) {
+	b.Helper()
+	fmt.Printf("%-72s %6.2f (limit %g)\n", what, got, limit)
+	if got > limit {
+		b.Errorf("%s: %.2f is above %g", what, got, limit)
+	}
+}
