@@ -2,6 +2,7 @@ package plugin
 
 import (
 	"iter"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
@@ -30,4 +31,13 @@ func Containers(pod *corev1.Pod) iter.Seq2[*field.Path, *corev1.Container] {
 			}
 		}
 	}
+}
+
+// NewEphemeralContainers returns the ephemeral containers that pod has and old lacks.
+func NewEphemeralContainers(old, pod *corev1.Pod) []corev1.EphemeralContainer {
+	had := map[string]bool{}
+	for _, c := range old.Spec.EphemeralContainers {
+		had[c.Name] = true
+	}
+	return slices.DeleteFunc(slices.Clone(pod.Spec.EphemeralContainers), func(c corev1.EphemeralContainer) bool { return had[c.Name] })
 }

@@ -3,6 +3,7 @@ package admission
 import (
 	"context"
 	"fmt"
+	"sync"
 
 	corev1 "k8s.io/api/core/v1"
 	nodev1 "k8s.io/api/node/v1"
@@ -19,6 +20,7 @@ import (
 // server about an object that is too new to be there.
 type cluster struct {
 	cached, live client.Reader
+	namespaces   *namespaceLabels
 	endpoint     registration.Endpoint
 }
 
@@ -28,17 +30,37 @@ func namespaceMetadata() *metav1.PartialObjectMetadata {
 	return namespace
 }
 
-func (c *cluster) get(ctx context.Context, name string, object client.Object) error {
-	err := c.cached.Get(ctx, client.ObjectKey{Name: name}, object)
-	if apierrors.IsNotFound(err) {
-		return c.live.Get(ctx, client.ObjectKey{Name: name}, object)
-	}
-	return err
+// namespaceLabels is read for every pod, so it skips the cache's reflection and copying.
+type namespaceLabels struct {
+	mu     sync.RWMutex
+	byName map[string]map[string]string
+}
+
+func (n *namespaceLabels) put(namespace *metav1.PartialObjectMetadata) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.byName[namespace.Name] = namespace.Labels
+}
+
+func (n *namespaceLabels) remove(name string) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	delete(n.byName, name)
+}
+
+func (n *namespaceLabels) get(name string) (map[string]string, bool) {
+	n.mu.RLock()
+	defer n.mu.RUnlock()
+	labels, known := n.byName[name]
+	return labels, known
 }
 
 func (c *cluster) NamespaceLabels(ctx context.Context, name string) (map[string]string, error) {
+	if labels, known := c.namespaces.get(name); known {
+		return labels, nil
+	}
 	namespace := namespaceMetadata()
-	if err := c.get(ctx, name, namespace); err != nil {
+	if err := c.live.Get(ctx, client.ObjectKey{Name: name}, namespace); err != nil {
 		return nil, fmt.Errorf("reading the pod's namespace: %w", err)
 	}
 	return namespace.Labels, nil
@@ -46,7 +68,11 @@ func (c *cluster) NamespaceLabels(ctx context.Context, name string) (map[string]
 
 func (c *cluster) RuntimeClass(ctx context.Context, name string) (*nodev1.RuntimeClass, error) {
 	class := &nodev1.RuntimeClass{}
-	if err := c.get(ctx, name, class); err != nil {
+	err := c.cached.Get(ctx, client.ObjectKey{Name: name}, class)
+	if apierrors.IsNotFound(err) {
+		err = c.live.Get(ctx, client.ObjectKey{Name: name}, class)
+	}
+	if err != nil {
 		return nil, client.IgnoreNotFound(err)
 	}
 	return class, nil

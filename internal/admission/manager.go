@@ -28,8 +28,8 @@ func newManager(config *rest.Config, o Options) (manager.Manager, error) {
 		Cache: cache.Options{
 			DefaultTransform: cache.TransformStripManagedFields(),
 			ByObject: map[client.Object]cache.ByObject{
-				&corev1.Secret{}:     only(o.SecretNamespace, certs.SecretName),
-				&appsv1.Deployment{}: only(o.Namespace, o.Service),
+				&corev1.Secret{}:                              only(o.SecretNamespace, certs.SecretName),
+				&appsv1.Deployment{}:                          only(o.Namespace, o.Service),
 				&admissionv1.MutatingWebhookConfiguration{}:   only("", registration.Name),
 				&admissionv1.ValidatingWebhookConfiguration{}: only("", registration.Name),
 			},

@@ -49,7 +49,7 @@ func Serve(ctx context.Context, config *rest.Config, catalog *policy.Catalog, o 
 	}
 	server := &webhook.Server{TLS: tlsConfig, DrainDelay: o.DrainDelay, Log: log, Handler: (&webhook.Handler{
 		Chain: state.chain, Catalog: catalog, Metrics: webhook.NewMetrics(metrics.Registry), Log: log,
-		Cluster: &cluster{cached: mgr.GetCache(), live: mgr.GetAPIReader(), endpoint: o.endpoint()},
+		Cluster: &cluster{cached: mgr.GetCache(), live: mgr.GetAPIReader(), namespaces: &state.namespaces, endpoint: o.endpoint()},
 	}).Routes()}
 	if err := errors.Join(
 		metrics.Registry.Register(state),

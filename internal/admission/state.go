@@ -29,16 +29,18 @@ import (
 // state is what every replica keeps current, leader or not.
 type state struct {
 	policies    *store.Store
+	namespaces  namespaceLabels
 	certificate certs.Holder
 	// policiesChanged fires after the store has changed, never before.
 	policiesChanged chan event.GenericEvent
 
-	watches []toolscache.ResourceEventHandlerRegistration
+	watches  []toolscache.ResourceEventHandlerRegistration
 	caughtUp atomic.Bool
 }
 
 func watch(ctx context.Context, informers cache.Informers, catalog *policy.Catalog, log *slog.Logger) (*state, error) {
 	s := &state{policies: store.New(catalog), policiesChanged: make(chan event.GenericEvent, 1)}
+	s.namespaces.byName = map[string]map[string]string{}
 	notify := func() {
 		select {
 		case s.policiesChanged <- event.GenericEvent{Object: store.NewObject()}:
@@ -56,7 +58,7 @@ func watch(ctx context.Context, informers cache.Informers, catalog *policy.Catal
 			notify()
 		}),
 		follow(ctx, s, informers, &corev1.Secret{}, s.certificate.Observe, nil),
-		follow(ctx, s, informers, namespaceMetadata(), nil, nil),
+		follow(ctx, s, informers, namespaceMetadata(), s.namespaces.put, s.namespaces.remove),
 		follow(ctx, s, informers, &nodev1.RuntimeClass{}, nil, nil),
 		follow(ctx, s, informers, &admissionv1.MutatingWebhookConfiguration{}, nil, nil),
 		follow(ctx, s, informers, &admissionv1.ValidatingWebhookConfiguration{}, nil, nil))

@@ -53,7 +53,9 @@ func stepTimeoutFlag(cmd *cobra.Command, catalog *policy.Catalog) {
 }
 
 // clusterFlags are kubectl's flags for choosing a cluster and an identity.
-type clusterFlags struct{ flags *genericclioptions.ConfigFlags }
+type clusterFlags struct {
+	flags *genericclioptions.ConfigFlags
+}
 
 func addClusterFlags(cmd *cobra.Command) clusterFlags {
 	flags := &genericclioptions.ConfigFlags{

@@ -3,6 +3,9 @@ package cli
 import (
 	"errors"
 	"log/slog"
+	"os"
+	"runtime"
+	"runtime/debug"
 	"time"
 
 	"github.com/go-logr/logr"
@@ -48,6 +51,7 @@ func serveCommand(catalog *policy.Catalog) *cobra.Command {
 		ctrllog.SetLogger(logr.FromSlogHandler(log.Handler()))
 		klog.SetSlogLogger(log)
 		log.Info("starting", "version", buildVersion(), "steps", catalog.Names())
+		limitFootprint()
 		config, err := cluster.config()
 		if err == nil {
 			err = admission.Serve(cmd.Context(), config, catalog, o, log)
@@ -59,4 +63,12 @@ func serveCommand(catalog *policy.Catalog) *cobra.Command {
 		return nil
 	})
 	return cmd
+}
+
+// limitFootprint trades a little CPU for memory, which every replica holds all day.
+func limitFootprint() {
+	runtime.MemProfileRate = 0 // a library links the profiler in, but nothing serves it
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(40)
+	}
 }

@@ -28,6 +28,8 @@ type Document struct {
 	// a copy, so that the writer can tell what is untouched.
 	parsed, root *yaml.Node
 	origin       map[*yaml.Node]*yaml.Node
+	// named indexes the items of the lists that Position has searched.
+	named map[*yaml.Node]map[string]*yaml.Node
 }
 
 func (d *Document) at(line int) Position { return Position{d.file, d.linesBefore + max(line, 1)} }

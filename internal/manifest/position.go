@@ -1,6 +1,8 @@
 package manifest
 
 import (
+	"cmp"
+	"slices"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
@@ -12,7 +14,7 @@ func (o *Object) Position(fieldPath string) Position {
 	node := o.node()
 	line := node.Line
 	for rest := fieldPath; rest != ""; {
-		next, at, remainder := advance(node, rest)
+		next, at, remainder := o.doc.advance(node, rest)
 		if next == nil {
 			break
 		}
@@ -25,11 +27,11 @@ func (o *Object) Position(fieldPath string) Position {
 }
 
 // advance follows the first step of path from node.
-func advance(node *yaml.Node, path string) (next *yaml.Node, line int, rest string) {
+func (d *Document) advance(node *yaml.Node, path string) (next *yaml.Node, line int, rest string) {
 	if inner, bracketed := strings.CutPrefix(path, "["); bracketed {
 		key, rest, _ := strings.Cut(inner, "]")
 		if isKind(node, yaml.SequenceNode) {
-			if item := findItem(node, key); item != nil {
+			if item := d.findItem(node, key); item != nil {
 				return item, item.Line, rest
 			}
 			return nil, 0, ""
@@ -47,13 +49,17 @@ func advance(node *yaml.Node, path string) (next *yaml.Node, line int, rest stri
 	return next, line, rest
 }
 
-func findItem(sequence *yaml.Node, key string) *yaml.Node {
-	for _, item := range resolve(sequence).Content {
-		for _, identity := range []string{"name", "key", "mountPath", "topologyKey"} {
-			if key != "" && text(child(item, identity)) == key {
-				return item
+func (d *Document) findItem(sequence *yaml.Node, key string) *yaml.Node {
+	if d.named == nil {
+		d.named = map[*yaml.Node]map[string]*yaml.Node{}
+	}
+	if d.named[sequence] == nil {
+		d.named[sequence] = map[string]*yaml.Node{}
+		for _, item := range slices.Backward(resolve(sequence).Content) {
+			for _, identity := range []string{"name", "key", "mountPath", "topologyKey"} {
+				d.named[sequence][text(child(item, identity))] = item
 			}
 		}
 	}
-	return child(sequence, key)
+	return cmp.Or(d.named[sequence][key], child(sequence, key))
 }

@@ -169,13 +169,8 @@ func sameScalar(a, b reflect.Value) bool {
 	if a.Kind() != reflect.Struct {
 		return a.Equal(b)
 	}
-	switch first := a.Interface().(type) {
-	case resource.Quantity:
-		second, _ := reflect.TypeAssert[resource.Quantity](b)
-		return first.Cmp(second) == 0
-	case metav1.FieldsV1:
-		return reflect.DeepEqual(first, b.Interface())
-	default:
-		return equality.Semantic.DeepEqual(first, b.Interface())
+	if a.Type() == reflect.TypeFor[metav1.FieldsV1]() {
+		return identical(a, b)
 	}
+	return identical(a, b) || equality.Semantic.DeepEqual(a.Interface(), b.Interface())
 }

@@ -1,6 +1,7 @@
 package podjson
 
 import (
+	"errors"
 	"fmt"
 	"reflect"
 	"strconv"
@@ -27,13 +28,18 @@ type Document struct {
 // Decode reads a pod. Its error is a [MismatchError] if a value has the wrong type.
 func Decode(data []byte) (*Document, error) {
 	podType := reflect.TypeFor[corev1.Pod]()
-	doc := &Document{Pod: &corev1.Pod{}}
-	if err := json.Unmarshal(data, doc.Pod); err != nil {
+	doc := &Document{}
+	if err := json.Unmarshal(data, &doc.Pod); err != nil {
 		if _, mismatched := typedjson.Inspect(data, podType, nil); len(mismatched) > 0 {
 			return nil, MismatchError(mismatched)
 		}
 		return nil, fmt.Errorf("decoding the pod: %w", err)
 	}
+	if doc.Pod == nil {
+		return nil, errors.New("decoding the pod: it is null")
+	}
+	// The API server's bookkeeping is large, and is nothing for a step to read or edit.
+	doc.Pod.ManagedFields = nil
 	// Most requests need neither of these, and each costs another pass over data.
 	doc.tree = sync.OnceValues(func() (map[string]any, error) {
 		var tree map[string]any

@@ -18,6 +18,9 @@ const unpaired = -1
 // items compares two lists by the identity of their items, not by position, so
 // that inserting a container does not rewrite the ones after it.
 func (d *differ) items(before, after reflect.Value) {
+	if identical(before, after) {
+		return // as most lists are
+	}
 	oldNames, newNames := identities(before), identities(after)
 	source := pair(before, after, oldNames, newNames)
 
@@ -48,10 +51,19 @@ func (d *differ) items(before, after reflect.Value) {
 				copy(waiting[1:], waiting[:offset])
 			}
 			waiting = waiting[1:]
-			d.value(before.Index(i), after.Index(place))
+			d.item(before.Index(i), after.Index(place))
 		}
 		d.leave()
 	}
+}
+
+func (d *differ) item(before, after reflect.Value) {
+	// An empty item may be null in the source, and null has no members to edit.
+	if !d.itemize && before.IsZero() && !after.IsZero() && !d.written(d.pointer(true)) {
+		d.record(Changed, after)
+		return
+	}
+	d.value(before, after)
 }
 
 func identities(list reflect.Value) []string {
@@ -94,7 +106,7 @@ func pair(before, after reflect.Value, oldNames, newNames []string) []int {
 			if budget--; budget < 0 {
 				break
 			}
-			if sameItem(before.Index(i), after.Index(place)) {
+			if identical(before.Index(i), after.Index(place)) {
 				copy(free[name][1:], free[name][:n])
 				source[place], free[name] = i, free[name][1:]
 				break
@@ -113,8 +125,32 @@ func hasRepeats(names []string) bool {
 	return len(names) > 1 && len(slices.Compact(slices.Sorted(slices.Values(names)))) < len(names)
 }
 
-func sameItem(a, b reflect.Value) bool {
-	d := differ{itemize: true}
-	d.value(a, b)
-	return len(d.changes) == 0
+// identical is reflect.DeepEqual without its allocations, which guard against
+// cycles that a pod cannot have.
+func identical(a, b reflect.Value) bool {
+	switch a.Kind() {
+	case reflect.Pointer:
+		return a.Pointer() == b.Pointer() || !a.IsNil() && !b.IsNil() && identical(a.Elem(), b.Elem())
+	case reflect.Slice:
+		same := a.Len() == b.Len()
+		for i := 0; same && i < a.Len(); i++ {
+			same = identical(a.Index(i), b.Index(i))
+		}
+		return same
+	case reflect.Struct:
+		same := true
+		for i, n := 0, a.NumField(); same && i < n; i++ {
+			same = identical(a.Field(i), b.Field(i))
+		}
+		return same
+	case reflect.Map:
+		same := a.Len() == b.Len()
+		for entry := a.MapRange(); same && entry.Next(); {
+			other := b.MapIndex(entry.Key())
+			same = other.IsValid() && identical(entry.Value(), other)
+		}
+		return same
+	default:
+		return a.Equal(b)
+	}
 }

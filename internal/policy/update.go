@@ -28,11 +28,13 @@ func confine(in *Input, result Result) Result {
 		pod.Labels = restore(old.Labels, pod.Labels, mutated.Labels)
 		pod.Annotations = restore(old.Annotations, pod.Annotations, mutated.Annotations)
 	case plugin.AddEphemeralContainers:
+		edited := map[string]corev1.EphemeralContainer{}
+		for _, c := range plugin.NewEphemeralContainers(old, mutated) {
+			edited[c.Name] = c
+		}
 		for i, c := range pod.Spec.EphemeralContainers {
-			named := func(other corev1.EphemeralContainer) bool { return other.Name == c.Name }
-			edited := slices.IndexFunc(mutated.Spec.EphemeralContainers, named)
-			if edited >= 0 && !slices.ContainsFunc(old.Spec.EphemeralContainers, named) {
-				pod.Spec.EphemeralContainers[i] = mutated.Spec.EphemeralContainers[edited]
+			if replacement, isNew := edited[c.Name]; isNew {
+				pod.Spec.EphemeralContainers[i] = replacement
 			}
 		}
 	case plugin.Create, plugin.Resize:

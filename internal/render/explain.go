@@ -7,7 +7,6 @@ import (
 	"github.com/aymanbagabas/go-udiff"
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/yaml"
-
 )
 
 // explain shows what each step did to the workload's pod, as unified diffs.

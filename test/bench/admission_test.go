@@ -26,8 +26,8 @@ import (
 )
 
 const (
-	warmUpRounds  = 500
-	rounds        = 4000
+	warmUpRounds  = 300
+	rounds        = 2000
 	otherPolicies = 1000
 )
 

@@ -2,7 +2,6 @@
 package webhook
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -106,19 +105,15 @@ func (h *Handler) serve(name string, review reviewer) http.HandlerFunc {
 }
 
 func readRequest(w http.ResponseWriter, r *http.Request) (req *request, status int, err error) {
-	var body bytes.Buffer
-	body.Grow(int(min(max(r.ContentLength, 0), 64<<10)) + bytes.MinRead)
-	if _, err := body.ReadFrom(http.MaxBytesReader(w, r.Body, maxRequestSize)); err != nil {
-		if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
-			return nil, http.StatusRequestEntityTooLarge, err
-		}
-		return nil, http.StatusBadRequest, err
-	}
 	var review struct {
 		Request *request `json:"request"`
 	}
 	// Repeated names are refused when the object itself is decoded.
-	if err := json.Unmarshal(body.Bytes(), &review, jsontext.AllowDuplicateNames(true)); err != nil || review.Request == nil {
+	err = json.UnmarshalRead(http.MaxBytesReader(w, r.Body, maxRequestSize), &review, jsontext.AllowDuplicateNames(true))
+	if tooLarge, ok := errors.AsType[*http.MaxBytesError](err); ok {
+		return nil, http.StatusRequestEntityTooLarge, tooLarge
+	}
+	if err != nil || review.Request == nil {
 		return nil, http.StatusBadRequest, errors.New("the body is not an AdmissionReview with a request")
 	}
 	return review.Request, http.StatusOK, nil

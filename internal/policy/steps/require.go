@@ -3,7 +3,6 @@ package steps
 import (
 	"context"
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/google/cel-go/cel"
@@ -38,9 +37,7 @@ func (s *require) Check(ctx context.Context, req *plugin.Request, pod *corev1.Po
 	if req.Operation == plugin.AddEphemeralContainers {
 		// Earlier debug containers were judged when they were added.
 		pod = pod.DeepCopy()
-		pod.Spec.EphemeralContainers = slices.DeleteFunc(pod.Spec.EphemeralContainers, func(c corev1.EphemeralContainer) bool {
-			return slices.ContainsFunc(req.Old.Spec.EphemeralContainers, func(old corev1.EphemeralContainer) bool { return old.Name == c.Name })
-		})
+		pod.Spec.EphemeralContainers = plugin.NewEphemeralContainers(req.Old, pod)
 		// Naming the container keeps an older breach of this rule from excusing it.
 		if len(pod.Spec.EphemeralContainers) > 0 && strings.Contains(s.Expression, "ephemeralContainers") {
 			at = specPath.Child("ephemeralContainers").Key(pod.Spec.EphemeralContainers[0].Name)

@@ -1,0 +1,98 @@
+// Package policytest builds chains and pods from YAML, for tests.
+package policytest
+
+import (
+	"fmt"
+
+	jsonpatch "gopkg.in/evanphx/json-patch.v4"
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/yaml"
+
+	"github.com/narthex-dev/narthex/internal/podjson"
+	"github.com/narthex-dev/narthex/internal/policy"
+	"github.com/narthex-dev/narthex/internal/policy/steps"
+	"github.com/narthex-dev/narthex/plugin"
+)
+
+// T is what both testing and rapid give a test.
+type T interface {
+	Helper()
+	Fatalf(format string, args ...any)
+}
+
+// JSON converts YAML.
+func JSON(t T, text string) []byte {
+	t.Helper()
+	data, err := yaml.YAMLToJSON([]byte(text))
+	if err != nil {
+		t.Fatalf("bad YAML in the test: %v\n%s", err, text)
+	}
+	return data
+}
+
+// Catalog holds the built-in steps and plugins.
+func Catalog(t T, plugins ...plugin.Plugin) *policy.Catalog {
+	t.Helper()
+	catalog, err := policy.NewCatalog(steps.Builtin(), plugins)
+	if err != nil {
+		t.Fatalf("%v", err)
+	}
+	return catalog
+}
+
+// Chain loads specs as the policies p1, p2 and so on. They must be valid.
+func Chain(t T, catalog *policy.Catalog, specs ...string) *policy.Chain {
+	t.Helper()
+	policies := make([]*policy.Policy, len(specs))
+	for i, spec := range specs {
+		policies[i] = catalog.Load(fmt.Sprint("p", i+1), JSON(t, spec))
+		if problems := policies[i].Problems; len(problems) > 0 {
+			t.Fatalf("%v\n%s", problems.ToAggregate(), spec)
+		}
+	}
+	return policy.NewChain(policies)
+}
+
+// Pod decodes a pod.
+func Pod(t T, text string) *podjson.Document {
+	t.Helper()
+	pod, err := podjson.Decode(JSON(t, text))
+	if err != nil {
+		t.Fatalf("%v\n%s", err, text)
+	}
+	return pod
+}
+
+// Create is the creation of a pod in the namespace team, which has the label pool=blue.
+func Create(t T, pod string) policy.Input {
+	t.Helper()
+	return policy.Input{
+		Operation: plugin.Create, Pod: Pod(t, pod),
+		Namespace: plugin.Namespace{Name: "team", Labels: map[string]string{"pool": "blue"}},
+	}
+}
+
+// Lines gives each finding as the pod's author sees it.
+func Lines(findings []policy.Finding) []string {
+	var lines []string
+	for _, f := range findings {
+		lines = append(lines, f.String())
+	}
+	return lines
+}
+
+// Patched returns source after the patch that turns doc into edited, as the API server would apply it.
+func Patched(t T, source []byte, doc *podjson.Document, edited *corev1.Pod) []byte {
+	t.Helper()
+	encoded, err := doc.Patch(edited)
+	if err == nil && encoded != nil {
+		var patch jsonpatch.Patch
+		if patch, err = jsonpatch.DecodePatch(encoded); err == nil {
+			source, err = patch.Apply(source)
+		}
+	}
+	if err != nil {
+		t.Fatalf("%v\n%s", err, encoded)
+	}
+	return source
+}
