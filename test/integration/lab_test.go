@@ -1,0 +1,105 @@
+package integration
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+
+	"k8s.io/client-go/tools/clientcmd"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/narthex-dev/narthex/test/harness"
+)
+
+// wantNothingLeft checks that dir is empty and that no process runs in it.
+func wantNothingLeft(t *testing.T, dir string) {
+	t.Helper()
+	if left, err := os.ReadDir(dir); len(left) > 0 || err != nil {
+		t.Errorf("left in the folder: %v, %v", left, err)
+	}
+	if left := processesIn(dir); len(left) > 0 {
+		t.Errorf("still running: %v", left)
+	}
+}
+
+func processesIn(dir string) (found []string) {
+	links, _ := filepath.Glob("/proc/[0-9]*/cwd")
+	for _, link := range links {
+		if cwd, _ := os.Readlink(link); strings.HasPrefix(cwd, dir) {
+			found = append(found, link)
+		}
+	}
+	return found
+}
+
+func TestTheDemoShowsWhatItSawAndCleansUp(t *testing.T) {
+	scratch, demo := t.TempDir(), command(t, "demo")
+	demo.Env = append(demo.Env, "TMPDIR="+scratch)
+	outcome := harness.Try(t, demo)
+	if outcome.Status != 0 {
+		t.Fatalf("%+v", outcome)
+	}
+	harness.Contains(t, outcome.Stdout, "pool:           sandbox", "Running on node-", "2 failures", "team-a/second: refused", "team-a/second: admitted")
+	wantNothingLeft(t, scratch)
+}
+
+func TestCtrlCStopsTheDemoCleanly(t *testing.T) {
+	scratch, demo := t.TempDir(), command(t, "demo")
+	demo.Env = append(demo.Env, "TMPDIR="+scratch)
+	harness.Must(t, demo.Start())
+	harness.Eventually(t, "the API server's log", func() error {
+		logs, err := filepath.Glob(filepath.Join(scratch, "*", "logs", "kube-apiserver*"))
+		return errors.Join(err, harness.Expect(len(logs) > 0, logs))
+	})
+	harness.Must(t, demo.Process.Signal(syscall.SIGINT))
+	if _ = demo.Wait(); demo.ProcessState.ExitCode() != 1 {
+		t.Errorf("it ended with %v", demo.ProcessState)
+	}
+	wantNothingLeft(t, scratch)
+}
+
+// The example plugin is built as the module that it is, and runs a lab of its own.
+func TestTheExamplePluginWorksInRenderAndInALab(t *testing.T) {
+	example, dir := harness.Root("examples", "plugin"), t.TempDir()
+	binary := filepath.Join(t.TempDir(), "narthex")
+	harness.Must(t, harness.Build(t.Context(), example, binary))
+	policyFile := filepath.Join(example, "policy.yaml")
+	harness.Contains(t, harness.Run(t, binary, "render", "-p", policyFile, "-f", harness.Root("examples", "workloads")), `example.com/billed-to: "4711"`)
+
+	kubeconfig := strings.TrimSpace(harness.Run(t, binary, "lab", "up", "--dir", dir, "--nodes", "1"))
+	defer func() {
+		harness.Run(t, binary, "lab", "down", "--dir", dir)
+		wantNothingLeft(t, dir)
+	}()
+	if kubeconfig != filepath.Join(dir, "host.kubeconfig") {
+		t.Fatalf("it printed %q", kubeconfig)
+	}
+	harness.Contains(t, narthexExits(t, 1, "lab", "up", "--dir", dir), "already running")
+	harness.Contains(t, narthexExits(t, 0, "status", "--kubeconfig", kubeconfig), "0 of 0 in force")
+
+	config, err := clientcmd.BuildConfigFromFlags("", kubeconfig)
+	harness.Must(t, err)
+	c := harness.NewClient(t, config)
+	policy, err := os.ReadFile(policyFile)
+	harness.Must(t, err)
+	harness.Must(t, c.Create(t.Context(), harness.Parse(t, "%s", policy)))
+	c.AddNamespace(t, "frozen", map[string]string{"tier": "untrusted", "example.com/cost-center": "1999"})
+	harness.Eventually(t, "the plugin's refusal", func() error {
+		err := c.Create(t.Context(), harness.Pod("frozen", "p"), client.DryRunAll)
+		return harness.Expect(err != nil && strings.HasSuffix(err.Error(), `step "costCenter": new pods cannot be billed; ask the platform team`), err)
+	})
+}
+
+func TestLabUpLeavesAUsersKubeconfigAlone(t *testing.T) {
+	dir := t.TempDir()
+	own := filepath.Join(dir, "host.kubeconfig")
+	harness.Must(t, os.WriteFile(own, []byte("mine"), 0o600))
+	harness.Contains(t, narthexExits(t, 1, "lab", "up", "--dir", dir), "is not a lab's")
+	harness.Contains(t, narthexExits(t, 0, "lab", "down", "--dir", dir), "no lab")
+	if content, err := os.ReadFile(own); string(content) != "mine" {
+		t.Errorf("got %q, %v", content, err)
+	}
+}
