@@ -6,5 +6,4 @@ version: 0.1.0
 runtime: subprocess
 runtimeConfig:
   platformCommand:
-    - command: narthex
-      args: [render]
+    - command: ${HELM_PLUGIN_DIR}/render.sh

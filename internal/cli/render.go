@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"slices"
 	"time"
 
@@ -50,7 +49,7 @@ Exit status: 0 done, 1 a pod is refused, 2 bad input or a policy that cannot be 
 	flags.StringArrayVarP(&o.inputs, "filename", "f", []string{"-"}, "a `file` or folder of manifests, or - for standard input; repeatable")
 	o.output = choiceFlag(cmd, "output", "o", "the output format", "yaml", "json")
 	flags.BoolVar(&o.explain, "explain", false, "show each step's diff on standard error")
-	flags.StringVarP(&o.namespace, "namespace", "n", "", `the namespace of objects that name none (default $HELM_NAMESPACE, or "default")`)
+	flags.StringVarP(&o.namespace, "namespace", "n", metav1.NamespaceDefault, "the namespace of objects that name none")
 	flags.Func("namespace-labels", "the `labels` (a=b,c=d) of every namespace that has no Namespace object in the files", labelsInto(&o.namespaceLabels))
 	flags.StringVar(&o.tenant.Name, "tenant", "", "treat the pods as belonging to the tenant of this `name`")
 	flags.Func("tenant-labels", "that tenant's `labels` (a=b,c=d)", labelsInto(&o.tenant.Labels))
@@ -76,7 +75,7 @@ func (o *renderOptions) run(cmd *cobra.Command, catalog *policy.Catalog) error {
 	}
 	renderer := render.Renderer{
 		Background: in.policies, NamespaceLabels: o.namespaceLabels, Now: time.Now(),
-		Namespace: cmp.Or(o.namespace, os.Getenv("HELM_NAMESPACE"), metav1.NamespaceDefault),
+		Namespace: cmp.Or(o.namespace, metav1.NamespaceDefault),
 	}
 	if o.tenant.Name != "" {
 		renderer.Tenant = &o.tenant

@@ -90,7 +90,11 @@ func TestMistakesHaveALine(t *testing.T) {
 	}
 	for source, want := range map[string]string{
 		header + "---\n" + header + "a:\n  b: 1\n  c: 2\n d: 3\n": "in.yaml:9: invalid YAML",
-		header + "a:\n  b: 1\n\tc: 2\n":                           "in.yaml:5: invalid YAML",
+		header + "a:\n  b: 1\n\tc: 2\n":                           "in.yaml:5: invalid YAML: found a tab character that violates indentation; indent with spaces",
+		"apiVersion: v1\nkind:\u00a0Thing\na: b\n":                "in.yaml:2: invalid YAML: could not find expected ':'; there is a no-break space",
+		"apiVersion: apps/v1\nkind: deployment\n":                 `in.yaml:2: unknown kind "deployment"; did you mean "Deployment"?`,
+		"apiVersion: v1\nkind: Job\n":                             `in.yaml:1: a Job belongs to the API group "batch"`,
+		"apiVersion: v1\nkind: ' List '\n":                        `in.yaml:2: " List " is not the name of a kind`,
 		header + "a: b: c\n":                                      "in.yaml:3: invalid YAML",
 		header + "\na: *missing\n":                                "in.yaml:4: invalid YAML: unknown anchor",
 		"{\n\"a\": 1\n\"b\": 2}":                                  "in.yaml:3: invalid JSON",

@@ -86,7 +86,7 @@ func (d *Document) objectsAt(path []string, list *Object) ([]*Object, error) {
 	case strings.HasSuffix(o.Kind, "List") && items != nil && isNull(items):
 		return nil, nil
 	}
-	return []*Object{o}, nil
+	return []*Object{o}, o.checkKind()
 }
 
 func (d *Document) itemsAt(path []string, list *Object) ([]*Object, error) {

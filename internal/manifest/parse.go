@@ -5,9 +5,6 @@ import (
 	"cmp"
 	"errors"
 	"io"
-	"regexp"
-	"sort"
-	"strconv"
 	"strings"
 	"unicode/utf8"
 
@@ -131,7 +128,7 @@ func parseDocument(d Document) ([]*Document, error) {
 		if err == nil {
 			return docs, nil
 		}
-		if bytes.HasPrefix(bytes.TrimLeft(d.text[start:], "{[ \t\n"), []byte(`"`)) {
+		if strings.HasSuffix(d.file, ".json") || bytes.HasPrefix(bytes.TrimLeft(d.text[start:], "{[ \t\n"), []byte(`"`)) {
 			jsonErr = err
 		}
 	}
@@ -147,35 +144,4 @@ func parseDocument(d Document) ([]*Document, error) {
 		d.parsed, d.root = node.Content[0], node.Content[0]
 	}
 	return []*Document{&d}, d.checkLimits()
-}
-
-var (
-	syntaxMessage = regexp.MustCompile(`^(?:yaml: )?(?:line (\d+): )?(.*)`)
-	unknownAnchor = regexp.MustCompile(`^unknown anchor '(.*)' referenced`)
-)
-
-func (d *Document) syntaxError(err error) error {
-	parts := syntaxMessage.FindStringSubmatch(err.Error())
-	line, _ := strconv.Atoi(parts[1])
-	message := parts[2]
-	if anchor := unknownAnchor.FindStringSubmatch(message); anchor != nil {
-		line = lineAt(d.text, max(0, bytes.Index(d.text, []byte("*"+anchor[1]))))
-	} else if strings.HasPrefix(message, "did not find expected") || strings.HasPrefix(message, "found a tab") {
-		line = d.firstLineGiving(err, line)
-	}
-	return d.at(line).Errorf("invalid YAML: %s", message)
-}
-
-// firstLineGiving finds where the text goes wrong. For these errors the parser
-// names the line that opens the enclosing block, which can be far above.
-func (d *Document) firstLineGiving(err error, from int) int {
-	const longestSearched = 1 << 20
-	if len(d.text) > longestSearched {
-		return from
-	}
-	lines := bytes.SplitAfter(d.text, []byte("\n"))
-	return from + sort.Search(max(0, len(lines)-from), func(n int) bool {
-		again := yaml.Unmarshal(bytes.Join(lines[:from+n], nil), &yaml.Node{})
-		return again != nil && again.Error() == err.Error()
-	})
 }

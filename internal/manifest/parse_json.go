@@ -65,6 +65,7 @@ func (r *jsonReader) value(depth int) (*yaml.Node, error) {
 		node = &yaml.Node{Kind: yaml.MappingNode}
 	case '[':
 		node = &yaml.Node{Kind: yaml.SequenceNode}
+	default: // true, false and null read the same in YAML
 	}
 	if node.Line = r.line; node.Kind == yaml.ScalarNode {
 		return node, nil

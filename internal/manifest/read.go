@@ -45,7 +45,7 @@ type Error struct {
 	Message string
 }
 
-func (e *Error) Error() string { return e.Position.String() + ": " + e.Message }
+func (e *Error) Error() string { return fmt.Sprintf("%s: %s", e.Position, e.Message) }
 
 // Read reads each path in turn: a file, a folder of manifests, or "-" for stdin.
 // It reports the first mistake in every file.
@@ -64,7 +64,7 @@ func Read(paths []string, stdin io.Reader) ([]*Document, error) {
 }
 
 func expand(path string) ([]string, error) {
-	if info, err := os.Stat(path); path == "-" || err != nil || !info.IsDir() {
+	if !isFolder(path) {
 		return []string{path}, nil
 	}
 	var files []string
@@ -86,6 +86,11 @@ func expand(path string) ([]string, error) {
 		err = Position{File: path}.Errorf("the folder has no .yaml, .yml or .json file")
 	}
 	return files, err
+}
+
+func isFolder(path string) bool {
+	info, err := os.Stat(path)
+	return path != "-" && err == nil && info.IsDir()
 }
 
 func readFile(path string, stdin io.Reader) ([]*Document, error) {

@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -92,6 +93,8 @@ func (c *Chain) Run(ctx context.Context, in Input) Result {
 		return result
 	}
 	final := withDefaults(result.Pod)
+	// The API server names a pod between the mutations and the checks.
+	final.Name = cmp.Or(final.Name, final.GenerateName+"xxxxx")
 	failures, warnings := c.check(ctx, &in, final)
 	result.Failures, result.Warnings = failures, slices.Concat(result.Warnings, warnings, c.warn(ctx, &in, final))
 	return result

@@ -67,7 +67,7 @@ func Health(ctx context.Context, c client.Client) []Check {
 func settledConfigurations(ctx context.Context, c client.Client) (current, desired registration.Configurations, err error) {
 	_ = wait.ExponentialBackoffWithContext(ctx, patience, func(ctx context.Context) (bool, error) {
 		current, desired, err = compare(ctx, c)
-		return err != nil || current.Equal(desired), nil
+		return err == nil && current.Equal(desired), err
 	})
 	return current, desired, cmp.Or(err, ctx.Err())
 }

@@ -96,6 +96,9 @@ func (s *sidecar) carryOver(existing, ours *corev1.Container) {
 			ours.Env = append(ours.Env, v)
 		}
 	}
+	if ours.ImagePullPolicy == "" && existing.ImagePullPolicy == corev1.PullAlways {
+		ours.ImagePullPolicy = corev1.PullAlways // AlwaysPullImages admission sets it, and then insists
+	}
 	carryResources(existing.Resources, &ours.Resources)
 }
 

@@ -24,6 +24,9 @@ func TestSidecar(t *testing.T) {
 			steps: step, given: "spec: {initContainers: [{" + proxy + ", imagePullPolicy: Always, resources: {limits: {cpu: 1}}, env: [{name: CLOUD_ROLE}], " +
 				"volumeMounts: [" + token + ", {name: c, mountPath: /cloud}]}], volumes: [{name: conf, secret: {secretName: s, defaultMode: 420}}]}",
 		},
+		"AlwaysPullImages": {
+			steps: "{uses: sidecar, with: {container: {name: proxy, image: 'p:1'}}}", given: "spec: {initContainers: [{name: proxy, image: 'p:1', restartPolicy: Always, imagePullPolicy: Always}]}",
+		},
 		"a look-alike with a newer field": {steps: step, given: "spec: {initContainers: [{" + proxy + ", newer: 1}]}", refusal: []string{"spec.initContainers[proxy].newer"}},
 		"a container with its name":       {steps: step, given: "spec: {containers: [{name: proxy}]}", refusal: []string{"spec.containers[proxy]: that name is reserved"}},
 		"pod-level requests grow": {

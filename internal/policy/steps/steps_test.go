@@ -226,8 +226,14 @@ func TestCEL(t *testing.T) {
 		"a misspelt path":  {steps: patch(`[JSONPatch{op: "add", path: "/spec/hostnam", value: "h"}]`), refusal: []string{`did you mean "hostname"`}},
 		"a newer field":    {steps: require(`!has(object.spec.containers[0].newer)`), given: app("newer: 1"), refusal: []string{"unmet"}},
 		"the request":      {steps: require(`request.operation == "CREATE" && oldObject == null && tenant == null && quantity("1Gi").isGreaterThan(quantity("1G"))`)},
-		"a missing field":  {steps: require(`object.spec.hostname == "h"`), refusal: []string{"failed on this pod (no such key: hostname)"}},
-		"not a bool":       {steps: require(`object.spec`), refusal: []string{"not bool"}},
-		"too costly":       {steps: require(`lists.range(2000).all(a, lists.range(2000).all(b, a + b >= 0))`), refusal: []string{"cost limit exceeded"}},
+		"a generated name": {steps: require(`object.metadata.name.startsWith("web-")`), given: "metadata: {generateName: web-}"},
+		"a guarded append": {
+			steps: patch(`object.spec.?imagePullSecrets.orValue([]).exists(s, s.name == "mirror") ? [] : [JSONPatch{op: "add", path: "/spec/imagePullSecrets",
+value: object.spec.?imagePullSecrets.orValue([]) + [{"name": "mirror"}]}]`),
+			given: "spec: {imagePullSecrets: [{name: own}]}", want: "spec: {imagePullSecrets: [{name: own}, {name: mirror}]}",
+		},
+		"a missing field": {steps: require(`object.spec.hostname == "h"`), refusal: []string{"failed on this pod (no such key: hostname)"}},
+		"not a bool":      {steps: require(`object.spec`), refusal: []string{"not bool"}},
+		"too costly":      {steps: require(`lists.range(2000).all(a, lists.range(2000).all(b, a + b >= 0))`), refusal: []string{"cost limit exceeded"}},
 	})
 }

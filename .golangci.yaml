@@ -1,0 +1,57 @@
+version: "2"
+run:
+  build-tags: [e2e]
+linters:
+  enable:
+    - bodyclose
+    - copyloopvar
+    - depguard
+    - errorlint
+    - exhaustive
+    - gochecknoinits
+    - gocritic
+    - gocyclo
+    - misspell
+    - nilerr
+    - noctx
+    - nolintlint
+    - revive
+    - unconvert
+    - unparam
+    - usetesting
+  settings:
+    gocyclo: {min-complexity: 20}
+    exhaustive: {default-signifies-exhaustive: true}
+    gocritic:
+      disabled-checks: [appendAssign]
+    depguard:
+      # Dependencies point one way: the command, the parts, the libraries, the public packages.
+      rules:
+        everything:
+          deny:
+            - {pkg: k8s.io/kubernetes, desc: it is not a library}
+        public:
+          files: ["**/api/**", "**/plugin/*.go", "!**/examples/**"]
+          deny:
+            - {pkg: github.com/narthex-dev/narthex/internal, desc: the public packages stand alone}
+        libraries:
+          files: ["**/internal/**", "!**/internal/cli/**", "!**/internal/demo/**", "!**/internal/admission/**"]
+          deny:
+            - {pkg: github.com/narthex-dev/narthex/internal/admission, desc: a library may not import a part}
+            - {pkg: github.com/narthex-dev/narthex/internal/cli, desc: only Main imports the command}
+        chain:
+          files: ["**/internal/policy/**"]
+          deny:
+            - {pkg: k8s.io/client-go, desc: the chain does no I/O}
+            - {pkg: sigs.k8s.io/controller-runtime, desc: the chain does no I/O}
+            - {pkg: net/http, desc: the chain does no I/O}
+  exclusions:
+    presets: [std-error-handling]
+formatters:
+  enable: [gofmt, goimports]
+  settings:
+    goimports:
+      local-prefixes: [github.com/narthex-dev/narthex]
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0

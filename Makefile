@@ -1,0 +1,51 @@
+export CGO_ENABLED := 0
+
+IMAGE ?= localhost/narthex:dev
+GOARCH ?= $(shell go env GOARCH)
+FUZZTIME ?= 1m
+GENERATED := api/v1alpha1/zz_generated.deepcopy.go deploy/chart/generated internal/lab/crds \
+	go.mod go.sum examples/plugin/go.mod examples/plugin/go.sum
+
+.PHONY: help build test e2e race fuzz bench lint generate verify image
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z0-9]+:.*## / {printf "%-9s %s\n", $$1, $$2}' Makefile
+
+build: ## Build bin/narthex
+	go build -o bin/narthex ./cmd/narthex
+
+test: ## Run the unit and integration tests
+	go test -timeout 20m ./...
+
+e2e: ## Run the end-to-end tests, as root
+	go test -tags e2e -count 1 -timeout 15m -v ./test/e2e
+
+race: ## Run the unit and integration tests with the race detector
+	CGO_ENABLED=1 go test -race -shuffle on -timeout 30m ./...
+
+fuzz: ## Fuzz the manifest reader and the webhook handler, for FUZZTIME each
+	go test -run '^$$' -fuzz FuzzParse -fuzztime $(FUZZTIME) ./internal/manifest
+	go test -run '^$$' -fuzz FuzzHandler -fuzztime $(FUZZTIME) ./internal/admission/webhook
+
+bench: ## Measure admission and render against their limits
+	go test -run '^$$' -bench . -benchtime 1x -timeout 30m ./test/bench
+
+lint: ## Type-check, vet and lint all code
+	go build ./...
+	go vet -tags e2e ./...
+	golangci-lint run
+	cd examples/plugin && go vet ./... && golangci-lint run
+
+generate: ## Regenerate deep copies, CRDs and module files
+	go tool -modfile=go.tools.mod controller-gen object crd paths=./api/... output:crd:dir=internal/lab/crds
+	cp internal/lab/crds/*.yaml deploy/chart/generated/
+	go mod tidy
+	cd examples/plugin && go mod tidy
+
+verify: generate ## Fail if a generated file differs from the committed one
+	@changed=$$(git status --porcelain -- $(GENERATED)); \
+	if [ -n "$$changed" ]; then echo "Run 'make generate' and commit:"; echo "$$changed"; exit 1; fi
+
+image: ## Build dist/narthex.tar, tagged IMAGE, without Docker
+	GOOS=linux GOARCH=$(GOARCH) go build -trimpath -ldflags '-s -w' -o dist/narthex ./cmd/narthex
+	GOOS= GOARCH= go run ./hack/image -binary dist/narthex -tag $(IMAGE) -o dist/narthex.tar

@@ -1,0 +1,86 @@
+//go:build e2e && linux
+
+// Package e2e installs the chart on a real kubelet and containerd. It needs root,
+// and runs in network, mount and process namespaces of its own, with no route out.
+package e2e
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"syscall"
+	"testing"
+
+	"github.com/narthex-dev/narthex/internal/lab/binaries"
+	"github.com/narthex-dev/narthex/test/harness"
+)
+
+// workDirVariable is set for the run inside the namespaces.
+const workDirVariable = "NARTHEX_E2E_DIR"
+
+var neededPrograms = []string{
+	"unshare", "ip", "mount", "iptables", "conntrack", "containerd", "ctr", "runc", "busybox", "kubelet", "kube-proxy", "helm", "kustomize",
+}
+
+func TestMain(m *testing.M) {
+	if os.Getenv(workDirVariable) != "" {
+		os.Exit(m.Run())
+	}
+	if err := runIsolated(context.Background()); err != nil {
+		fmt.Fprintln(os.Stderr, "e2e:", err)
+		os.Exit(1)
+	}
+}
+
+func runIsolated(ctx context.Context) error {
+	if os.Geteuid() != 0 {
+		return errors.New("these tests need root")
+	}
+	var missing []error
+	for _, name := range neededPrograms {
+		_, err := exec.LookPath(name)
+		missing = append(missing, err)
+	}
+	// Whatever needs the network happens out here.
+	_, err := binaries.Find(ctx, os.Stderr)
+	if err := errors.Join(append(missing, err)...); err != nil {
+		return err
+	}
+	dir, err := os.MkdirTemp("", "narthex-e2e-")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(dir)
+	defer removeEmptyCgroups()
+	if err := harness.Build(ctx, harness.Root("cmd", "narthex"), filepath.Join(dir, "bin", "narthex")); err != nil {
+		return err
+	}
+	// The shell is process 1. It reaps the containers' shims, and when it ends
+	// the kernel ends every process, mount and interface with it.
+	cmd := exec.CommandContext(ctx, "unshare", append([]string{
+		"--net", "--mount", "--uts", "--pid", "--mount-proc", "--kill-child", "sh", "-c", `"$@"; exit $?`, "sh",
+	}, os.Args...)...)
+	cmd.Env = append(os.Environ(), workDirVariable+"="+dir, "PATH="+filepath.Join(dir, "bin")+":"+os.Getenv("PATH"),
+		"HELM_CACHE_HOME="+dir, "HELM_CONFIG_HOME="+dir, "HELM_DATA_HOME="+dir, "KUBECONFIG="+filepath.Join(dir, "kubeconfig"))
+	cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = os.Stdout, os.Stderr, &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	runtime.LockOSThread() // the signal is tied to this thread
+	return cmd.Run()
+}
+
+// removeEmptyCgroups tidies what no namespace covers. A cgroup in use cannot be removed.
+func removeEmptyCgroups() {
+	for _, pattern := range []string{"/sys/fs/cgroup/*/k8s.io/*", "/sys/fs/cgroup/*/k8s.io", "/sys/fs/cgroup/k8s.io/*", "/sys/fs/cgroup/k8s.io"} {
+		paths, _ := filepath.Glob(pattern)
+		for _, path := range paths {
+			_ = syscall.Rmdir(path)
+		}
+	}
+}
+
+func workDir(name ...string) string {
+	return filepath.Join(append([]string{os.Getenv(workDirVariable)}, name...)...)
+}

@@ -1,0 +1,158 @@
+//go:build e2e && linux
+
+package e2e
+
+import (
+	"context"
+	"fmt"
+	"net/netip"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/narthex-dev/narthex/internal/image"
+	"github.com/narthex-dev/narthex/internal/lab"
+	"github.com/narthex-dev/narthex/internal/lab/binaries"
+	"github.com/narthex-dev/narthex/test/harness"
+)
+
+const (
+	nodeName     = "node"
+	nodeAddress  = "10.200.0.1"
+	busyboxImage = "localhost/busybox:test"
+)
+
+const containerdConfig = `version = 2
+root = "%[1]s/containerd"
+[plugins."io.containerd.grpc.v1.cri"]
+sandbox_image = "` + busyboxImage + `"
+restrict_oom_score_adj = true
+disable_apparmor = true
+[plugins."io.containerd.grpc.v1.cri".cni]
+bin_dir = "%[2]s"
+conf_dir = "%[1]s/cni"
+[plugins."io.containerd.internal.v1.opt"]
+path = "%[1]s/opt"
+`
+
+const cniConfig = `{"cniVersion": "0.4.0", "name": "pods", "plugins": [{"type": "bridge", "bridge": "pods", "isDefaultGateway": true,
+  "ipam": {"type": "host-local", "subnet": "10.201.0.0/24", "dataDir": "/run/cni-ipam"}}]}`
+
+const kubeletConfig = `apiVersion: kubelet.config.k8s.io/v1beta1
+kind: KubeletConfiguration
+containerRuntimeEndpoint: unix:///run/containerd/containerd.sock
+authentication: {x509: {clientCAFile: %s}}
+cgroupDriver: cgroupfs
+cgroupsPerQOS: false
+enforceNodeAllocatable: []
+failSwapOn: false
+resolvConf: ""
+evictionHard: {}
+imageGCHighThresholdPercent: 100
+volumePluginDir: /run/volume-plugins
+`
+
+// startCluster starts a control plane and joins this machine to it as a real node.
+func startCluster(t *testing.T) (*lab.Cluster, *harness.Client) {
+	t.Helper()
+	isolate(t)
+	programs, err := binaries.Find(t.Context(), os.Stderr)
+	harness.Must(t, err)
+	cluster, err := lab.Start(t.Context(), lab.Options{Dir: workDir("cluster"), Programs: programs, Address: netip.MustParseAddr(nodeAddress)})
+	harness.Must(t, err)
+	t.Cleanup(cluster.Stop)
+	t.Cleanup(func() { showLogsOnFailure(t) })
+	harness.Must(t, os.Link(cluster.Kubeconfig, os.Getenv("KUBECONFIG")))
+	start := func(name string, args ...string) *lab.Process {
+		process, err := cluster.Run(name, name, args...)
+		harness.Must(t, err)
+		return process
+	}
+
+	write(t, "cni/pods.conflist", cniConfig)
+	containerd := start("containerd", "--config", write(t, "containerd.toml", fmt.Sprintf(containerdConfig, workDir(), cniPlugins(t))))
+	harness.Must(t, containerd.Await(t.Context(), func(ctx context.Context) error { return exec.CommandContext(ctx, "ctr", "version").Run() }))
+	busybox, err := exec.LookPath("busybox")
+	harness.Must(t, err)
+	for _, built := range []image.Image{
+		{Tag: busyboxImage, Program: busybox, Args: []string{"sleep", "inf"}},
+		{Tag: "localhost/narthex:dev", Program: workDir("bin", "narthex")},
+	} {
+		harness.Must(t, built.Write(workDir("image.tar")))
+		harness.Run(t, "ctr", "--namespace", "k8s.io", "images", "import", workDir("image.tar"))
+	}
+
+	kubeconfig, err := cluster.AddUser("system:node:"+nodeName, "system:nodes")
+	harness.Must(t, err)
+	kubelet := start("kubelet", "--kubeconfig="+kubeconfig, "--config="+write(t, "kubelet.yaml", fmt.Sprintf(kubeletConfig, cluster.CAFile())),
+		"--hostname-override="+nodeName, "--node-ip="+nodeAddress, "--node-labels=pool=sandbox", "--root-dir=/var/lib/kubelet")
+	c := harness.NewClient(t, cluster.Config)
+	harness.Must(t, kubelet.Await(t.Context(), func(ctx context.Context) error {
+		node := &corev1.Node{}
+		if err := c.Get(ctx, client.ObjectKey{Name: nodeName}, node); err != nil {
+			return err
+		}
+		ready := slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
+			return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
+		})
+		return harness.Expect(ready && len(node.Spec.Taints) == 0, node.Status.Conditions)
+	}))
+	start("kube-proxy", "--kubeconfig="+cluster.Kubeconfig, "--hostname-override="+nodeName, "--proxy-mode=iptables", "--conntrack-max-per-core=0",
+		"--conntrack-tcp-timeout-established=0", "--conntrack-tcp-timeout-close-wait=0")
+	return cluster, c
+}
+
+// isolate gives the node its address, and hides the parts of the machine that it would write to.
+func isolate(t *testing.T) {
+	t.Helper()
+	for _, command := range []string{
+		"ip link set lo up", "ip link add node type bridge", "ip link set node up",
+		"ip address add " + nodeAddress + "/24 dev node", "ip route add " + lab.ServiceRange + " dev node",
+		"mount --make-rshared /", "mount -t tmpfs tmpfs /run", "mount -t tmpfs tmpfs /var/log", "mount -t tmpfs tmpfs /var/lib",
+	} {
+		words := strings.Fields(command)
+		harness.Run(t, words[0], words[1:]...)
+	}
+	// The kubelet sets these for the whole kernel.
+	for _, name := range []string{"vm/overcommit_memory", "vm/panic_on_oom", "kernel/panic", "kernel/panic_on_oops", "kernel/keys/root_maxkeys", "kernel/keys/root_maxbytes"} {
+		if _, err := os.Stat("/proc/sys/" + name); err == nil {
+			harness.Run(t, "mount", "--bind", write(t, "sysctl/"+name, "0\n"), "/proc/sys/"+name)
+		}
+	}
+}
+
+func cniPlugins(t *testing.T) string {
+	t.Helper()
+	for _, dir := range []string{"/usr/lib/cni", "/usr/libexec/cni", "/opt/cni/bin"} {
+		if _, err := os.Stat(filepath.Join(dir, "bridge")); err == nil {
+			return dir
+		}
+	}
+	t.Fatal("the CNI plugins are not installed")
+	return ""
+}
+
+func write(t *testing.T, name, content string) string {
+	t.Helper()
+	harness.Must(t, os.MkdirAll(filepath.Dir(workDir(name)), 0o700))
+	harness.Must(t, os.WriteFile(workDir(name), []byte(content), 0o600))
+	return workDir(name)
+}
+
+func showLogsOnFailure(t *testing.T) {
+	t.Helper()
+	if !t.Failed() {
+		return
+	}
+	components, _ := filepath.Glob(workDir("cluster", "logs", "*"))
+	containers, _ := filepath.Glob("/var/log/pods/*/*/*.log")
+	for _, log := range append(components, containers...) {
+		t.Logf("%s:\n%s", log, harness.Run(t, "tail", "-n", "15", log))
+	}
+}

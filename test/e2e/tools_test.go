@@ -1,0 +1,42 @@
+//go:build e2e && linux
+
+package e2e
+
+import (
+	"os/exec"
+	"strings"
+	"testing"
+
+	"github.com/narthex-dev/narthex/test/harness"
+)
+
+func TestRenderIsAHelmPostRenderer(t *testing.T) {
+	harness.Run(t, "helm", "plugin", "install", harness.Root("deploy", "helm-plugin"))
+	// Narthex's own chart makes a handy release, and must meet the restricted level.
+	policy := write(t, "restricted.yaml", `{apiVersion: narthex.dev/v1alpha1, kind: PodPolicy, metadata: {name: p}, spec: {match: {namespaceSelector: {}},
+  steps: [{uses: runtimeClass, with: {name: kata}}, {uses: podSecurity, with: {level: restricted}}]}}`)
+	template := []string{"template", harness.Root("deploy", "chart"), "--post-renderer=narthex", "--post-renderer-args=--policy=" + policy}
+	harness.Contains(t, harness.Run(t, "helm", template...), "runtimeClassName: kata", "kind: PodDisruptionBudget", "namespace: \"kube-system\"")
+
+	write(t, "restricted.yaml", `{apiVersion: narthex.dev/v1alpha1, kind: PodPolicy, metadata: {name: p}, spec: {match: {namespaceSelector: {}},
+  steps: [{uses: images, with: {allow: [example.com]}}]}}`)
+	if outcome := harness.Try(t, exec.CommandContext(t.Context(), "helm", template...)); outcome.Status == 0 || !strings.Contains(outcome.Stderr, "not from an allowed source") {
+		t.Errorf("got %+v", outcome)
+	}
+}
+
+func TestRenderIsAKustomizeFunction(t *testing.T) {
+	harness.Contains(t, harness.Run(t, "kustomize", "build", "--enable-alpha-plugins", "--enable-exec", harness.Root("examples", "kustomize")), "runtimeClassName: kata")
+}
+
+func TestTheChartRefusesBadValues(t *testing.T) {
+	harness.Run(t, "helm", "lint", "--strict", harness.Root("deploy", "chart"), "--set=antiAffinity=required,webhook.clientCAConfigMap=ca,image.pullSecrets={a}")
+	for value, part := range map[string]string{
+		"replica=3": "replica", "webhook.timeoutSeconds=31": "timeoutSeconds", "certificate.overlap=soon": "overlap", "secretNamespace=kube-system": "must differ",
+	} {
+		outcome := harness.Try(t, exec.CommandContext(t.Context(), "helm", "template", harness.Root("deploy", "chart"), "--set="+value))
+		if outcome.Status == 0 || !strings.Contains(outcome.Stderr, part) {
+			t.Errorf("%s: got the status %d and %s", value, outcome.Status, outcome.Stderr)
+		}
+	}
+}
