@@ -3,9 +3,6 @@ package cli
 import (
 	"errors"
 	"log/slog"
-	"os"
-	"runtime"
-	"runtime/debug"
 	"time"
 
 	"github.com/go-logr/logr"
@@ -63,12 +60,4 @@ func serveCommand(catalog *policy.Catalog) *cobra.Command {
 		return nil
 	})
 	return cmd
-}
-
-// limitFootprint trades a little CPU for memory, which every replica holds all day.
-func limitFootprint() {
-	runtime.MemProfileRate = 0 // a library links the profiler in, but nothing serves it
-	if os.Getenv("GOGC") == "" {
-		debug.SetGCPercent(40)
-	}
 }

@@ -22,7 +22,7 @@ func TestAnInvalidPolicyIsRefusedOnApply(t *testing.T) {
 	for spec, part := range map[string]string{
 		"steps: [{uses: nodeSelecter}]":                                   `did you mean "nodeSelector"?`,
 		"steps: [" + pinStep + "], exemption: []":                         `spec.exemption: Forbidden: unknown field; did you mean "exemptions"?`,
-		"steps: [{uses: spread, wit: {}}]":                               `did you mean "with"?`,
+		"steps: [{uses: spread, wit: {}}]":                                `did you mean "with"?`,
 		"steps: [{uses: require, with: {expression: '1 +', message: m}}]": "CEL line 1",
 	} {
 		// Plain Create does not ask the API server to refuse unknown fields.
