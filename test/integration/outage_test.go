@@ -11,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/narthex-dev/narthex/api/v1alpha1"
@@ -126,4 +127,27 @@ func TestAReplicaIsNotReadyUntilItHasThePolicies(t *testing.T) {
 	harness.Contains(t, fetch(t, http.DefaultClient, http.MethodGet, "http://"+second.HealthAddress+"/readyz", ""), "failed")
 	grant("-policies", "narthex.dev")
 	f.must(second.Await(t.Context(), second.Ready))
+}
+
+func TestWithAClientCAOnlyItsClientsAreServed(t *testing.T) {
+	second, err := cluster.Serve(t.Context(), "--client-ca-file="+cluster.CAFile())
+	harness.Must(t, err)
+	defer second.Kill()
+	configurations, err := registration.Read(t.Context(), harness.NewClient(t, cluster.Config))
+	harness.Must(t, err)
+	call := func(cert, key []byte) error {
+		c, err := rest.HTTPClientFor(&rest.Config{TLSClientConfig: rest.TLSClientConfig{CAData: configurations.Trusted(), CertData: cert, KeyData: key}})
+		harness.Must(t, err)
+		request, err := http.NewRequestWithContext(t.Context(), http.MethodGet, "https://"+second.WebhookAddress, nil)
+		harness.Must(t, err)
+		response, err := c.Do(request)
+		if err != nil {
+			return err
+		}
+		return response.Body.Close()
+	}
+	harness.Must(t, call(cluster.Config.CertData, cluster.Config.KeyData))
+	if call(nil, nil) == nil {
+		t.Error("a client with no certificate was served")
+	}
 }

@@ -114,6 +114,13 @@ func TestNoValueReachesTheLogOrTheRefusal(t *testing.T) {
 	}
 }
 
+func TestAnExemptionIsNotedForTheAuditLog(t *testing.T) {
+	h := newHandler(t, io.Discard, threeEdits+"exemptions: [{step: runtimeClass, namespace: team, serviceAccount: default, reason: r}]")
+	if got := decodeResponse(t, post(t, h.Routes(), registration.MutatePath, createReview)).AuditAnnotations; got["exempted"] != "p1/runtimeClass" {
+		t.Errorf("got %v", got)
+	}
+}
+
 // FuzzHandler checks that no body panics, and that every patch applies and gives
 // a pod that a second pass leaves alone.
 func FuzzHandler(f *testing.F) {
