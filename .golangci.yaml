@@ -35,9 +35,10 @@ linters:
           deny:
             - {pkg: github.com/narthex-dev/narthex/internal, desc: the public packages stand alone}
         libraries:
-          files: ["**/internal/**", "!**/internal/cli/**", "!**/internal/demo/**", "!**/internal/admission/**"]
+          files: ["**/internal/**", "!**/internal/cli/**", "!**/internal/demo/**", "!**/internal/admission/**", "!**/internal/lockout/**"]
           deny:
             - {pkg: github.com/narthex-dev/narthex/internal/admission, desc: a library may not import a part}
+            - {pkg: github.com/narthex-dev/narthex/internal/lockout, desc: a library may not import a part}
             - {pkg: github.com/narthex-dev/narthex/internal/cli, desc: only Main imports the command}
         chain:
           files: ["**/internal/policy/**"]

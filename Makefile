@@ -27,7 +27,7 @@ fuzz: ## Fuzz the manifest reader and the webhook handler, for FUZZTIME each
 	go test -run '^$$' -fuzz FuzzParse -fuzztime $(FUZZTIME) ./internal/manifest
 	go test -run '^$$' -fuzz FuzzHandler -fuzztime $(FUZZTIME) ./internal/admission/webhook
 
-bench: ## Measure admission and render against their limits
+bench: ## Measure admission, render and check against their limits
 	go test -run '^$$' -bench . -benchtime 1x -timeout 30m ./test/bench
 
 lint: ## Type-check, vet and lint all code

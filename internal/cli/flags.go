@@ -52,6 +52,13 @@ func stepTimeoutFlag(cmd *cobra.Command, catalog *policy.Catalog) {
 	})
 }
 
+func stdinOnce(paths ...[]string) error {
+	if all := slices.Concat(paths...); slices.Contains(all[slices.Index(all, "-")+1:], "-") {
+		return errors.New("standard input can be read only once; give the other files by name")
+	}
+	return nil
+}
+
 // clusterFlags are kubectl's flags for choosing a cluster and an identity.
 type clusterFlags struct {
 	flags *genericclioptions.ConfigFlags

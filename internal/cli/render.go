@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -115,17 +114,13 @@ type renderInput struct {
 }
 
 func (o *renderOptions) read(stdin io.Reader) (in renderInput, err error) {
-	if all := slices.Concat(o.policies, o.inputs); slices.Contains(all[slices.Index(all, "-")+1:], "-") {
-		return in, errors.New("standard input can be read only once; give the other files by name with -p or -f")
+	if err := stdinOnce(o.policies, o.inputs); err != nil {
+		return in, err
 	}
 	if o.tenant.Name == "" && o.tenant.Labels != nil {
 		return in, errors.New("--tenant-labels needs --tenant")
 	}
-	policyDocs, err := manifest.Read(o.policies, stdin)
-	if err != nil {
-		return in, err
-	}
-	if in.policies, err = manifest.Objects(policyDocs); err != nil {
+	if in.policies, err = manifest.ReadObjects(o.policies, stdin); err != nil {
 		return in, err
 	}
 	if in.docs, err = manifest.Read(o.inputs, stdin); err != nil {

@@ -77,6 +77,7 @@ func NewCommand(catalog *policy.Catalog) *cobra.Command {
 	}
 	root.AddCommand(
 		renderCommand(catalog),
+		checkCommand(),
 		serveCommand(catalog),
 		statusCommand(),
 		suspendCommand(),

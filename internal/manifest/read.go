@@ -63,6 +63,15 @@ func Read(paths []string, stdin io.Reader) ([]*Document, error) {
 	return docs, errors.Join(errs...)
 }
 
+// ReadObjects is Read and Objects, for a caller that writes nothing back.
+func ReadObjects(paths []string, stdin io.Reader) ([]*Object, error) {
+	docs, err := Read(paths, stdin)
+	if err != nil {
+		return nil, err
+	}
+	return Objects(docs)
+}
+
 func expand(path string) ([]string, error) {
 	if !isFolder(path) {
 		return []string{path}, nil

@@ -95,3 +95,6 @@ func (w Workload) edit(path []string, change podjson.Change) error {
 		return w.write(path, value, change.Kind == podjson.Added)
 	}
 }
+
+// TemplatePath returns where the pod template is. It is empty for a Pod.
+func (w Workload) TemplatePath() []string { return slices.Clone(w.template) }

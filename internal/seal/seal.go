@@ -26,13 +26,17 @@ func Deployment(d *appsv1.Deployment) (string, error) {
 	if err != nil {
 		return "", fmt.Errorf("sealing Deployment %s/%s: %w", d.Namespace, d.Name, err)
 	}
+	token, err := runtime.DefaultUnstructuredConverter.ToUnstructured(new(poddefault.TokenVolume("")))
+	if err != nil {
+		return "", err
+	}
 	return "!(" + and(
 		`request.operation == "CREATE"`,
 		`request.?subResource.orValue("") == ""`,
 		`request.?namespace.orValue("") == `+strconv.Quote(d.Namespace),
 		stringMap("object.metadata.?labels.orValue({})", d.Spec.Template.Labels, appsv1.DefaultDeploymentUniqueLabelKey, `^[a-z0-9]{1,10}$`),
 		stringMap("object.metadata.?annotations.orValue({})", d.Spec.Template.Annotations, restartedAt, `^[0-9T:Z+-]{20,25}$`),
-		podSpec("object.spec", spec),
+		podSpec("object.spec", spec, token),
 	) + ")", nil
 }
 
@@ -47,7 +51,8 @@ func stringMap(at string, want map[string]string, varying, pattern string) strin
 	})
 }
 
-func podSpec(at string, spec map[string]any) string {
+func podSpec(at string, spec, token map[string]any) string {
+	tokenVolume := func(at string) string { return tokenNamed(at, token) }
 	tokens := 1
 	if spec["automountServiceAccountToken"] == false {
 		tokens = 0
@@ -68,20 +73,6 @@ func podSpec(at string, spec map[string]any) string {
 
 func tokenMount(at string) string {
 	return tokenNamed(at, map[string]any{"mountPath": poddefault.TokenMountPath, "readOnly": true})
-}
-
-func tokenVolume(at string) string {
-	type members = map[string]any
-	return tokenNamed(at, members{"projected": members{
-		"defaultMode": int64(corev1.ProjectedVolumeSourceDefaultMode),
-		"sources": []any{
-			members{"serviceAccountToken": members{"path": "token", "expirationSeconds": int64(3607)}},
-			members{"configMap": members{"name": "kube-root-ca.crt", "items": []any{members{"key": "ca.crt", "path": "ca.crt"}}}},
-			members{"downwardAPI": members{"items": []any{
-				members{"path": "namespace", "fieldRef": members{"apiVersion": "v1", "fieldPath": "metadata.namespace"}},
-			}}},
-		},
-	}})
 }
 
 func tokenNamed(at string, rest map[string]any) string {

@@ -1,0 +1,34 @@
+package report
+
+import (
+	"encoding/json"
+	"encoding/xml"
+	"strings"
+	"testing"
+
+	"github.com/narthex-dev/narthex/internal/lockout"
+)
+
+func TestNamesStayText(t *testing.T) {
+	const name = "</text><b>&\"];\\\x1b\nx"
+	subject := lockout.Subject{Ref: lockout.Ref{Kind: "Deployment", Name: name}, Place: lockout.Place{File: "a b#.yaml", Line: 1}}
+	steps := []lockout.Step{{From: subject, To: subject, Needs: name, Message: name, Webhooks: []lockout.Blocker{{Name: name}}}}
+	result := &lockout.Result{Verdict: lockout.Locks, Loss: "every node", Findings: []lockout.Finding{{Level: lockout.Locks, Subject: subject, Steps: steps}}}
+
+	picture, _ := SVG(result)
+	var parsed struct {
+		Texts []string `xml:"text"`
+	}
+	if err := xml.Unmarshal(picture, &parsed); err != nil || !strings.Contains(strings.Join(parsed.Texts, "|"), "|"+printable(name)+"|") {
+		t.Errorf("%v\n%s", err, picture)
+	}
+	if graph, _ := DOT(result); !strings.Contains(string(graph), `n0 [label="Deployment </text><b>&amp;\"];\\��x"];`) {
+		t.Errorf("got:\n%s", graph)
+	}
+	if text, _ := Text(result); strings.Contains(string(text), "\x1b") || strings.Contains(string(text), "\nx") {
+		t.Errorf("got %q", text)
+	}
+	if sarif, _ := SARIF(result); !json.Valid(sarif) || !strings.Contains(string(sarif), `"uri": "a%20b%23.yaml"`) {
+		t.Errorf("got:\n%s", sarif)
+	}
+}
