@@ -93,8 +93,11 @@ func NewFieldSet(changes []Change) FieldSet {
 }
 
 // Touches reports whether a change is at f, inside it or around it.
-func (s FieldSet) Touches(f Field) bool {
-	if s.changed[f] || s.parents[f] {
+func (s FieldSet) Touches(f Field) bool { return s.parents[f] || s.Covers(f) }
+
+// Covers reports whether a change is at f or around it.
+func (s FieldSet) Covers(f Field) bool {
+	if s.changed[f] {
 		return true
 	}
 	for parent := range f.parents {

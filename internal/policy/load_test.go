@@ -76,9 +76,10 @@ func TestReview(t *testing.T) {
 		stored, applied string
 		want            []string
 	}{
-		"agreement":     {pin("a"), pin("a"), nil},
-		"apart":         {red + pin("a"), blue + pin("b"), nil},
-		"a plain check": {pin("a"), "steps: [{uses: podSecurity, with: {level: restricted}}, {uses: images, with: {allow: [example.com]}}]", nil},
+		"agreement":                              {pin("a"), pin("a"), nil},
+		"apart":                                  {red + pin("a"), blue + pin("b"), nil},
+		"a plain check":                          {pin("a"), "steps: [{uses: podSecurity, with: {level: restricted}}, {uses: images, with: {allow: [example.com]}}]", nil},
+		"a check of the list that an edit is in": {pin("a"), "steps: [{uses: securityDefaults}, {uses: require, with: {expression: 'false', field: spec.containers, message: m}}]", nil},
 		"two values": {red + pin("{fromNamespaceLabel: pool}"), pin("b"), []string{
 			`contradicts policy "p1": policy "p2", step "nodeSelector" overrides spec.nodeSelector[pool] of policy "p1", step "nodeSelector"`}},
 		"an edit that a check refuses": {"steps: [{uses: images, with: {allow: [example.com]}}]", "steps: [{uses: sidecar, with: {container: {name: s, image: s}}}]", []string{

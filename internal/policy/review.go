@@ -124,7 +124,7 @@ func troubles(ctx context.Context, policies ...*Policy) []trouble {
 	failed, _ := run.check(ctx, final)
 	written := podjson.NewFieldSet(added)
 	for _, f := range append(result.Failures, failed...) {
-		found = append(found, trouble{text: "pods would be refused by " + f.String(), inherent: f.Field != "" && written.Touches(f.Field)})
+		found = append(found, trouble{text: "pods would be refused by " + f.String(), inherent: written.Covers(f.Field)})
 	}
 	run.original = final
 	for _, f := range drift(final, run.mutate(ctx), enforced) {
