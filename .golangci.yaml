@@ -48,6 +48,9 @@ linters:
             - {pkg: net/http, desc: the chain does no I/O}
   exclusions:
     presets: [std-error-handling]
+    rules:
+      # A test's callbacks have the signature that their caller asks for.
+      - {path: _test\.go, linters: [unparam], text: is always nil}
 formatters:
   enable: [gofmt, goimports]
   settings:

@@ -25,8 +25,6 @@ tolerations:
 podLabels: {}
 podAnnotations: {}
 
-# All four are stated so that a LimitRange has nothing to fill in, which would
-# break the seal on Narthex's own pods.
 resources:
   requests: {cpu: 100m, memory: 64Mi}
   limits: {cpu: "2", memory: 512Mi}
@@ -45,5 +43,21 @@ certificate:
   lifetime: 8760h
   # How long a certificate is trusted before and after it is served.
   overlap: 1m
+
+lockout:
+  # The leader checks whether the cluster would restart after losing its nodes.
+  # For that it may list pods and workloads in every namespace.
+  enabled: true
+  interval: 10m
+  # What the check cannot see: {about, that, reason}, as in an assumptions file.
+  assume: []
+  # The kinds that your admission policies take parameters from: {group, resource}.
+  # The verdict is unknown while one of them cannot be listed.
+  parameters: []
+
+alerts:
+  # Installs files/alerts.yaml as a PrometheusRule, which needs the Prometheus operator.
+  enabled: false
+  labels: {}
 
 logLevel: info

@@ -83,11 +83,11 @@ func (c *cluster) IsOwnPod(ctx context.Context, namespace string, pod *podjson.D
 	if service == nil || namespace != service.Namespace || pod.Pod.Spec.ServiceAccountName != service.Name {
 		return false, nil
 	}
-	own, err := registration.OwnDeployment(ctx, c.live, c.endpoint)
+	own, err := registration.ReadOwn(ctx, c.live, c.endpoint)
 	if own == nil {
 		return false, err
 	}
-	expression, err := seal.Deployment(own)
+	expression, err := own.Workload().Seal()
 	if err != nil {
 		return false, err
 	}

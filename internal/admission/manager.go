@@ -30,6 +30,8 @@ func newManager(config *rest.Config, o Options) (manager.Manager, error) {
 			ByObject: map[client.Object]cache.ByObject{
 				&corev1.Secret{}:                              only(o.SecretNamespace, certs.SecretName),
 				&appsv1.Deployment{}:                          only(o.Namespace, o.Service),
+				&corev1.ServiceAccount{}:                      only(o.Namespace, o.Service),
+				&corev1.LimitRange{}:                          {Namespaces: map[string]cache.Config{o.Namespace: {}}},
 				&admissionv1.MutatingWebhookConfiguration{}:   only("", registration.Name),
 				&admissionv1.ValidatingWebhookConfiguration{}: only("", registration.Name),
 			},

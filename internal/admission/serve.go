@@ -33,8 +33,11 @@ import (
 	"github.com/narthex-dev/narthex/internal/policy"
 )
 
+// Part adds the controllers of another part of Narthex to a replica.
+type Part func(manager.Manager, *slog.Logger) error
+
 // Serve runs one replica until ctx ends and its requests have drained.
-func Serve(ctx context.Context, config *rest.Config, catalog *policy.Catalog, o Options, log *slog.Logger) error {
+func Serve(ctx context.Context, config *rest.Config, catalog *policy.Catalog, o Options, log *slog.Logger, parts ...Part) error {
 	mgr, err := newManager(config, o)
 	if err != nil {
 		return fmt.Errorf("connecting to the cluster: %w", err)
@@ -58,6 +61,11 @@ func Serve(ctx context.Context, config *rest.Config, catalog *policy.Catalog, o 
 		addControllers(mgr, state, o),
 	); err != nil {
 		return err
+	}
+	for _, add := range parts {
+		if err := add(mgr, log); err != nil {
+			return err
+		}
 	}
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", o.WebhookAddress)
 	if err != nil {
@@ -89,7 +97,7 @@ func addControllers(mgr manager.Manager, state *state, o Options) error {
 	}
 	registering := named("registration").WatchesRawSource(source.Channel(state.policiesChanged, enqueue))
 	if o.URL == "" {
-		registering = registering.Watches(&appsv1.Deployment{}, enqueue)
+		registering = registering.Watches(&appsv1.Deployment{}, enqueue).Watches(&corev1.ServiceAccount{}, enqueue).Watches(&corev1.LimitRange{}, enqueue)
 	}
 	return errors.Join(
 		named("certificate").Complete(&certs.Rotator{

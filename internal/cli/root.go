@@ -78,6 +78,8 @@ func NewCommand(catalog *policy.Catalog) *cobra.Command {
 	root.AddCommand(
 		renderCommand(catalog),
 		checkCommand(),
+		sealCommand(),
+		drillCommand(),
 		serveCommand(catalog),
 		statusCommand(),
 		suspendCommand(),

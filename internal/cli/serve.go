@@ -12,11 +12,13 @@ import (
 	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/narthex-dev/narthex/internal/admission"
+	"github.com/narthex-dev/narthex/internal/lockout/monitor"
 	"github.com/narthex-dev/narthex/internal/policy"
 )
 
 func serveCommand(catalog *policy.Catalog) *cobra.Command {
 	var o admission.Options
+	var checking monitor.Options
 	cmd := &cobra.Command{
 		Use:   "serve",
 		Short: "Run the webhooks and their controllers",
@@ -36,6 +38,8 @@ func serveCommand(catalog *policy.Catalog) *cobra.Command {
 	flags.DurationVar(&o.CertificateLifetime, "certificate-lifetime", 365*24*time.Hour, "how long a serving certificate lasts; it is replaced after two thirds")
 	flags.DurationVar(&o.CertificateOverlap, "certificate-overlap", time.Minute, "how long a certificate is trusted before and after it is served")
 	flags.DurationVar(&o.DrainDelay, "drain-delay", 5*time.Second, "how long to go on serving after a signal to stop")
+	flags.DurationVar(&checking.Interval, "check-interval", 10*time.Minute, "how often to check the cluster for lockouts, or 0 for never")
+	flags.StringArrayVar(&checking.Assumptions, "assume", nil, "a `file` of assumptions for that check; repeatable")
 	stepTimeoutFlag(cmd, catalog)
 	levelName := choiceFlag(cmd, "log-level", "", "the least severe messages to log", "info", "debug", "warn", "error")
 
@@ -51,7 +55,7 @@ func serveCommand(catalog *policy.Catalog) *cobra.Command {
 		limitFootprint()
 		config, err := cluster.config()
 		if err == nil {
-			err = admission.Serve(cmd.Context(), config, catalog, o, log)
+			err = admission.Serve(cmd.Context(), config, catalog, o, log, checking.Add)
 		}
 		if err != nil {
 			log.Error("stopped", "error", err)

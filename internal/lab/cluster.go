@@ -30,6 +30,9 @@ type Options struct {
 	// Address is for a cluster that real kubelets join, in a network namespace of
 	// its own. Without it the API server listens on loopback and dials no pod.
 	Address netip.Addr
+	// DialServices puts cluster IPs on loopback and lets the API server dial Services.
+	// The caller must see to it that an ExternalName leads to loopback too.
+	DialServices bool
 }
 
 // Cluster is a running control plane.
@@ -42,6 +45,7 @@ type Cluster struct {
 	ControllerManager, Scheduler *Process
 
 	dir       string
+	programs  binaries.Paths
 	server    string
 	authority *authority
 	apiServer *Process
@@ -57,7 +61,7 @@ func Start(ctx context.Context, o Options) (*Cluster, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &Cluster{dir: dir, stopNodes: func() {}}
+	c := &Cluster{dir: dir, programs: o.Programs, stopNodes: func() {}}
 	if err := os.MkdirAll(c.path("logs"), 0o700); err != nil {
 		return nil, err
 	}
@@ -88,6 +92,19 @@ func (c *Cluster) path(name string) string { return filepath.Join(c.dir, name) }
 
 // CAFile is the certificate of the CA that signs for every user of the cluster.
 func (c *Cluster) CAFile() string { return c.path("ca.crt") }
+
+// ConfigFor returns the way to connect as a new user.
+func (c *Cluster) ConfigFor(user string, groups ...string) (*rest.Config, error) {
+	kubeconfig, err := c.AddUser(user, groups...)
+	if err != nil {
+		return nil, err
+	}
+	config, err := clientcmd.BuildConfigFromFlags("", kubeconfig)
+	if err == nil {
+		config.QPS, config.WarningHandlerWithContext = -1, rest.NoWarnings{}
+	}
+	return config, err
+}
 
 // AddUser writes a kubeconfig for a new user and returns its path.
 func (c *Cluster) AddUser(user string, groups ...string) (string, error) {

@@ -3,6 +3,7 @@ package lab
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"net/netip"
@@ -54,12 +55,7 @@ func (c *Cluster) startControlPlane(ctx context.Context, o Options) error {
 	if err := c.startAPIServer(ctx, o, "https://"+ports[0].String(), api); err != nil {
 		return err
 	}
-	if c.Scheduler, err = c.startController(o, binaries.Scheduler); err != nil {
-		return err
-	}
-	if c.ControllerManager, err = c.startController(o, binaries.ControllerManager,
-		"--use-service-account-credentials", "--service-account-private-key-file=tokens.key", "--root-ca-file=ca.crt",
-		"--node-monitor-period=1s"); err != nil {
+	if err := errors.Join(c.StartScheduler(), c.StartControllerManager()); err != nil {
 		return err
 	}
 	return c.ControllerManager.Await(ctx, func(ctx context.Context) error {
@@ -113,10 +109,15 @@ func (c *Cluster) startAPIServer(ctx context.Context, o Options, etcdURL string,
 		"--kubelet-client-certificate=server.crt", "--kubelet-client-key=server.key", "--kubelet-preferred-address-types=InternalIP",
 		"--service-account-key-file=tokens.key", "--service-account-signing-key-file=tokens.key",
 		"--service-account-issuer=https://kubernetes.default.svc", "--service-cluster-ip-range=" + ServiceRange,
-		"--authorization-mode=Node,RBAC", "--allow-privileged", "--enable-aggregator-routing",
+		"--authorization-mode=Node,RBAC", "--allow-privileged",
 	}
-	if !o.Address.IsValid() {
-		args = append(args, "--endpoint-reconciler-type=none", "--egress-selector-config-file=egress.yaml")
+	switch {
+	case o.Address.IsValid():
+		args = append(args, "--enable-aggregator-routing")
+	case o.DialServices:
+		args = append(args, "--endpoint-reconciler-type=none", "--service-cluster-ip-range=127.96.0.0/16")
+	default:
+		args = append(args, "--enable-aggregator-routing", "--endpoint-reconciler-type=none", "--egress-selector-config-file=egress.yaml")
 	}
 	var err error
 	if c.apiServer, err = c.Run(binaries.APIServer, o.Programs[binaries.APIServer], args...); err != nil {
@@ -127,13 +128,27 @@ func (c *Cluster) startAPIServer(ctx context.Context, o Options, etcdURL string,
 	})
 }
 
-func (c *Cluster) startController(o Options, name string, args ...string) (*Process, error) {
+// StartScheduler starts a scheduler, at first or after Scheduler was killed. args override the lab's own flags.
+func (c *Cluster) StartScheduler(args ...string) (err error) {
+	c.Scheduler, err = c.startController(binaries.Scheduler, args...)
+	return err
+}
+
+// StartControllerManager is StartScheduler for the controller manager.
+func (c *Cluster) StartControllerManager(args ...string) (err error) {
+	c.ControllerManager, err = c.startController(binaries.ControllerManager, append([]string{
+		"--use-service-account-credentials", "--service-account-private-key-file=tokens.key", "--root-ca-file=ca.crt", "--node-monitor-period=1s",
+	}, args...)...)
+	return err
+}
+
+func (c *Cluster) startController(name string, args ...string) (*Process, error) {
 	kubeconfig, err := c.AddUser("system:" + name)
 	if err != nil {
 		return nil, err
 	}
-	return c.Run(name, o.Programs[name],
-		append(args, "--kubeconfig="+kubeconfig, "--secure-port=0", "--leader-elect=false", "--kube-api-qps=200", "--kube-api-burst=400")...)
+	return c.Run(name, c.programs[name],
+		append([]string{"--kubeconfig=" + kubeconfig, "--secure-port=0", "--leader-elect=false", "--kube-api-qps=200", "--kube-api-burst=400"}, args...)...)
 }
 
 func listening(address netip.AddrPort) func(context.Context) error {

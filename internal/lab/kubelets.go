@@ -61,15 +61,22 @@ func (k *kubelets) sync(ctx context.Context, pod *corev1.Pod) error {
 	if pod.Status.Phase != corev1.PodPending {
 		return nil
 	}
-	if k.lastIP = k.lastIP.Next(); !podRange.Contains(k.lastIP) {
-		k.lastIP = podRange.Addr().Next()
-	}
-	markRunning(pod, k.lastIP.String())
+	k.lastIP = NextPodIP(k.lastIP)
+	MarkRunning(pod, k.lastIP.String())
 	_, err := pods.UpdateStatus(ctx, pod, metav1.UpdateOptions{})
 	return err
 }
 
-func markRunning(pod *corev1.Pod, ip string) {
+// NextPodIP returns the address for the simulated pod after the one at last, which may be the zero value.
+func NextPodIP(last netip.Addr) netip.Addr {
+	if next := last.Next(); podRange.Contains(next) {
+		return next
+	}
+	return podRange.Addr().Next()
+}
+
+// MarkRunning gives pod the status that a kubelet would report once it is ready.
+func MarkRunning(pod *corev1.Pod, ip string) {
 	now, status := metav1.Now(), &pod.Status
 	status.Phase, status.StartTime, status.PodIP, status.PodIPs = corev1.PodRunning, &now, ip, []corev1.PodIP{{IP: ip}}
 	status.Conditions, status.InitContainerStatuses, status.ContainerStatuses = nil, nil, nil

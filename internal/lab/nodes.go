@@ -27,7 +27,7 @@ const (
 func (c *Cluster) simulateNodes(ctx context.Context, count int) error {
 	names := map[string]bool{}
 	for i := range count {
-		node := simulatedNode(i)
+		node := SimulatedNode(i)
 		if _, err := c.Client.CoreV1().Nodes().Create(ctx, node, metav1.CreateOptions{}); err != nil {
 			return fmt.Errorf("registering %s: %w", node.Name, err)
 		}
@@ -59,7 +59,8 @@ func (c *Cluster) simulateNodes(ctx context.Context, count int) error {
 	})
 }
 
-func simulatedNode(i int) *corev1.Node {
+// SimulatedNode returns a lab's node, counting from 0.
+func SimulatedNode(i int) *corev1.Node {
 	name := fmt.Sprintf("node-%d", i+1)
 	capacity := corev1.ResourceList{
 		corev1.ResourceCPU: resource.MustParse("32"), corev1.ResourceMemory: resource.MustParse("128Gi"),
@@ -90,7 +91,7 @@ func (c *Cluster) renewLease(ctx context.Context, name string) {
 	// If the machine slept, the control plane has given the node up in the meantime.
 	node, err := c.Client.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{})
 	if err == nil && !slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool { return c.Status == corev1.ConditionTrue }) {
-		node.Status.Conditions = simulatedNode(0).Status.Conditions
+		node.Status.Conditions = SimulatedNode(0).Status.Conditions
 		_, _ = c.Client.CoreV1().Nodes().UpdateStatus(ctx, node, metav1.UpdateOptions{})
 	}
 }

@@ -93,6 +93,10 @@ type vouching struct {
 	used        []bool
 }
 
+func newVouching(assumptions []Assumption) *vouching {
+	return &vouching{assumptions: assumptions, used: make([]bool, len(assumptions))}
+}
+
 func (v *vouching) claims(about string, claim Claim) (found []Assumption) {
 	for i, a := range v.assumptions {
 		if a.About == about && a.That == claim {

@@ -24,7 +24,7 @@ func (c *Cluster) Check(o Options) (*Result, error) {
 	if err != nil {
 		return nil, err
 	}
-	g := newGraph(c, l, &vouching{assumptions: o.Assumptions, used: make([]bool, len(o.Assumptions))}, o.Now)
+	g := newGraph(c, l, newVouching(o.Assumptions), o.Now)
 	plain, hanging := g.simulate(weather{}), g.simulate(weather{hanging: true})
 	cautious, fresh := g.simulate(weather{hanging: true, cautious: true}), g.simulate(weather{fresh: true})
 	result := &Result{Verdict: Recovers, Loss: l.description, Findings: []Finding{}, Assumptions: o.Assumptions}

@@ -50,7 +50,8 @@ func TestEachKindOfLockoutAndItsHarmlessTwin(t *testing.T) {
 			guard(newPods, "objectSelector: {matchExpressions: [{key: app, operator: NotIn, values: [guard]}]}"), lockout.Locks, "bound to a node",
 		},
 		"tokens":          {"", guard(on("CREATE", "serviceaccounts/token"), except("kube-system")), guard(on("CREATE", "serviceaccounts")), lockout.Locks, "a token for its pod"},
-		"pod status":      {"", guard(on("UPDATE", "pods/status")), guard(on("UPDATE", "pods")), lockout.Locks, "reported as ready"},
+		"pod status":      {"", guard(on("UPDATE", "pods/status")), guard(on("UPDATE", "pods")), lockout.Locks, "lost pod reported as failed"},
+		"access reviews":  {"", guard(on("CREATE", "subjectaccessreviews")), guard(on("CREATE", "tokenreviews")), lockout.Locks, "right to a certificate"},
 		"endpoint slices": {"", guard(on("*", "endpointslices")), guard(on("*", "endpointslices"), except("guard")), lockout.Locks, "addresses"},
 		"pod deletion": {
 			service("db", "db") + webhook("Validating", "db", on("DELETE", "pods")), workload("StatefulSet", "db", "db"), workload("Deployment", "db", "db"), lockout.Locks, "lost pod deleted",

@@ -11,10 +11,13 @@ import (
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
+	nodev1 "k8s.io/api/node/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
+	schedulingv1 "k8s.io/api/scheduling/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	admissioncel "k8s.io/apiserver/pkg/admission/plugin/cel"
 )
 
 // Ref names an object, or a part of the cluster that has no object.
@@ -66,6 +69,11 @@ type workload struct {
 	object
 	replicas int32
 	template corev1.PodTemplateSpec
+	// serviceName and claims are a StatefulSet's.
+	serviceName string
+	claims      []string
+	// rollingOut is set while pods of an earlier template may still be made.
+	rollingOut bool
 }
 
 type service struct {
@@ -133,6 +141,14 @@ type Cluster struct {
 	roles      map[Ref]*role
 	grants     map[Ref]*roleBinding
 	budgets    map[Ref]*policyv1.PodDisruptionBudget
+	accounts   map[Ref]*corev1.ServiceAccount
+	priorities map[Ref]*schedulingv1.PriorityClass
+	runtimes   map[Ref]*nodev1.RuntimeClass
+	// limitRanges is by namespace.
+	limitRanges map[string]map[Ref]*corev1.LimitRange
+	// replaced holds the cluster's own version of each configuration that a file replaces.
+	replaced map[Ref][]*webhook
+	compiled map[string]admissioncel.CompilationResult
 }
 
 // NewCluster returns an empty cluster.
@@ -142,6 +158,8 @@ func NewCluster() *Cluster {
 		objects:     map[schema.GroupKind]map[Ref]*object{}, workloads: map[Ref]*workload{}, pods: map[Ref]*corev1.Pod{}, nodes: map[Ref]*corev1.Node{},
 		services: map[Ref]*service{}, webhooks: map[Ref][]*webhook{}, extensions: map[Ref]*extension{}, policies: map[Ref]*admissionPolicy{},
 		bindings: map[Ref]*policyBinding{}, roles: map[Ref]*role{}, grants: map[Ref]*roleBinding{}, budgets: map[Ref]*policyv1.PodDisruptionBudget{},
+		accounts: map[Ref]*corev1.ServiceAccount{}, priorities: map[Ref]*schedulingv1.PriorityClass{}, runtimes: map[Ref]*nodev1.RuntimeClass{},
+		limitRanges: map[string]map[Ref]*corev1.LimitRange{}, replaced: map[Ref][]*webhook{}, compiled: map[string]admissioncel.CompilationResult{},
 	}
 }
 

@@ -100,11 +100,10 @@ func (e *explanation) addLoop(loop []wait) {
 		f.Message = sentence("%s waits for itself", f.Subject)
 	}
 	if h := loop[0].hit; h != nil && f.Next == "" {
-		verb := "Give that webhook a match condition that skips this one request and no other"
-		if f.Kind == "timeouts" {
-			verb = "Shorten those timeouts"
+		f.Next = "Let this one request past the webhook, and no other: narthex seal --apply"
+		if h.configuration.fromFile {
+			f.Next = "Let this one request past the webhook, and no other: run narthex seal with the same -f flags"
 		}
-		f.Next = verb + ": kubectl edit " + h.configuration.kubectlName()
 	}
 	e.findings = append(e.findings, f)
 }
@@ -150,7 +149,7 @@ func lastClause(err error) string {
 func (r *run) explainFresh() []Finding {
 	findings := r.explain(Warning)
 	for i := range findings {
-		findings[i].Kind = "install-loop"
+		findings[i].Kind, findings[i].Next = "install-loop", "Install or restore the issuer and the Secret before the webhook configuration."
 		findings[i].Message += " That is so only at a first install or a restore, when the Secret is missing."
 	}
 	return findings

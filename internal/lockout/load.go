@@ -11,8 +11,6 @@ import (
 
 	"github.com/go-json-experiment/json"
 	admissionv1 "k8s.io/api/admissionregistration/v1"
-	corev1 "k8s.io/api/core/v1"
-	policyv1 "k8s.io/api/policy/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/validation/field"
@@ -30,6 +28,7 @@ var clusterScoped = map[string]bool{
 	"Namespace": true, "Node": true, "ClusterRole": true, "ClusterRoleBinding": true, "CustomResourceDefinition": true, "APIService": true,
 	"MutatingWebhookConfiguration": true, "ValidatingWebhookConfiguration": true, "MutatingAdmissionPolicy": true,
 	"ValidatingAdmissionPolicy": true, "MutatingAdmissionPolicyBinding": true, "ValidatingAdmissionPolicyBinding": true,
+	"PriorityClass": true, "RuntimeClass": true,
 }
 
 // source is one object as it arrives.
@@ -124,7 +123,15 @@ func (c *Cluster) adder(kind schema.GroupKind) func(source) error {
 	case "Deployment.apps", "StatefulSet.apps", "DaemonSet.apps", "ReplicaSet.apps", "ReplicationController", "Job.batch", "CronJob.batch":
 		return c.addWorkload
 	case "Pod":
-		return func(s source) error { return store(c.pods, s) }
+		return c.addPod
+	case "ServiceAccount":
+		return func(s source) error { return store(c.accounts, s) }
+	case "LimitRange":
+		return c.addLimitRange
+	case "PriorityClass.scheduling.k8s.io":
+		return func(s source) error { return store(c.priorities, s) }
+	case "RuntimeClass.node.k8s.io":
+		return func(s source) error { return store(c.runtimes, s) }
 	case "Node":
 		return func(s source) error { return store(c.nodes, s) }
 	case "PodDisruptionBudget.policy":
@@ -161,7 +168,7 @@ func decode[T any](s source) (*T, error) {
 	return value, nil
 }
 
-func store[T corev1.Pod | corev1.Node | policyv1.PodDisruptionBudget, P interface {
+func store[T any, P interface {
 	*T
 	metav1.Object
 }](into map[Ref]*T, s source) error {

@@ -21,7 +21,13 @@ func (c *Cluster) addWorkload(s source) error {
 			JobTemplate *struct {
 				Spec templated `json:"spec"`
 			} `json:"jobTemplate"`
+			ServiceName string                         `json:"serviceName"`
+			Claims      []corev1.PersistentVolumeClaim `json:"volumeClaimTemplates"`
 		} `json:"spec"`
+		Metadata struct {
+			Generation int64 `json:"generation"`
+		} `json:"metadata"`
+		Status rollout `json:"status"`
 	}](s)
 	if err != nil {
 		return err
@@ -29,10 +35,56 @@ func (c *Cluster) addWorkload(s source) error {
 	if w.Spec.JobTemplate != nil {
 		w.Spec.Template = w.Spec.JobTemplate.Spec.Template
 	}
-	if owner := metav1.GetControllerOfNoCopy(&s.meta); owner == nil || owner.Kind != "Deployment" {
-		c.workloads[s.Ref] = &workload{object: *s.object, replicas: ptr.Deref(w.Spec.Replicas, 1), template: w.Spec.Template}
+	if owner := metav1.GetControllerOfNoCopy(&s.meta); owner != nil && owner.Kind == "Deployment" {
+		return nil
 	}
+	earlier := c.workloads[s.Ref]
+	added := &workload{
+		object: *s.object, replicas: ptr.Deref(w.Spec.Replicas, 1), template: w.Spec.Template, serviceName: w.Spec.ServiceName,
+		rollingOut: earlier != nil && !earlier.fromFile || !s.fromFile && w.Status.unfinished(s.Kind, w.Metadata.Generation),
+	}
+	for _, claim := range w.Spec.Claims {
+		added.claims = append(added.claims, claim.Name)
+	}
+	c.workloads[s.Ref] = added
 	return nil
+}
+
+// rollout is the status of any kind of workload.
+type rollout struct {
+	ObservedGeneration int64 `json:"observedGeneration"`
+	Replicas           int32 `json:"replicas"`
+	Updated            int32 `json:"updatedReplicas"`
+	Nodes              int32 `json:"desiredNumberScheduled"`
+	UpdatedNodes       int32 `json:"updatedNumberScheduled"`
+}
+
+func (r rollout) unfinished(kind string, generation int64) bool {
+	return r.ObservedGeneration < generation || r.UpdatedNodes < r.Nodes || r.Updated < r.Replicas && (kind == "Deployment" || kind == "StatefulSet")
+}
+
+// addPod keeps only what says whose a pod is and whether it serves: a cluster has many.
+func (c *Cluster) addPod(s source) error {
+	pod, err := decode[corev1.Pod](s)
+	if err != nil {
+		return err
+	}
+	kept := &corev1.Pod{ObjectMeta: s.meta, Spec: corev1.PodSpec{NodeName: pod.Spec.NodeName}}
+	if mirror, static := pod.Annotations[corev1.MirrorPodAnnotationKey]; static {
+		kept.Annotations = map[string]string{corev1.MirrorPodAnnotationKey: mirror}
+	}
+	if isReady(pod) {
+		kept.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}}
+	}
+	c.pods[s.Ref] = kept
+	return nil
+}
+
+func (c *Cluster) addLimitRange(s source) error {
+	if c.limitRanges[s.Namespace] == nil {
+		c.limitRanges[s.Namespace] = map[Ref]*corev1.LimitRange{}
+	}
+	return store(c.limitRanges[s.Namespace], s)
 }
 
 func (c *Cluster) addService(s source) error {

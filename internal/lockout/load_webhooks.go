@@ -27,6 +27,10 @@ func (c *Cluster) addWebhooks(s source) error {
 			problems = append(problems, u.Err)
 		}
 	}
+	if earlier := c.webhooks[s.Ref]; len(earlier) > 0 && !earlier[0].configuration.fromFile {
+		c.replaced[s.Ref] = earlier
+	}
+	s.meta.CreationTimestamp, s.meta.ManagedFields = decoded.CreationTimestamp, decoded.ManagedFields
 	c.webhooks[s.Ref] = nil
 	for i, w := range decoded.Webhooks {
 		at := field.NewPath("webhooks").Index(i)

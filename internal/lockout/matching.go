@@ -25,9 +25,22 @@ import (
 // Every decision in this file is made by the API server's own code. matchPolicy
 // plays no part, since each resource that a restart writes has one served version.
 
-var conditionCompiler = sync.OnceValue(func() admissioncel.ConditionCompiler {
-	return admissioncel.NewConditionCompiler(environment.MustBaseEnvSet(environment.DefaultCompatibilityVersion()))
+var conditionCompiler = sync.OnceValue(func() admissioncel.Compiler {
+	return admissioncel.NewCompiler(environment.MustBaseEnvSet(environment.DefaultCompatibilityVersion()))
 })
+
+// compile remembers its work, since one seal may be on many webhooks, and a cure tries many graphs.
+func (c *Cluster) compile(w *webhook) matchconditions.Matcher {
+	results := make([]admissioncel.CompilationResult, len(w.MatchConditions))
+	for i, condition := range w.MatchConditions {
+		if _, known := c.compiled[condition.Expression]; !known {
+			c.compiled[condition.Expression] = conditionCompiler().CompileCELExpression(
+				(*matchconditions.MatchCondition)(&condition), admissioncel.OptionalVariableDeclarations{HasAuthorizer: true}, environment.StoredExpressions)
+		}
+		results[i] = c.compiled[condition.Expression]
+	}
+	return matchconditions.NewMatcher(admissioncel.NewCondition(results), w.FailurePolicy, "webhook", "lockout", w.Name)
+}
 
 // selectors is a pair of parsed selectors, in the form that the library asks for.
 type selectors struct{ namespace, object labels.Selector }
@@ -156,6 +169,9 @@ func (m *matcher) hits(w *write) []hit {
 		if len(h.MatchConditions) > 0 && byPhase[h.mutating()] == nil {
 			byPhase[h.mutating()] = w.versioned(!h.mutating())
 		}
+		if len(h.MatchConditions) > 0 && h.conditions == nil {
+			h.conditions = m.namespaces.cluster.compile(h.webhook)
+		}
 		if len(h.MatchConditions) == 0 || h.meetsConditions(byPhase[h.mutating()]) {
 			hits = append(hits, h)
 		}
@@ -178,14 +194,6 @@ func (w *write) versioned(validating bool) *admission.VersionedAttributes {
 
 // meetsConditions reports whether the webhook may be called or refuse, and fills in which.
 func (h *hit) meetsConditions(attributes *admission.VersionedAttributes) bool {
-	if h.conditions == nil {
-		expressions := make([]admissioncel.ExpressionAccessor, len(h.MatchConditions))
-		for i, condition := range h.MatchConditions {
-			expressions[i] = (*matchconditions.MatchCondition)(&condition)
-		}
-		compiled := conditionCompiler().CompileCondition(expressions, admissioncel.OptionalVariableDeclarations{HasAuthorizer: true}, environment.StoredExpressions)
-		h.conditions = matchconditions.NewMatcher(compiled, h.FailurePolicy, "webhook", "lockout", h.Name)
-	}
 	result := h.conditions.Match(context.Background(), attributes, nil, authorizer.AuthorizerFunc(
 		func(context.Context, authorizer.Attributes) (authorizer.Decision, string, error) {
 			h.maybe = true

@@ -60,7 +60,7 @@ func (g *graph) describeWorkload(p *part, awaited bool) {
 	if !awaited {
 		return
 	}
-	p.needWrites(w.writes()...)
+	p.needWrites(g.cluster.writesOf(w)...)
 	for _, a := range g.vouched.claims(w.String(), Needs) {
 		p.needEach("another workload (as assumed)", []*part{g.assumedPart(a)})
 	}

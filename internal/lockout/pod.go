@@ -6,55 +6,37 @@ import (
 	"strings"
 
 	"github.com/go-logr/logr"
-	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/utils/ptr"
 
 	"github.com/narthex-dev/narthex/internal/poddefault"
+	"github.com/narthex-dev/narthex/internal/seal"
 	"github.com/narthex-dev/narthex/plugin"
 )
-
-const someHash = "5d4f6c7b8"
 
 // restarts reports whether w is meant to have pods after a loss. A Job is not.
 func (w *workload) restarts() bool { return w.kind.Group != "batch" && w.replicas > 0 }
 
-// pod returns w's pod as a mutating webhook gets it, and the controller that creates it.
-func (w *workload) pod() (pod *corev1.Pod, creator string) {
-	template := w.template.DeepCopy()
-	pod = &corev1.Pod{Spec: template.Spec, ObjectMeta: metav1.ObjectMeta{Namespace: w.Namespace, GenerateName: w.Name + "-", Annotations: template.Annotations}}
-	owner := metav1.OwnerReference{APIVersion: "apps/v1", Kind: w.Kind, Name: w.Name, UID: "uid", Controller: new(true), BlockOwnerDeletion: new(true)}
-	var added labels.Set
-	switch w.Kind {
-	case "Deployment":
-		owner.Kind, owner.Name = "ReplicaSet", w.Name+"-"+someHash
-		creator, pod.GenerateName, added = "replicaset-controller", owner.Name+"-", labels.Set{appsv1.DefaultDeploymentUniqueLabelKey: someHash}
-	case "DaemonSet":
-		creator, added = "daemon-set-controller", labels.Set{appsv1.ControllerRevisionHashLabelKey: someHash, "pod-template-generation": "1"}
-	case "StatefulSet":
-		creator, pod.Name, pod.Spec.Hostname = "statefulset-controller", w.Name+"-0", w.Name+"-0"
-		added = labels.Set{appsv1.ControllerRevisionHashLabelKey: w.Name + "-" + someHash, appsv1.StatefulSetPodNameLabel: pod.Name, appsv1.PodIndexLabel: "0"}
-	case "ReplicationController":
-		creator, owner.APIVersion = "replication-controller", "v1"
-	default:
-		creator = "replicaset-controller"
+// sealable returns w with the objects from which the API server fills in its pods.
+func (c *Cluster) sealable(w *workload) seal.Workload {
+	spec := &w.template.Spec
+	around := poddefault.Surroundings{
+		LimitRanges: inOrder(c.limitRanges[w.Namespace]),
+		Account:     c.accounts[Ref{"ServiceAccount", w.Namespace, poddefault.ServiceAccount(w.asPod())}],
+		Priority:    c.priorities[Ref{Kind: "PriorityClass", Name: spec.PriorityClassName}],
+		Runtime:     c.runtimes[Ref{Kind: "RuntimeClass", Name: ptr.Deref(spec.RuntimeClassName, "")}],
 	}
-	pod.Labels, pod.OwnerReferences = labels.Merge(template.Labels, added), []metav1.OwnerReference{owner}
-	poddefault.Apply(pod)
-	poddefault.Admit(pod)
-	return pod, creator
+	for _, class := range c.priorities {
+		// Of several defaults the server takes the lowest.
+		if spec.PriorityClassName == "" && class.GlobalDefault && (around.Priority == nil || class.Value < around.Priority.Value) {
+			around.Priority = class
+		}
+	}
+	return seal.Workload{Kind: w.Kind, Namespace: w.Namespace, Name: w.Name, Template: w.template, ServiceName: w.serviceName, Claims: w.claims, Surroundings: around}
 }
 
 // finalName is the pod's name once the mutating webhooks have run.
 func finalName(pod *corev1.Pod) string { return cmp.Or(pod.Name, pod.GenerateName+"xxxxx") }
-
-func usesToken(spec *corev1.PodSpec) bool {
-	return slices.ContainsFunc(spec.Volumes, func(v corev1.Volume) bool {
-		return v.Projected != nil && slices.ContainsFunc(v.Projected.Sources, func(s corev1.VolumeProjection) bool { return s.ServiceAccountToken != nil })
-	})
-}
 
 func (w *workload) asPod() *corev1.Pod { return &corev1.Pod{Spec: w.template.Spec} }
 

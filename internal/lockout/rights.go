@@ -52,11 +52,14 @@ func (c *Cluster) rulesOf(ref Ref) []rbacv1.PolicyRule {
 	return rules
 }
 
+func (r rights) all(w *workload) []rbacv1.PolicyRule {
+	account := "system:serviceaccount:" + w.Namespace + ":" + poddefault.ServiceAccount(w.asPod())
+	return slices.Concat(r[account], r["system:serviceaccounts:"+w.Namespace], r["system:serviceaccounts"])
+}
+
 // of returns the rules of w that are not confined to named objects.
 func (r rights) of(w *workload) []rbacv1.PolicyRule {
-	account := "system:serviceaccount:" + w.Namespace + ":" + poddefault.ServiceAccount(w.asPod())
-	all := slices.Concat(r[account], r["system:serviceaccounts:"+w.Namespace], r["system:serviceaccounts"])
-	return slices.DeleteFunc(all, func(rule rbacv1.PolicyRule) bool { return len(rule.ResourceNames) > 0 })
+	return slices.DeleteFunc(r.all(w), func(rule rbacv1.PolicyRule) bool { return len(rule.ResourceNames) > 0 })
 }
 
 func covers(list []string, item string) bool {

@@ -14,6 +14,8 @@ type weather struct {
 	hanging bool
 	// cautious counts every doubt against the cluster.
 	cautious bool
+	// trusting makes an exception for backends that cannot be seen.
+	trusting bool
 	// fresh is a new install or a restore.
 	fresh bool
 }
@@ -29,6 +31,11 @@ type run struct {
 
 func (g *graph) simulate(w weather) *run {
 	r := &run{weather: w, up: map[*part]bool{}, stuck: slices.Clone(g.parts)}
+	r.settle()
+	return r
+}
+
+func (r *run) settle() {
 	for {
 		var wave []*part
 		r.stuck = slices.DeleteFunc(r.stuck, func(p *part) bool {
@@ -39,7 +46,7 @@ func (g *graph) simulate(w weather) *run {
 			return ready
 		})
 		if len(wave) == 0 {
-			return r
+			return
 		}
 		for _, p := range wave {
 			r.up[p] = true
@@ -50,7 +57,9 @@ func (g *graph) simulate(w weather) *run {
 
 func (r *run) answers(p *part) bool { return p.survives || r.up[p] }
 
-func (r *run) deadEnd(p *part) bool { return p.broken != "" || p.doubt != "" && r.cautious }
+func (r *run) deadEnd(p *part) bool {
+	return p.broken != "" || p.doubt != "" && r.cautious && !r.trusting
+}
 
 func (r *run) canStart(p *part) bool {
 	if r.deadEnd(p) {
@@ -161,7 +170,7 @@ func (g *graph) finish(runs ...*run) (others int) {
 		others++
 		p := &part{Subject: w.Subject, workload: w, essential: true}
 		if g.describeWorkload(p, false); len(relevant)+len(g.policies) > 0 {
-			p.needWrites(w.writes()...)
+			p.needWrites(g.cluster.writesOf(w)...)
 			g.match(p, webhooks)
 		}
 		judge(p)

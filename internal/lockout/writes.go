@@ -5,6 +5,7 @@ import (
 	"time"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
+	authorizationv1 "k8s.io/api/authorization/v1"
 	certificatesv1 "k8s.io/api/certificates/v1"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -15,6 +16,9 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/admission"
 	"k8s.io/apiserver/pkg/authentication/user"
+
+	"github.com/narthex-dev/narthex/internal/poddefault"
+	"github.com/narthex-dev/narthex/internal/seal"
 )
 
 // How long each kind of client waits for a write.
@@ -25,9 +29,12 @@ const (
 )
 
 const (
-	newNodeName = "new-node"
-	kubeletUser = "system:node:" + newNodeName
-	kubeSystem  = metav1.NamespaceSystem
+	newNodeName   = "new-node"
+	kubeletUser   = "system:node:" + newNodeName
+	bootstrapUser = "system:bootstrap:token"
+	bootstrappers = "system:bootstrappers"
+	podCollector  = "system:serviceaccount:kube-system:pod-garbage-collector"
+	kubeSystem    = metav1.NamespaceSystem
 )
 
 // write is one request that a restart cannot do without.
@@ -61,6 +68,7 @@ var (
 	leaseTarget   = targetOf(coordinationv1.SchemeGroupVersion, "leases", "Lease")
 	sliceTarget   = targetOf(discoveryv1.SchemeGroupVersion, "endpointslices", "EndpointSlice")
 	csrTarget     = targetOf(certificatesv1.SchemeGroupVersion, "certificatesigningrequests", "CertificateSigningRequest")
+	reviewTarget  = targetOf(authorizationv1.SchemeGroupVersion, "subjectaccessreviews", "SubjectAccessReview")
 	tokenTarget   = target{corev1.SchemeGroupVersion.WithResource("serviceaccounts"), "token", authenticationv1.SchemeGroupVersion.WithKind("TokenRequest")}
 )
 
@@ -91,9 +99,12 @@ func controller(name string) string { return "system:serviceaccount:kube-system:
 
 func requester(name string) user.Info {
 	groups := []string{user.AllAuthenticated}
-	if name == kubeletUser {
+	switch {
+	case name == kubeletUser:
 		groups = append(groups, user.NodesGroup)
-	} else if strings.HasPrefix(name, controller("")) {
+	case name == bootstrapUser:
+		groups = append(groups, bootstrappers)
+	case strings.HasPrefix(name, controller("")):
 		groups = append(groups, "system:serviceaccounts", "system:serviceaccounts:kube-system")
 	}
 	return &user.DefaultInfo{Name: name, Groups: groups}
@@ -120,7 +131,8 @@ func nodeWrites(labels map[string]string) []*write {
 		ObjectMeta: named("", "csr"), Spec: certificatesv1.CertificateSigningRequestSpec{SignerName: certificatesv1.KubeAPIServerClientKubeletSignerName},
 	}
 	return []*write{
-		csrTarget.write(admission.Create, csr, "system:bootstrap:token", "ask for a certificate"),
+		csrTarget.write(admission.Create, csr, bootstrapUser, "ask for a certificate"),
+		reviewTarget.write(admission.Create, &authorizationv1.SubjectAccessReview{}, controller("certificate-controller"), "have its right to a certificate reviewed"),
 		csrTarget.sub("approval").write(admission.Update, csr, controller("certificate-controller"), "have its certificate approved"),
 		csrTarget.sub("status").write(admission.Update, csr, controller("certificate-controller"), "have its certificate signed"),
 		nodeTarget.write(admission.Create, node, kubeletUser, "register"),
@@ -131,21 +143,25 @@ func nodeWrites(labels map[string]string) []*write {
 	}
 }
 
-func (w *workload) writes() []*write {
-	pod, creator := w.pod()
+func (c *Cluster) writesOf(w *workload) []*write {
+	sealable := c.sealable(w)
+	pod := sealable.Pod(seal.Sample)
 	running := *pod
 	running.Name, running.Spec.NodeName = finalName(pod), newNodeName
 	var writes []*write
-	if w.Kind == "StatefulSet" {
-		// Other controllers replace a lost pod that merely lingers. This one needs its name.
-		writes = append(writes, podTarget.write(admission.Delete, &running, controller("pod-garbage-collector"), "have its lost pod deleted"))
+	if w.Kind != "DaemonSet" {
+		writes = append(writes, podTarget.sub("status").write(admission.Update, &running, podCollector, "have its lost pod reported as failed"))
 	}
-	writes = append(writes, podTarget.write(admission.Create, pod, controller(creator), "create its pod"))
+	if w.Kind == "StatefulSet" {
+		// Other controllers replace a failed pod that merely lingers. This one needs its name.
+		writes = append(writes, podTarget.write(admission.Delete, &running, podCollector, "have its lost pod deleted"))
+	}
+	writes = append(writes, podTarget.write(admission.Create, pod, sealable.Creator(), "create its pod"))
 	if pod.Spec.NodeName == "" {
 		binding := &corev1.Binding{ObjectMeta: named(pod.Namespace, running.Name), Target: corev1.ObjectReference{Kind: "Node", Name: newNodeName}}
 		writes = append(writes, bindingTarget.write(admission.Create, binding, user.KubeScheduler, "have its pod bound to a node"))
 	}
-	if usesToken(&pod.Spec) {
+	if poddefault.UsesToken(&pod.Spec) {
 		token := &authenticationv1.TokenRequest{ObjectMeta: named(pod.Namespace, pod.Spec.ServiceAccountName)}
 		writes = append(writes, tokenTarget.write(admission.Create, token, kubeletUser, "get a token for its pod"))
 	}

@@ -13,6 +13,11 @@ func (o *Object) Set(path []string, value []byte) error {
 	return o.write(path, value, false)
 }
 
+// Insert puts a JSON value into a list, before the item at path or at the list's end.
+func (o *Object) Insert(path []string, value []byte) error {
+	return o.write(path, value, true)
+}
+
 // write with insert puts a list item before the one at path, not in its place.
 func (o *Object) write(path []string, value []byte, insert bool) error {
 	node, err := newJSONReader(value).value(0)

@@ -1,56 +1,94 @@
 package poddefault
 
 import (
+	"cmp"
+	"maps"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	nodev1 "k8s.io/api/node/v1"
+	schedulingv1 "k8s.io/api/scheduling/v1"
 	"k8s.io/utils/ptr"
 )
 
 const nodeFailureSeconds int64 = 300
 
-// TokenVolume is the volume that ServiceAccount admission adds.
-func TokenVolume(name string) corev1.Volume {
-	return corev1.Volume{Name: name, VolumeSource: corev1.VolumeSource{Projected: &corev1.ProjectedVolumeSource{
-		DefaultMode: new(corev1.ProjectedVolumeSourceDefaultMode),
-		Sources: []corev1.VolumeProjection{
-			{ServiceAccountToken: &corev1.ServiceAccountTokenProjection{Path: "token", ExpirationSeconds: new(int64(3607))}},
-			{ConfigMap: &corev1.ConfigMapProjection{
-				LocalObjectReference: corev1.LocalObjectReference{Name: "kube-root-ca.crt"}, Items: []corev1.KeyToPath{{Key: "ca.crt", Path: "ca.crt"}},
-			}},
-			{DownwardAPI: &corev1.DownwardAPIProjection{Items: []corev1.DownwardAPIVolumeFile{
-				{Path: "namespace", FieldRef: &corev1.ObjectFieldSelector{APIVersion: "v1", FieldPath: "metadata.namespace"}},
-			}}},
-		},
-	}}}
+// Surroundings are the objects from which the default admission plugins fill in
+// a new pod. One that is absent adds nothing.
+type Surroundings struct {
+	LimitRanges []*corev1.LimitRange
+	Account     *corev1.ServiceAccount
+	// Priority is the pod's class, or the cluster's default if the pod names none.
+	Priority *schedulingv1.PriorityClass
+	Runtime  *nodev1.RuntimeClass
 }
 
-// Admit adds what the default admission plugins give a new pod in a namespace
-// with no LimitRange, whose service account and priority class change nothing.
-func Admit(pod *corev1.Pod) {
+// Admit adds what those plugins would, in their order, to a pod that has its defaults.
+func (s Surroundings) Admit(pod *corev1.Pod) {
+	for _, limits := range s.LimitRanges {
+		applyLimitRange(pod, limits)
+	}
 	spec := &pod.Spec
-	fill(&spec.Priority, new(int32(0)))
-	fill(&spec.PreemptionPolicy, new(corev1.PreemptLowerPriority))
+	account, priority := ptr.Deref(s.Account, corev1.ServiceAccount{}), ptr.Deref(s.Priority, schedulingv1.PriorityClass{})
+	if ptr.Deref(cmp.Or(spec.AutomountServiceAccountToken, account.AutomountServiceAccountToken), true) {
+		mountToken(spec)
+	}
+	if len(spec.ImagePullSecrets) == 0 {
+		spec.ImagePullSecrets = slices.Clone(account.ImagePullSecrets)
+	}
+	fill(&spec.PriorityClassName, priority.Name)
+	fill(&spec.Priority, &priority.Value)
+	fill(&spec.PreemptionPolicy, new(ptr.Deref(priority.PreemptionPolicy, corev1.PreemptLowerPriority)))
+	spec.Tolerations = append(spec.Tolerations, NodeFailureTolerations(spec.Tolerations)...)
+	if s.Runtime != nil {
+		applyRuntimeClass(spec, s.Runtime)
+	}
+}
+
+// NodeFailureTolerations returns the tolerations that the server adds to these.
+func NodeFailureTolerations(have []corev1.Toleration) (added []corev1.Toleration) {
 	for _, key := range []string{corev1.TaintNodeNotReady, corev1.TaintNodeUnreachable} {
-		if !slices.ContainsFunc(spec.Tolerations, func(t corev1.Toleration) bool {
+		if !slices.ContainsFunc(have, func(t corev1.Toleration) bool {
 			return (t.Key == key || t.Key == "") && (t.Effect == corev1.TaintEffectNoExecute || t.Effect == "")
 		}) {
-			spec.Tolerations = append(spec.Tolerations, corev1.Toleration{
+			added = append(added, corev1.Toleration{
 				Key: key, Operator: corev1.TolerationOpExists, Effect: corev1.TaintEffectNoExecute, TolerationSeconds: new(nodeFailureSeconds),
 			})
 		}
 	}
-	const name = TokenVolumePrefix + "xxxxx"
-	mounted := false
-	for _, containers := range [][]corev1.Container{spec.InitContainers, spec.Containers} {
-		for i := range containers {
-			c := &containers[i]
-			if ptr.Deref(spec.AutomountServiceAccountToken, true) && !slices.ContainsFunc(c.VolumeMounts, func(m corev1.VolumeMount) bool { return m.MountPath == TokenMountPath }) {
-				c.VolumeMounts, mounted = append(c.VolumeMounts, corev1.VolumeMount{Name: name, MountPath: TokenMountPath, ReadOnly: true}), true
-			}
+	return added
+}
+
+func applyRuntimeClass(spec *corev1.PodSpec, class *nodev1.RuntimeClass) {
+	if class.Overhead != nil && spec.Overhead == nil {
+		spec.Overhead = class.Overhead.PodFixed.DeepCopy()
+	}
+	if class.Scheduling == nil {
+		return
+	}
+	if spec.NodeSelector == nil && len(class.Scheduling.NodeSelector) > 0 {
+		spec.NodeSelector = map[string]string{}
+	}
+	maps.Copy(spec.NodeSelector, class.Scheduling.NodeSelector)
+	// Of the merged list the server keeps only what no other entry takes in.
+	all := slices.Concat(spec.Tolerations, class.Scheduling.Tolerations)
+	spec.Tolerations = nil
+	for i, t := range all {
+		earlier := func(other corev1.Toleration) bool { return takesIn(other, t) }
+		later := func(other corev1.Toleration) bool { return takesIn(other, t) && !sameToleration(other, t) }
+		if !slices.ContainsFunc(spec.Tolerations, earlier) && !slices.ContainsFunc(all[i+1:], later) {
+			spec.Tolerations = append(spec.Tolerations, t)
 		}
 	}
-	if mounted {
-		spec.Volumes = append(spec.Volumes, TokenVolume(name))
-	}
+}
+
+func sameToleration(a, b corev1.Toleration) bool {
+	return a.MatchToleration(&b) && ptr.Equal(a.TolerationSeconds, b.TolerationSeconds)
+}
+
+func takesIn(wide, t corev1.Toleration) bool {
+	exists := wide.Operator == corev1.TolerationOpExists
+	shorter := wide.Effect == corev1.TaintEffectNoExecute && wide.TolerationSeconds != nil && (t.TolerationSeconds == nil || *t.TolerationSeconds > *wide.TolerationSeconds)
+	return sameToleration(wide, t) || (wide.Key == t.Key || wide.Key == "" && exists) && (wide.Effect == t.Effect || wide.Effect == "") && !shorter &&
+		(exists || t.Operator == corev1.TolerationOpEqual && t.Value == wide.Value)
 }

@@ -25,7 +25,8 @@ func Holds(seal, namespace string, pod map[string]any) (bool, error) {
 	if err != nil {
 		return false, fmt.Errorf("compiling the seal: %w", err)
 	}
-	called, _, err := program.Eval(map[string]any{"object": pod, "request": map[string]string{"operation": "CREATE", "namespace": namespace}})
+	request := map[string]any{"operation": "CREATE", "namespace": namespace, "resource": map[string]string{"resource": "pods"}}
+	called, _, err := program.Eval(map[string]any{"object": pod, "request": request})
 	if err != nil {
 		return false, fmt.Errorf("evaluating the seal: %w", err)
 	}

@@ -4,6 +4,8 @@ package seal
 
 import (
 	"fmt"
+	"regexp"
+	"slices"
 	"strconv"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -13,75 +15,125 @@ import (
 	"github.com/narthex-dev/narthex/internal/poddefault"
 )
 
-const restartedAt = "kubectl.kubernetes.io/restartedAt"
+// RestartedAt is the annotation that "kubectl rollout restart" sets.
+const RestartedAt = "kubectl.kubernetes.io/restartedAt"
 
-// Deployment returns CEL that is false exactly when a pod of d is being created.
-//
-// An error in a match condition would refuse unrelated pods. So this tests the
-// request before the object, and presence and size before every index.
-func Deployment(d *appsv1.Deployment) (string, error) {
-	pod := &corev1.Pod{Spec: *d.Spec.Template.Spec.DeepCopy()}
-	poddefault.Apply(pod)
-	spec, err := runtime.DefaultUnstructuredConverter.ToUnstructured(&pod.Spec)
+const (
+	revisionHash = `[a-z0-9]{1,10}`
+	hostname     = `object.spec.?hostname.orValue("")`
+	podLabels    = "object.metadata.?labels.orValue({})"
+)
+
+// Seal returns CEL that is false exactly when a pod of w is being created. It
+// serves in both phases: what the API server derives between them is optional.
+func (w Workload) Seal() (string, error) {
+	pod := w.Pod(Sample)
+	object, err := runtime.DefaultUnstructuredConverter.ToUnstructured(pod)
 	if err != nil {
-		return "", fmt.Errorf("sealing Deployment %s/%s: %w", d.Namespace, d.Name, err)
+		return "", fmt.Errorf("sealing %s %s/%s: %w", w.Kind, w.Namespace, w.Name, err)
 	}
-	token, err := runtime.DefaultUnstructuredConverter.ToUnstructured(new(poddefault.TokenVolume("")))
-	if err != nil {
-		return "", err
-	}
-	return "!(" + and(
-		`request.operation == "CREATE"`,
-		`request.?subResource.orValue("") == ""`,
-		`request.?namespace.orValue("") == `+strconv.Quote(d.Namespace),
-		stringMap("object.metadata.?labels.orValue({})", d.Spec.Template.Labels, appsv1.DefaultDeploymentUniqueLabelKey, `^[a-z0-9]{1,10}$`),
-		stringMap("object.metadata.?annotations.orValue({})", d.Spec.Template.Annotations, restartedAt, `^[0-9T:Z+-]{20,25}$`),
-		podSpec("object.spec", spec, token),
-	) + ")", nil
+	metadata, spec := asObject(object["metadata"]), asObject(object["spec"])
+	labels, annotations := memberObject(metadata, "labels"), memberObject(metadata, "annotations")
+	annotations[RestartedAt] = optional{matching(`^[0-9T:Z+-]{20,25}$`)}
+	w.allowForAdmission(spec)
+	w.allowForController(labels, spec)
+	allowForDerivedSelectors(spec)
+	allowForDerivedProfiles(pod, spec)
+	return Request{Operations: []string{"CREATE"}, Resource: "pods", Namespace: w.Namespace}.Skip(slices.Concat(
+		conditions(podLabels, labels),
+		conditions("object.metadata.?annotations.orValue({})", annotations),
+		conditions("object.metadata.?finalizers.orValue([])", asList(metadata["finalizers"])),
+		conditions("object.spec", spec),
+	)...), nil
 }
 
-// stringMap matches want, but lets one key come and go with any value that fits pattern.
-func stringMap(at string, want map[string]string, varying, pattern string) string {
-	members := map[string]any{}
-	for key, value := range want {
-		members[key] = value
+func memberObject(parent map[string]any, name string) map[string]any {
+	if parent[name] == nil {
+		parent[name] = map[string]any{}
 	}
-	return object(at, members, map[string]string{
-		varying: fmt.Sprintf("(!(%q in %s) || %s[%q].matches(%q))", varying, at, at, varying, pattern),
+	return asObject(parent[name])
+}
+
+// float makes a bag of a list. Items for which loosen returns a pattern float.
+func float(parent map[string]any, name string, loosen func(item map[string]any) any) {
+	items, isBag := parent[name].(bag)
+	if !isBag {
+		items.fixed = asList(parent[name])
+	}
+	items.fixed = slices.DeleteFunc(items.fixed, func(item any) bool {
+		pattern := loosen(asObject(item))
+		if pattern != nil {
+			items.floating = append(items.floating, pattern)
+		}
+		return pattern != nil
 	})
+	parent[name] = items
 }
 
-func podSpec(at string, spec, token map[string]any) string {
-	tokenVolume := func(at string) string { return tokenNamed(at, token) }
-	tokens := 1
-	if spec["automountServiceAccountToken"] == false {
-		tokens = 0
+func containersOf(spec map[string]any) (all []map[string]any) {
+	for _, c := range slices.Concat(asList(spec["initContainers"]), asList(spec["containers"])) {
+		all = append(all, asObject(c))
 	}
-	container := func(at string, want any) string {
-		members, _ := want.(map[string]any)
-		return object(at, members, map[string]string{"volumeMounts": list(at, "volumeMounts", members, equal, tokens, tokenMount)})
+	return all
+}
+
+func (w Workload) allowForAdmission(spec map[string]any) {
+	// The service account may turn the token off without being in the input.
+	token := func(item map[string]any) any {
+		if item["name"] != poddefault.SampleTokenName {
+			return nil
+		}
+		item["name"] = matching("^" + poddefault.TokenVolumePrefix + "[a-z0-9]{5}$")
+		return optional{item}
 	}
-	return object(at, spec, map[string]string{
-		"containers":     list(at, "containers", spec, container, 0, nil),
-		"initContainers": list(at, "initContainers", spec, container, 0, nil),
-		"volumes":        list(at, "volumes", spec, equal, tokens, tokenVolume),
-		"tolerations":    list(at, "tolerations", spec, equal, 2, nodeFailureToleration),
-		// The API server derives these from the classes, and refuses any other value.
-		"priority": "", "preemptionPolicy": "", "overhead": "",
+	float(spec, "volumes", token)
+	for _, c := range containersOf(spec) {
+		float(c, "volumeMounts", token)
+	}
+	added := poddefault.NodeFailureTolerations(w.Submitted(Sample).Spec.Tolerations)
+	float(spec, "tolerations", func(item map[string]any) any {
+		if item["tolerationSeconds"] == nil || !slices.ContainsFunc(added, func(t corev1.Toleration) bool { return t.Key == item["key"] }) {
+			return nil
+		}
+		item["tolerationSeconds"] = hole(anything) // a flag of the API server sets the time
+		return optional{item}
 	})
+	// The API server derives these from the classes, and refuses any other value.
+	for _, name := range []string{"priority", "preemptionPolicy", "overhead"} {
+		spec[name] = optional{hole(anything)}
+	}
 }
 
-func tokenMount(at string) string {
-	return tokenNamed(at, map[string]any{"mountPath": poddefault.TokenMountPath, "readOnly": true})
+func (w Workload) allowForController(labels, spec map[string]any) {
+	switch w.Kind {
+	case deployment:
+		labels[appsv1.DefaultDeploymentUniqueLabelKey] = optional{matching("^" + revisionHash + "$")}
+	case daemonSet:
+		labels[appsv1.ControllerRevisionHashLabelKey] = optional{matching("^" + revisionHash + "$")}
+		labels[templateGenerationLabel] = optional{matching("^[0-9]+$")}
+		required := asObject(asObject(asObject(spec["affinity"])["nodeAffinity"])["requiredDuringSchedulingIgnoredDuringExecution"])
+		term := asObject(asList(required["nodeSelectorTerms"])[0])
+		asObject(asList(term["matchFields"])[0])["values"] = []any{hole(anything)}
+	case statefulSet:
+		w.allowForIdentity(labels, spec)
+	}
 }
 
-func tokenNamed(at string, rest map[string]any) string {
-	return object(at, rest, map[string]string{"name": fmt.Sprintf(`%s.?name.orValue("").startsWith(%q)`, at, poddefault.TokenVolumePrefix)})
-}
-
-func nodeFailureToleration(at string) string {
-	return object(at, map[string]any{"operator": "Exists", "effect": "NoExecute"}, map[string]string{
-		"key":               fmt.Sprintf(`%s.?key.orValue("") in [%q, %q]`, at, corev1.TaintNodeNotReady, corev1.TaintNodeUnreachable),
-		"tolerationSeconds": fmt.Sprintf("has(%s.tolerationSeconds)", at), // a flag of the API server sets the time
+// allowForIdentity lets a StatefulSet's pod have any ordinal, but the same one throughout.
+func (w Workload) allowForIdentity(labels, spec map[string]any) {
+	prefix := "^" + regexp.QuoteMeta(w.Name) + "-"
+	labels[appsv1.ControllerRevisionHashLabelKey] = optional{matching(prefix + revisionHash + "$")}
+	labels[appsv1.StatefulSetPodNameLabel] = hole(func(at string) string { return at + " == " + hostname })
+	labels[appsv1.PodIndexLabel] = optional{hole(func(at string) string { return strconv.Quote(w.Name+"-") + " + " + at + " == " + hostname })}
+	spec["hostname"] = hole(func(at string) string {
+		return And(matching(prefix+"[0-9]+$")(at), at+` == object.metadata.?name.orValue("")`)
+	})
+	float(spec, "volumes", func(volume map[string]any) any {
+		name, _ := volume["name"].(string)
+		if !slices.Contains(w.Claims, name) {
+			return nil
+		}
+		claim := hole(func(at string) string { return at + " == " + strconv.Quote(name+"-") + " + " + hostname })
+		return map[string]any{"name": name, "persistentVolumeClaim": map[string]any{"claimName": claim}}
 	})
 }

@@ -48,7 +48,7 @@ type install struct {
 
 // kube-system has no pool label, so this policy would refuse Narthex's own pods.
 func TestAnInstallFromStartToEnd(t *testing.T) {
-	cluster, c := startCluster(t)
+	cluster, c := realCluster(t)
 	in := install{Client: c, cluster: cluster}
 	for _, stage := range []struct {
 		name string
@@ -56,6 +56,7 @@ func TestAnInstallFromStartToEnd(t *testing.T) {
 	}{
 		{"the chart installs", in.install},
 		{"its rights are narrow", in.checkRights},
+		{"it checks the cluster for lockouts", in.checkLockouts},
 		{"a mutated pod runs", in.runPod},
 		{"a Job with a sidecar completes", in.runJob},
 		{"nodeName does not escape the pool", in.tryNodeName},
@@ -73,7 +74,7 @@ func TestAnInstallFromStartToEnd(t *testing.T) {
 
 func helm(t *testing.T, verb string, args ...string) {
 	t.Helper()
-	harness.Run(t, "helm", append([]string{verb, "narthex", harness.Root("deploy", "chart"), "--timeout=3m", "--set=certificate.overlap=5s"}, args...)...)
+	harness.Run(t, "helm", append([]string{verb, "narthex", harness.Root("deploy", "chart"), "--timeout=3m", "--set=certificate.overlap=5s,lockout.interval=5s"}, args...)...)
 }
 
 func (in install) install(t *testing.T) {
@@ -129,6 +130,21 @@ func (in install) checkRights(t *testing.T) {
 			t.Errorf("Narthex may %s %s in %q", forbidden.Verb, forbidden.Resource, forbidden.Namespace)
 		}
 	}
+}
+
+// checkLockouts gives the namespace a LimitRange, which Narthex's seal has to follow.
+func (in install) checkLockouts(t *testing.T) {
+	harness.Must(t, in.Create(t.Context(), harness.Parse(t, `{apiVersion: v1, kind: LimitRange, metadata: {namespace: kube-system, name: disk},
+  spec: {limits: [{type: Container, defaultRequest: {ephemeral-storage: 1Mi}}]}}`)))
+	harness.Eventually(t, "the verdict", func() error {
+		var metrics []byte
+		for _, pod := range in.ownPods(t) {
+			own, _ := in.cluster.Client.CoreV1().Pods(pod.Namespace).ProxyGet("http", pod.Name, "8080", "metrics", nil).DoRaw(t.Context())
+			metrics = append(metrics, own...)
+		}
+		check := harness.Try(t, exec.CommandContext(t.Context(), "narthex", "check"))
+		return harness.Expect(check.Status == 0 && bytes.Contains(metrics, []byte(`narthex_lockout_verdict{verdict="recovers"} 1`)), check.Stdout)
+	})
 }
 
 func shellPod(namespace, name, script string) *corev1.Pod {

@@ -56,7 +56,10 @@ func runIsolated(ctx context.Context) error {
 	}
 	defer os.RemoveAll(dir)
 	defer removeEmptyCgroups()
-	if err := harness.Build(ctx, harness.Root("cmd", "narthex"), filepath.Join(dir, "bin", "narthex")); err != nil {
+	if err := errors.Join(
+		harness.Build(ctx, harness.Root("cmd", "narthex"), filepath.Join(dir, "bin", "narthex")),
+		harness.Build(ctx, harness.Root("test", "e2e", "webhook"), filepath.Join(dir, "bin", "webhook")),
+	); err != nil {
 		return err
 	}
 	// The shell is process 1. It reaps the containers' shims, and when it ends

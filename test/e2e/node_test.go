@@ -58,16 +58,32 @@ imageGCHighThresholdPercent: 100
 volumePluginDir: /run/volume-plugins
 `
 
-// startCluster starts a control plane and joins this machine to it as a real node.
-func startCluster(t *testing.T) (*lab.Cluster, *harness.Client) {
+// running is shared by the tests, and ends with their namespaces.
+var running *lab.Cluster
+
+// realCluster returns a control plane with this machine as its one real node.
+func realCluster(t *testing.T) (*lab.Cluster, *harness.Client) {
+	t.Helper()
+	t.Cleanup(func() { showLogsOnFailure(t) })
+	if running == nil {
+		running = startCluster(t)
+	}
+	return running, harness.NewClient(t, running.Config)
+}
+
+func importImage(t *testing.T, built image.Image) {
+	t.Helper()
+	harness.Must(t, built.Write(workDir("image.tar")))
+	harness.Run(t, "ctr", "--namespace", "k8s.io", "images", "import", workDir("image.tar"))
+}
+
+func startCluster(t *testing.T) *lab.Cluster {
 	t.Helper()
 	isolate(t)
 	programs, err := binaries.Find(t.Context(), os.Stderr)
 	harness.Must(t, err)
 	cluster, err := lab.Start(t.Context(), lab.Options{Dir: workDir("cluster"), Programs: programs, Address: netip.MustParseAddr(nodeAddress)})
 	harness.Must(t, err)
-	t.Cleanup(cluster.Stop)
-	t.Cleanup(func() { showLogsOnFailure(t) })
 	harness.Must(t, os.Link(cluster.Kubeconfig, os.Getenv("KUBECONFIG")))
 	start := func(name string, args ...string) *lab.Process {
 		process, err := cluster.Run(name, name, args...)
@@ -80,13 +96,8 @@ func startCluster(t *testing.T) (*lab.Cluster, *harness.Client) {
 	harness.Must(t, containerd.Await(t.Context(), func(ctx context.Context) error { return exec.CommandContext(ctx, "ctr", "version").Run() }))
 	busybox, err := exec.LookPath("busybox")
 	harness.Must(t, err)
-	for _, built := range []image.Image{
-		{Tag: busyboxImage, Program: busybox, Args: []string{"sleep", "inf"}},
-		{Tag: "localhost/narthex:dev", Program: workDir("bin", "narthex")},
-	} {
-		harness.Must(t, built.Write(workDir("image.tar")))
-		harness.Run(t, "ctr", "--namespace", "k8s.io", "images", "import", workDir("image.tar"))
-	}
+	importImage(t, image.Image{Tag: busyboxImage, Program: busybox, Args: []string{"sleep", "inf"}})
+	importImage(t, image.Image{Tag: "localhost/narthex:dev", Program: workDir("bin", "narthex")})
 
 	kubeconfig, err := cluster.AddUser("system:node:"+nodeName, "system:nodes")
 	harness.Must(t, err)
@@ -105,7 +116,7 @@ func startCluster(t *testing.T) (*lab.Cluster, *harness.Client) {
 	}))
 	start("kube-proxy", "--kubeconfig="+cluster.Kubeconfig, "--hostname-override="+nodeName, "--proxy-mode=iptables", "--conntrack-max-per-core=0",
 		"--conntrack-tcp-timeout-established=0", "--conntrack-tcp-timeout-close-wait=0")
-	return cluster, c
+	return cluster
 }
 
 // isolate gives the node its address, and hides the parts of the machine that it would write to.

@@ -3,14 +3,19 @@ package integration
 import (
 	"errors"
 	"fmt"
+	"net/http"
 	"os"
 	"path/filepath"
+	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
+	registrationv1 "k8s.io/api/admissionregistration/v1"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/util/retry"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/narthex-dev/narthex/internal/seal"
@@ -45,7 +50,7 @@ func TestCheckOnALiveCluster(t *testing.T) {
 	narthexExits(t, 0, "check", "--lose", "zone=zone-b")
 	harness.Contains(t, narthexExits(t, 2, "check", "--lose", "node-9"), `no node "node-9"`)
 
-	expression, err := seal.Deployment(deployment)
+	expression, err := seal.Workload{Kind: "Deployment", Namespace: f.name, Name: "guard", Template: deployment.Spec.Template}.Seal()
 	f.must(err)
 	sealed := configuration(fmt.Sprintf("{name: seal, expression: %q}", expression))
 	change(0, sealed)
@@ -70,4 +75,55 @@ func TestCheckPagesThroughAPolicysParameters(t *testing.T) {
 	}
 	narthexExits(t, 0, "check", "--live", "-f", policy("s-500"))
 	harness.Contains(t, narthexExits(t, 1, "check", "--live", "-f", policy("s-501")), "does not exist")
+}
+
+func TestServeNoticesALoop(t *testing.T) {
+	f := newFixture(t)
+	awaitVerdict := func(verdict string) (metrics string) {
+		harness.Eventually(t, verdict, func() error {
+			metrics = fetch(t, http.DefaultClient, http.MethodGet, "http://"+replica.MetricsAddress+"/metrics", "")
+			return harness.Expect(strings.Contains(metrics, `narthex_lockout_verdict{verdict="`+verdict+`"} 1`), "another verdict")
+		})
+		return metrics
+	}
+	f.restartNarthex("--check-interval=200ms")
+	awaitVerdict("recovers")
+	orphan := f.podWebhook(registrationv1.WebhookClientConfig{Service: &registrationv1.ServiceReference{Namespace: f.name, Name: "gone"}})
+	orphan.Rules[0].Resources = []string{"nodes"}
+	f.Add(t, &registrationv1.MutatingWebhookConfiguration{ObjectMeta: metav1.ObjectMeta{Name: f.name}, Webhooks: []registrationv1.MutatingWebhook{orphan}})
+	metrics := awaitVerdict("locks")
+	harness.Eventually(t, "the event", func() error {
+		var events corev1.EventList
+		err := f.List(t.Context(), &events, client.MatchingFields{"involvedObject.name": f.name, "reason": "ClusterLocks"})
+		return errors.Join(err, harness.Expect(len(events.Items) > 0, "none"))
+	})
+	alerts, err := os.ReadFile(harness.Root("deploy", "chart", "files", "alerts.yaml"))
+	f.must(err)
+	harness.Contains(t, metrics, regexp.MustCompile(`narthex_\w+`).FindAllString(string(alerts), -1)...)
+}
+
+func TestServeKeepsTheSealsOfOtherWorkloads(t *testing.T) {
+	f := newFixture(t)
+	f.enforce(pinStep)
+	condition := seal.Owner("DaemonSet net/net").Condition("true")
+	// edit reports whether every entry for new pods had the seal.
+	edit := func(conditions ...registrationv1.MatchCondition) (had bool) {
+		f.must(retry.RetryOnConflict(retry.DefaultBackoff, func() error {
+			configuration := &registrationv1.MutatingWebhookConfiguration{ObjectMeta: metav1.ObjectMeta{Name: "narthex"}}
+			f.Reload(t, configuration)
+			had = true
+			for i, w := range configuration.Webhooks {
+				if strings.HasPrefix(w.Name, "create-") {
+					had, configuration.Webhooks[i].MatchConditions = had && slices.Contains(w.MatchConditions, condition), conditions
+				}
+			}
+			return f.Update(t.Context(), configuration)
+		}))
+		return had
+	}
+	edit(condition)
+	newFixture(t).enforce(pinStep)
+	if !edit() {
+		t.Error("the seal was dropped when the policies changed")
+	}
 }

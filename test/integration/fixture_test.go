@@ -2,7 +2,6 @@ package integration
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -15,7 +14,6 @@ import (
 	"sync"
 	"testing"
 
-	admissionv1 "k8s.io/api/admission/v1"
 	registrationv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -27,7 +25,6 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/narthex-dev/narthex/api/v1alpha1"
-	"github.com/narthex-dev/narthex/internal/podjson"
 	"github.com/narthex-dev/narthex/test/harness"
 )
 
@@ -137,22 +134,12 @@ func (f *fixture) patch(pod *corev1.Pod, subresource, patch string) error {
 // addLaterWebhook registers a mutating webhook that runs after Narthex's, on pods named "later".
 func (f *fixture) addLaterWebhook(reinvoke registrationv1.ReinvocationPolicyType, edit func(*corev1.Pod)) {
 	f.Helper()
-	server := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		var review admissionv1.AdmissionReview
-		_ = json.NewDecoder(r.Body).Decode(&review)
-		review.Response = &admissionv1.AdmissionResponse{UID: review.Request.UID, Warnings: []string{"later"}}
-		if doc, err := podjson.Decode(review.Request.Object.Raw); err == nil {
-			edited := doc.Pod.DeepCopy()
-			if edited.Name == "later" {
-				edit(edited)
-			}
-			if review.Response.Patch, err = doc.Patch(edited); review.Response.Patch != nil {
-				review.Response.PatchType = new(admissionv1.PatchTypeJSONPatch)
-			}
-			review.Response.Allowed = err == nil
+	server := httptest.NewTLSServer(harness.PodWebhook(func(pod *corev1.Pod) error {
+		if pod.Name == "later" {
+			edit(pod)
 		}
-		_ = json.NewEncoder(w).Encode(review)
-	}))
+		return nil
+	}, "later"))
 	f.Cleanup(server.Close)
 	bundle, err := certutil.EncodeCertificates(server.Certificate())
 	f.must(err)
@@ -178,14 +165,23 @@ func (f *fixture) podWebhook(config registrationv1.WebhookClientConfig) registra
 }
 
 // stopNarthex takes Narthex down until start is called or the test ends.
-func (f *fixture) stopNarthex() (start func()) {
+func (f *fixture) stopNarthex() (start func()) { return f.stopNarthexFor(nil) }
+
+// restartNarthex runs Narthex with more flags until the test ends.
+func (f *fixture) restartNarthex(flags ...string) {
+	f.Helper()
+	f.Cleanup(func() { f.stopNarthexFor(nil)() })
+	f.stopNarthexFor(flags)()
+}
+
+func (f *fixture) stopNarthexFor(flags []string) (start func()) {
 	f.Helper()
 	ctx := context.WithoutCancel(f.Context())
 	f.must(replica.Terminate(ctx))
 	address := replica.WebhookAddress
 	start = sync.OnceFunc(func() {
 		var err error
-		replica, err = cluster.Serve(ctx, append(serveFlags, "--webhook-address="+address, "--webhook-url=https://"+address)...)
+		replica, err = cluster.Serve(ctx, slices.Concat(serveFlags, flags, []string{"--webhook-address=" + address, "--webhook-url=https://" + address})...)
 		f.must(err)
 		replica.WebhookAddress = address
 	})

@@ -1,5 +1,8 @@
 {{- $selector := include "narthex.selector" . | fromYaml }}
 {{- $apart := dict "topologyKey" "kubernetes.io/hostname" "labelSelector" (dict "matchLabels" $selector) }}
+{{- $mounted := dict }}
+{{- with .Values.webhook.clientCAConfigMap }}{{ $_ := set $mounted "client-ca" . }}{{ end }}
+{{- if .Values.lockout.enabled }}{{ $_ := set $mounted "lockout" "narthex" }}{{ end }}
 apiVersion: apps/v1
 kind: Deployment
 metadata: {{- include "narthex.metadata" . | nindent 2 }}
@@ -63,6 +66,12 @@ spec:
             - --certificate-lifetime={{ .Values.certificate.lifetime }}
             - --certificate-overlap={{ .Values.certificate.overlap }}
             - --log-level={{ .Values.logLevel }}
+            {{- if .Values.lockout.enabled }}
+            - --check-interval={{ .Values.lockout.interval }}
+            - --assume=/lockout/assumptions.json
+            {{- else }}
+            - --check-interval=0
+            {{- end }}
             {{- if .Values.webhook.clientCAConfigMap }}
             - --client-ca-file=/client-ca/ca.crt
             {{- end }}
@@ -86,9 +95,13 @@ spec:
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}
           terminationMessagePolicy: FallbackToLogsOnError
-          {{- with .Values.webhook.clientCAConfigMap }}
+          {{- with $mounted }}
           volumeMounts:
-            - {name: client-ca, mountPath: /client-ca, readOnly: true}
+            {{- range $name, $_ := . }}
+            - {name: {{ $name }}, mountPath: /{{ $name }}, readOnly: true}
+            {{- end }}
       volumes:
-        - {name: client-ca, configMap: {name: {{ quote . }}}}
+            {{- range $name, $configMap := . }}
+        - {name: {{ $name }}, configMap: {name: {{ quote $configMap }}}}
+            {{- end }}
           {{- end }}

@@ -54,6 +54,8 @@ rules:
   - {apiGroups: [""], resources: [events], verbs: [create, patch]}
   # To seal its own pods.
   - {apiGroups: [apps], resources: [deployments], resourceNames: [narthex], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [serviceaccounts], resourceNames: [narthex], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [limitranges], verbs: [list, watch]}
 
 {{ include "narthex.role" (dict "root" . "name" "narthex-certificate" "namespace" (quote .Values.secretNamespace)) }}
 rules:

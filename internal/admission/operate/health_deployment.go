@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 
-	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -16,7 +15,7 @@ import (
 )
 
 func checkDeployment(ctx context.Context, c client.Client, endpoint registration.Endpoint) []Check {
-	own, err := registration.OwnDeployment(ctx, c, endpoint)
+	own, err := registration.ReadOwn(ctx, c, endpoint)
 	if err != nil {
 		return []Check{{"replicas", Failed, err.Error()}}
 	}
@@ -31,9 +30,9 @@ func checkDeployment(ctx context.Context, c client.Client, endpoint registration
 	return []Check{replicas, checkSeal(ctx, c, own)}
 }
 
-// checkSeal creates one of Narthex's pods as a dry run. A LimitRange or another
-// webhook may change it, and then it would not start while Narthex is down.
-func checkSeal(ctx context.Context, c client.Client, own *appsv1.Deployment) Check {
+// checkSeal creates one of Narthex's pods as a dry run. Another webhook may
+// change it, and then it would not start while Narthex is down.
+func checkSeal(ctx context.Context, c client.Client, own *registration.Own) Check {
 	fits, err := sealFits(ctx, c, own)
 	switch {
 	case err != nil:
@@ -46,7 +45,7 @@ func checkSeal(ctx context.Context, c client.Client, own *appsv1.Deployment) Che
 	}
 }
 
-func sealFits(ctx context.Context, c client.Client, own *appsv1.Deployment) (bool, error) {
+func sealFits(ctx context.Context, c client.Client, own *registration.Own) (bool, error) {
 	pod := &corev1.Pod{ObjectMeta: own.Spec.Template.ObjectMeta, Spec: own.Spec.Template.Spec}
 	pod.APIVersion, pod.Kind, pod.Namespace, pod.GenerateName = "v1", "Pod", own.Namespace, own.Name+"-"
 	object, err := runtime.DefaultUnstructuredConverter.ToUnstructured(pod)
@@ -57,7 +56,7 @@ func sealFits(ctx context.Context, c client.Client, own *appsv1.Deployment) (boo
 	if err := c.Create(ctx, admitted, client.DryRunAll); err != nil {
 		return false, err
 	}
-	expression, err := seal.Deployment(own)
+	expression, err := own.Workload().Seal()
 	if err != nil {
 		return false, err
 	}

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
-	appsv1 "k8s.io/api/apps/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -42,34 +41,51 @@ func Read(ctx context.Context, reader client.Reader) (Configurations, error) {
 // Desired returns c as it should be for these policies.
 func (c Configurations) Desired(ctx context.Context, reader client.Reader, endpoint Endpoint, policies []store.Record, now time.Time) (Configurations, error) {
 	plan := Plan{Endpoint: endpoint, Policies: policies, Now: now}
-	own, err := OwnDeployment(ctx, reader, endpoint)
+	own, err := ReadOwn(ctx, reader, endpoint)
 	if err == nil && own != nil {
 		plan.Seals, err = c.seals(own)
 	}
 	desired := Configurations{Mutating: c.Mutating.DeepCopy(), Validating: c.Validating.DeepCopy()}
 	desired.Mutating.Webhooks, desired.Validating.Webhooks = plan.Webhooks()
+	desired.keepSeals(c)
 	return desired, err
 }
 
-// OwnDeployment returns Narthex's Deployment, or nil if it has none.
-func OwnDeployment(ctx context.Context, reader client.Reader, endpoint Endpoint) (*appsv1.Deployment, error) {
-	if endpoint.Service == nil {
-		return nil, nil
-	}
-	own := &appsv1.Deployment{}
-	if err := reader.Get(ctx, client.ObjectKey{Namespace: endpoint.Service.Namespace, Name: endpoint.Service.Name}, own); err != nil {
-		if client.IgnoreNotFound(err) == nil {
-			return nil, nil
+// keepSeals carries over what "narthex seal" added for other workloads. The entries
+// are cut anew when the policies change, so each seal goes on every one for new pods.
+func (c Configurations) keepSeals(from Configurations) {
+	var kept []admissionv1.MatchCondition
+	keep := func(conditions []admissionv1.MatchCondition) {
+		for _, condition := range conditions {
+			if seal.Made(condition) && !slices.Contains(kept, condition) {
+				kept = append(kept, condition)
+			}
 		}
-		return nil, fmt.Errorf("reading Narthex's Deployment: %w", err)
 	}
-	return own, nil
+	restore := func(rule admissionv1.RuleWithOperations, conditions *[]admissionv1.MatchCondition) {
+		if rule.Operations[0] == admissionv1.Create && rule.Resources[0] == "pods" {
+			*conditions = slices.Concat(*conditions, kept[:min(len(kept), seal.MostConditions-len(*conditions))])
+		}
+	}
+	for _, w := range from.Mutating.Webhooks {
+		keep(w.MatchConditions)
+	}
+	for i, w := range c.Mutating.Webhooks {
+		restore(w.Rules[0], &c.Mutating.Webhooks[i].MatchConditions)
+	}
+	kept = nil
+	for _, w := range from.Validating.Webhooks {
+		keep(w.MatchConditions)
+	}
+	for i, w := range c.Validating.Webhooks {
+		restore(w.Rules[0], &c.Validating.Webhooks[i].MatchConditions)
+	}
 }
 
 // seals returns the seal of own's template. Until a rollout has finished it keeps
 // the earlier ones too: the old pods may be the only ones that can start.
-func (c Configurations) seals(own *appsv1.Deployment) ([]admissionv1.MatchCondition, error) {
-	expression, err := seal.Deployment(own)
+func (c Configurations) seals(own *Own) ([]admissionv1.MatchCondition, error) {
+	expression, err := own.Workload().Seal()
 	if err != nil {
 		return nil, err
 	}

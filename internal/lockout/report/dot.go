@@ -69,7 +69,7 @@ func DOT(r *lockout.Result) ([]byte, error) {
 	quote := func(lines ...string) string {
 		escaped := make([]string, len(lines))
 		for i, line := range lines {
-			escaped[i] = strings.NewReplacer(`\`, `\\`, `"`, `\"`, "&", "&amp;").Replace(printable(line))
+			escaped[i] = strings.NewReplacer(`\`, `\\`, `"`, `\"`, "&", "&amp;").Replace(Printable(line))
 		}
 		return `"` + strings.Join(escaped, `\n`) + `"`
 	}

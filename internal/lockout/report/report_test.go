@@ -19,7 +19,7 @@ func TestNamesStayText(t *testing.T) {
 	var parsed struct {
 		Texts []string `xml:"text"`
 	}
-	if err := xml.Unmarshal(picture, &parsed); err != nil || !strings.Contains(strings.Join(parsed.Texts, "|"), "|"+printable(name)+"|") {
+	if err := xml.Unmarshal(picture, &parsed); err != nil || !strings.Contains(strings.Join(parsed.Texts, "|"), "|"+Printable(name)+"|") {
 		t.Errorf("%v\n%s", err, picture)
 	}
 	if graph, _ := DOT(result); !strings.Contains(string(graph), `n0 [label="Deployment </text><b>&amp;\"];\\��x"];`) {

@@ -30,7 +30,7 @@ func widthOf(lines ...string) (width int) {
 type svg struct{ strings.Builder }
 
 func (s *svg) text(x, y int, attributes, text string) {
-	fmt.Fprintf(s, "<text x=\"%d\" y=\"%d\" %s>%s</text>\n", x, y, attributes, html.EscapeString(printable(text)))
+	fmt.Fprintf(s, "<text x=\"%d\" y=\"%d\" %s>%s</text>\n", x, y, attributes, html.EscapeString(Printable(text)))
 }
 
 // SVG returns the graph as an image that needs no other file.
@@ -75,5 +75,5 @@ func SVG(r *lockout.Result) ([]byte, error) {
 <title>%s</title>
 <rect width="100%%" height="100%%" fill="#ffffff"/>
 %s</svg>
-`, width, y, html.EscapeString(printable(headline(r))), body.String()), nil
+`, width, y, html.EscapeString(Printable(headline(r))), body.String()), nil
 }

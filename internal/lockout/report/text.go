@@ -30,8 +30,8 @@ func headline(r *lockout.Result) string {
 	}[r.Verdict], r.Loss)
 }
 
-// printable keeps a name from the input from moving the cursor or starting a line.
-func printable(text string) string {
+// Printable keeps a name from the input from moving the cursor or starting a line.
+func Printable(text string) string {
 	return strings.Map(func(r rune) rune {
 		if unicode.IsGraphic(r) {
 			return r
@@ -43,7 +43,7 @@ func printable(text string) string {
 type page struct{ strings.Builder }
 
 func (p *page) line(indent int, format string, args ...any) {
-	p.WriteString(strings.Repeat(" ", indent) + printable(fmt.Sprintf(format, args...)) + "\n")
+	p.WriteString(strings.Repeat(" ", indent) + Printable(fmt.Sprintf(format, args...)) + "\n")
 }
 
 func (p *page) heading(format string, args ...any) {

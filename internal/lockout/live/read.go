@@ -1,4 +1,4 @@
-// Package live reads what the lockout check needs from a cluster. It only lists.
+// Package live is the side of the lockout check and its cure that talks to a cluster.
 package live
 
 import (
@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"slices"
 
+	admissionv1 "k8s.io/api/admissionregistration/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -17,12 +18,14 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/narthex-dev/narthex/internal/lockout"
+	"github.com/narthex-dev/narthex/internal/manifest"
 )
 
 const pageSize = 500
 
 var kinds = []string{
 	"Namespace", "Node", "Pod", "Service", "ReplicationController",
+	"ServiceAccount", "LimitRange", "PriorityClass.scheduling.k8s.io", "RuntimeClass.node.k8s.io",
 	"Deployment.apps", "StatefulSet.apps", "DaemonSet.apps", "ReplicaSet.apps", "PodDisruptionBudget.policy",
 	"ClusterRole.rbac.authorization.k8s.io", "ClusterRoleBinding.rbac.authorization.k8s.io",
 	"CustomResourceDefinition.apiextensions.k8s.io", "APIService.apiregistration.k8s.io",
@@ -31,20 +34,24 @@ var kinds = []string{
 	"MutatingAdmissionPolicy.admissionregistration.k8s.io", "MutatingAdmissionPolicyBinding.admissionregistration.k8s.io",
 }
 
-// Read lists a cluster. What it may not list goes in Unreadable.
-func Read(ctx context.Context, c client.Client) (*lockout.Cluster, error) {
+// Read lists a cluster and lays files over it, in namespace if they name none.
+// What it may not list goes in Unreadable.
+func Read(ctx context.Context, c client.Client, files []*manifest.Object, namespace string) (*lockout.Cluster, error) {
 	cluster := lockout.NewCluster()
 	for _, kind := range kinds {
 		if err := list(ctx, c, cluster, schema.ParseGroupKind(kind), &unstructured.UnstructuredList{}); err != nil {
 			return nil, err
 		}
 	}
-	return cluster, nil
+	if err := cluster.AddFiles(files, namespace); err != nil {
+		return nil, err
+	}
+	return cluster, readParameters(ctx, c, cluster)
 }
 
-// ReadParameters adds the objects that the cluster's admission policies refer to.
+// readParameters adds the objects that the cluster's admission policies refer to.
 // It asks for their metadata alone, since they may be Secrets.
-func ReadParameters(ctx context.Context, c client.Client, cluster *lockout.Cluster) error {
+func readParameters(ctx context.Context, c client.Client, cluster *lockout.Cluster) error {
 	for _, kind := range cluster.ParameterKinds() {
 		if slices.Contains(kinds, kind.GroupKind().String()) {
 			continue
@@ -90,7 +97,9 @@ func add(cluster *lockout.Cluster, kind schema.GroupKind, item runtime.Object) e
 	if err != nil {
 		return err
 	}
-	object.SetManagedFields(nil)
+	if kind.Group != admissionv1.GroupName { // there they show who would undo a seal
+		object.SetManagedFields(nil)
+	}
 	data, err := json.Marshal(item)
 	if err != nil {
 		return err

@@ -1,0 +1,53 @@
+package registration
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/narthex-dev/narthex/internal/poddefault"
+	"github.com/narthex-dev/narthex/internal/seal"
+)
+
+// Own is Narthex's Deployment, with what its namespace adds to the pods.
+type Own struct {
+	*appsv1.Deployment
+	Surroundings poddefault.Surroundings
+}
+
+// ReadOwn returns nil if Narthex has no Deployment.
+func ReadOwn(ctx context.Context, reader client.Reader, endpoint Endpoint) (*Own, error) {
+	if endpoint.Service == nil {
+		return nil, nil
+	}
+	own := &Own{Deployment: &appsv1.Deployment{}, Surroundings: poddefault.Surroundings{Account: &corev1.ServiceAccount{}}}
+	key := client.ObjectKey{Namespace: endpoint.Service.Namespace, Name: endpoint.Service.Name}
+	if err := reader.Get(ctx, key, own.Deployment); err != nil {
+		if client.IgnoreNotFound(err) == nil {
+			return nil, nil
+		}
+		return nil, fmt.Errorf("reading Narthex's Deployment: %w", err)
+	}
+	if err := reader.Get(ctx, key, own.Surroundings.Account); client.IgnoreNotFound(err) != nil {
+		return nil, fmt.Errorf("reading Narthex's service account: %w", err)
+	}
+	var limits corev1.LimitRangeList
+	if err := reader.List(ctx, &limits, client.InNamespace(key.Namespace)); err != nil {
+		return nil, fmt.Errorf("listing the LimitRanges of Narthex's namespace: %w", err)
+	}
+	slices.SortFunc(limits.Items, func(a, b corev1.LimitRange) int { return strings.Compare(a.Name, b.Name) })
+	for i := range limits.Items {
+		own.Surroundings.LimitRanges = append(own.Surroundings.LimitRanges, &limits.Items[i])
+	}
+	return own, nil
+}
+
+// Workload returns o in the form that can be sealed.
+func (o *Own) Workload() seal.Workload {
+	return seal.Workload{Kind: "Deployment", Namespace: o.Namespace, Name: o.Name, Template: o.Spec.Template, Surroundings: o.Surroundings}
+}

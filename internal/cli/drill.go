@@ -1,0 +1,92 @@
+package cli
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/narthex-dev/narthex/internal/lab/binaries"
+	"github.com/narthex-dev/narthex/internal/lockout"
+	"github.com/narthex-dev/narthex/internal/lockout/drill"
+	"github.com/narthex-dev/narthex/internal/lockout/report"
+)
+
+type drillOptions struct {
+	lockoutFlags
+	patience time.Duration
+	output   *choice
+}
+
+func drillCommand() *cobra.Command {
+	var o drillOptions
+	cmd := &cobra.Command{
+		Use:   "drill -f INPUT",
+		Short: "Play the loss of every node on a throwaway real control plane",
+		Long: `Play the loss of every node on a throwaway real control plane, and print the timeline.
+
+Each webhook is a stand-in on loopback that answers only while its workload has a ready
+pod. No address in the input is called, no image runs, and none of your clusters is touched.
+
+Exit status: 0 recovers, 1 locks or at risk, 2 bad input or no control plane, 3 unknown.`,
+		Example: "  narthex seal -f manifests/ | narthex drill -f -",
+		Args:    cobra.NoArgs,
+		PreRun:  quietLibraries,
+		RunE:    action(o.run),
+	}
+	o.addForFiles(cmd)
+	cobra.CheckErr(cmd.MarkFlagRequired("filename"))
+	cmd.Flags().DurationVar(&o.patience, "patience", 20*time.Second, "how long nothing must change before the cluster counts as stuck")
+	o.output = choiceFlag(cmd, "output", "o", "the output format", "text", "json")
+	return cmd
+}
+
+func (o *drillOptions) run(cmd *cobra.Command, _ []string) error {
+	if o.patience <= 0 {
+		return badInput(errors.New("--patience must be above zero"))
+	}
+	in, err := o.read(cmd)
+	if err != nil {
+		return badInput(err)
+	}
+	programs, err := binaries.Find(cmd.Context(), cmd.ErrOrStderr())
+	if err != nil {
+		return badInput(err)
+	}
+	fmt.Fprintln(cmd.ErrOrStderr(), "Starting a control plane and the input's workloads. The node is simulated.")
+	out, timeline := cmd.OutOrStdout(), cmd.OutOrStdout()
+	if o.output.value == "json" {
+		timeline = cmd.ErrOrStderr()
+	}
+	result, err := drill.Run(cmd.Context(), drill.Options{
+		Programs: programs, Objects: in.objects, Namespace: o.namespace, Cluster: in.Cluster, Check: in.Options, Patience: o.patience,
+		Observe: func(e drill.Event) { fmt.Fprintf(timeline, "%6.1fs  %s\n", e.Seconds, report.Printable(e.Message)) },
+	})
+	if err != nil {
+		return badInput(err)
+	}
+	if o.output.value == "text" {
+		printDrill(out, result)
+	} else if err := json.NewEncoder(out).Encode(result); err != nil {
+		return badInput(err)
+	}
+	return exitFor(result.Verdict)
+}
+
+func printDrill(out io.Writer, result *drill.Result) {
+	fmt.Fprintf(out, "\n%s: %s.\n", result.Verdict, map[lockout.Verdict]string{
+		lockout.Recovers: "everything came back",
+		lockout.Unknown:  "everything that could be played came back",
+		lockout.AtRisk:   "the cluster came back only once calls to dead webhooks stopped hanging",
+		lockout.Locks:    "the cluster did not come back. For the reason, run narthex check on the same input",
+	}[result.Verdict])
+	for _, ref := range result.Down {
+		fmt.Fprintln(out, "  Stayed down:", report.Printable(ref.String()))
+	}
+	for _, text := range result.Unplayed {
+		fmt.Fprintln(out, "  Not played:", report.Printable(text))
+	}
+}

@@ -1,0 +1,90 @@
+package cli
+
+import (
+	"errors"
+	"time"
+
+	"github.com/spf13/cobra"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/narthex-dev/narthex/internal/lockout"
+	"github.com/narthex-dev/narthex/internal/lockout/live"
+	"github.com/narthex-dev/narthex/internal/manifest"
+)
+
+const exitUnknown = 3
+
+// lockoutFlags say which cluster check, seal and drill look at.
+type lockoutFlags struct {
+	inputs, assumptions []string
+	namespace           string
+	live                bool
+	cluster             clusterFlags
+}
+
+func (f *lockoutFlags) addForFiles(cmd *cobra.Command) {
+	flags := cmd.Flags()
+	flags.StringArrayVarP(&f.inputs, "filename", "f", nil, "a `file` or folder of manifests, or - for standard input; repeatable")
+	flags.StringArrayVar(&f.assumptions, "assume", nil, "a `file` that vouches for what cannot be seen; repeatable")
+	flags.StringVarP(&f.namespace, "namespace", "n", metav1.NamespaceDefault, "the namespace of objects that name none")
+}
+
+func (f *lockoutFlags) add(cmd *cobra.Command) {
+	f.addForFiles(cmd)
+	cmd.Flags().BoolVar(&f.live, "live", false, "take the files as a change to the current cluster")
+	f.cluster = addClusterFlags(cmd)
+}
+
+func (f *lockoutFlags) offline() bool { return len(f.inputs) > 0 && !f.live }
+
+type lockoutInput struct {
+	*lockout.Cluster
+	lockout.Options
+	docs    []*manifest.Document
+	objects []*manifest.Object
+	// client is nil offline.
+	client client.Client
+}
+
+func (f *lockoutFlags) read(cmd *cobra.Command) (*lockoutInput, error) {
+	if err := stdinOnce(f.inputs, f.assumptions); err != nil {
+		return nil, err
+	}
+	in := &lockoutInput{Cluster: lockout.NewCluster(), Options: lockout.Options{Now: time.Now()}}
+	vouching, err := manifest.ReadObjects(f.assumptions, cmd.InOrStdin())
+	if err != nil {
+		return nil, err
+	}
+	if in.Assumptions, err = lockout.ReadAssumptions(vouching); err != nil {
+		return nil, err
+	}
+	if in.docs, err = manifest.Read(f.inputs, cmd.InOrStdin()); err != nil {
+		return nil, err
+	}
+	if in.objects, err = manifest.Objects(in.docs); err != nil {
+		return nil, err
+	}
+	if len(f.inputs) > 0 && len(in.objects) == 0 {
+		// A failed "helm template" in a pipe must not pass for a healthy cluster.
+		return nil, errors.New("the input has no objects")
+	}
+	if f.offline() {
+		return in, in.AddFiles(in.objects, f.namespace)
+	}
+	if in.client, err = f.cluster.client(); err == nil {
+		in.Cluster, err = live.Read(cmd.Context(), in.client, in.objects, f.namespace)
+	}
+	return in, err
+}
+
+func exitFor(verdict lockout.Verdict) error {
+	switch verdict {
+	case lockout.Recovers:
+		return nil
+	case lockout.Unknown:
+		return exitError{status: exitUnknown}
+	default:
+		return exitError{status: exitFailed}
+	}
+}

@@ -1,0 +1,182 @@
+// Package amend makes a cure's changes to manifests, and leaves the rest as written.
+package amend
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+
+	admissionv1 "k8s.io/api/admissionregistration/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/narthex-dev/narthex/internal/lockout"
+	"github.com/narthex-dev/narthex/internal/manifest"
+	"github.com/narthex-dev/narthex/internal/poddefault"
+	"github.com/narthex-dev/narthex/internal/podjson"
+	"github.com/narthex-dev/narthex/internal/seal"
+)
+
+// ErrStale means that a template is no longer the one that a change was made for.
+var ErrStale = errors.New("its template has changed in the meantime")
+
+// Operation is one step of a JSON patch.
+type Operation struct {
+	Op    string          `json:"op"`
+	From  string          `json:"from,omitempty"`
+	Path  string          `json:"path"`
+	Value json.RawMessage `json:"value,omitempty"`
+}
+
+// Patch is what was done to one object.
+type Patch struct {
+	Object     *manifest.Object
+	Operations []Operation
+}
+
+// Objects makes the changes, and returns them in the order in which to apply them.
+// An object that names no namespace is in namespace.
+func Objects(objects []*manifest.Object, namespace string, changes lockout.Changes) ([]Patch, error) {
+	var patches []Patch
+	for _, subject := range changes.Subjects() {
+		o := find(objects, namespace, subject.Ref)
+		if o == nil {
+			return nil, fmt.Errorf("%s is not in the input", subject)
+		}
+		operations, err := Object(o, changes.Where(func(s lockout.Subject) bool { return s == subject }))
+		if err != nil {
+			return nil, fmt.Errorf("changing %s: %w", subject, err)
+		}
+		patches = append(patches, Patch{Object: o, Operations: operations})
+	}
+	return patches, nil
+}
+
+// find takes the last of several, as applying them would.
+func find(objects []*manifest.Object, namespace string, ref lockout.Ref) *manifest.Object {
+	for _, o := range slices.Backward(objects) {
+		_, isWorkload := o.AsWorkload()
+		if o.Kind == ref.Kind && o.Name == ref.Name && (ref.Namespace == "" || isWorkload && cmp.Or(o.Namespace, namespace) == ref.Namespace) {
+			return o
+		}
+	}
+	return nil
+}
+
+// Object makes changes that are all for o. One that is already made is no change.
+func Object(o *manifest.Object, changes lockout.Changes) (operations []Operation, err error) {
+	for _, change := range changes.Conditions {
+		made, err := editConditions(o, change)
+		if err != nil {
+			return nil, err
+		}
+		operations = append(operations, made...)
+	}
+	for _, change := range changes.Templates {
+		made, err := editTemplate(o, change)
+		if err != nil {
+			return nil, err
+		}
+		operations = append(operations, made...)
+	}
+	return operations, nil
+}
+
+func editConditions(o *manifest.Object, change lockout.ConditionChange) ([]Operation, error) {
+	var webhooks []admissionv1.MutatingWebhook
+	data, err := o.JSON("webhooks")
+	if err == nil {
+		err = json.Unmarshal(data, &webhooks)
+	}
+	if err != nil {
+		return nil, err
+	}
+	index := slices.IndexFunc(webhooks, func(w admissionv1.MutatingWebhook) bool { return w.Name == change.Webhook })
+	if index < 0 && len(change.Add) > 0 {
+		return nil, fmt.Errorf("it has no webhook %q", change.Webhook)
+	}
+	if index < 0 {
+		return nil, nil
+	}
+	path, before := []string{"webhooks", strconv.Itoa(index), "matchConditions"}, webhooks[index].MatchConditions
+	after := slices.DeleteFunc(slices.Clone(before), func(c admissionv1.MatchCondition) bool { return slices.Contains(change.Remove, c) })
+	for _, c := range change.Add {
+		if !slices.Contains(after, c) {
+			after = append(after, c)
+		}
+	}
+	if slices.Equal(before, after) {
+		return nil, nil
+	}
+	name, nameErr := json.Marshal(change.Webhook)
+	list, listErr := json.Marshal(after)
+	at := fmt.Sprintf("/webhooks/%d/", index)
+	return []Operation{{Op: "test", Path: at + "name", Value: name}, {Op: "add", Path: at + "matchConditions", Value: list}},
+		errors.Join(nameErr, listErr, writeConditions(o, path, before, after))
+}
+
+// writeConditions edits item by item, which keeps the comments on the others.
+func writeConditions(o *manifest.Object, path []string, before, after []admissionv1.MatchCondition) error {
+	if len(after) == 0 {
+		return o.Remove(path)
+	}
+	item := func(i int) []string { return append(slices.Clip(path), strconv.Itoa(i)) }
+	var errs []error
+	if len(before) == 0 {
+		errs = append(errs, o.Set(path, []byte("[]")))
+	}
+	for i, c := range slices.Backward(before) {
+		if !slices.Contains(after, c) {
+			errs = append(errs, o.Remove(item(i)))
+		}
+	}
+	for i, c := range after {
+		if !slices.Contains(before, c) {
+			value, err := json.Marshal(c)
+			errs = append(errs, err, o.Insert(item(i), value))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+func editTemplate(o *manifest.Object, change lockout.TemplateChange) ([]Operation, error) {
+	workload, ok := o.AsWorkload()
+	if !ok {
+		return nil, errors.New("it has no pod template")
+	}
+	doc, err := workload.Pod()
+	switch {
+	case err != nil || sameTemplate(doc.Pod, change.After):
+		return nil, err
+	case !sameTemplate(doc.Pod, change.Before):
+		return nil, ErrStale
+	}
+	edited := doc.Pod.DeepCopy()
+	edited.Labels, edited.Annotations, edited.Finalizers, edited.Spec = change.After.Labels, change.After.Annotations, change.After.Finalizers, change.After.Spec
+	var operations []Operation
+	patch, err := doc.Patch(edited)
+	if err == nil {
+		err = json.Unmarshal(patch, &operations)
+	}
+	for i := range operations {
+		if operations[i].Path = "/spec/template" + operations[i].Path; operations[i].From != "" {
+			operations[i].From = "/spec/template" + operations[i].From
+		}
+	}
+	return operations, errors.Join(err, workload.Edit(doc.Edits(edited)))
+}
+
+// sameTemplate overlooks defaults and a restart.
+func sameTemplate(pod *corev1.Pod, template corev1.PodTemplateSpec) bool {
+	plain := func(meta metav1.ObjectMeta, spec *corev1.PodSpec) *corev1.Pod {
+		pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Labels: meta.Labels, Annotations: maps.Clone(meta.Annotations), Finalizers: meta.Finalizers}, Spec: *spec.DeepCopy()}
+		delete(pod.Annotations, seal.RestartedAt)
+		poddefault.Apply(pod)
+		return pod
+	}
+	return len(podjson.Changes(plain(pod.ObjectMeta, &pod.Spec), plain(template.ObjectMeta, &template.Spec))) == 0
+}

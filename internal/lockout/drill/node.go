@@ -1,0 +1,131 @@
+package drill
+
+import (
+	"context"
+	"crypto/ed25519"
+	"crypto/x509/pkix"
+	"errors"
+	"maps"
+	"sync/atomic"
+	"time"
+
+	authenticationv1 "k8s.io/api/authentication/v1"
+	certificatesv1 "k8s.io/api/certificates/v1"
+	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/apiserver/pkg/authentication/user"
+	certutil "k8s.io/client-go/util/cert"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/narthex-dev/narthex/internal/lab"
+	"github.com/narthex-dev/narthex/internal/poddefault"
+)
+
+const (
+	retryInterval    = 500 * time.Millisecond
+	heartbeatTimeout = 10 * time.Second
+)
+
+// node makes the requests that a kubelet would, under a kubelet's identity. It runs nothing.
+type node struct {
+	*corev1.Node
+	kubelet client.Client
+	// bootstrap is nil for a node that has its certificate.
+	bootstrap client.Client
+	timeline  *timeline
+	joined    atomic.Bool
+}
+
+func (d *drill) newNode(index int) (n *node, err error) {
+	n = &node{Node: lab.SimulatedNode(index), timeline: d.timeline}
+	maps.Copy(n.Labels, d.stage.nodeLabels)
+	if n.kubelet, err = d.clientFor("system:node:"+n.Name, user.NodesGroup); err == nil && index > 0 {
+		n.bootstrap, err = d.clientFor("system:bootstrap:drill", bootstrappers)
+	}
+	return n, err
+}
+
+// persist repeats each step until it succeeds, and reports whether all did before ctx ended.
+func (t *timeline) persist(ctx context.Context, steps ...func(context.Context) error) bool {
+	for _, step := range steps {
+		if wait.PollUntilContextCancel(ctx, retryInterval, true, func(ctx context.Context) (bool, error) { return step(ctx) == nil, nil }) != nil {
+			return false
+		}
+		t.touch()
+	}
+	return true
+}
+
+func (n *node) run(ctx context.Context) {
+	if n.bootstrap != nil && !n.getCertificate(ctx) {
+		return
+	}
+	lease := func() *coordinationv1.Lease {
+		return &coordinationv1.Lease{
+			ObjectMeta: metav1.ObjectMeta{Namespace: corev1.NamespaceNodeLease, Name: n.Name},
+			Spec:       coordinationv1.LeaseSpec{HolderIdentity: &n.Name, RenewTime: new(metav1.NowMicro())},
+		}
+	}
+	beat := func(write func(context.Context) error) func(context.Context) error {
+		return func(ctx context.Context) error {
+			ctx, cancel := context.WithTimeout(ctx, heartbeatTimeout)
+			defer cancel()
+			return write(ctx)
+		}
+	}
+	report := beat(func(ctx context.Context) error {
+		update := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: n.Name}}
+		update.Status.Conditions = lab.SimulatedNode(0).Status.Conditions
+		return n.kubelet.Status().Patch(ctx, update, client.Merge)
+	})
+	if !n.timeline.persist(ctx,
+		func(ctx context.Context) error {
+			return client.IgnoreAlreadyExists(n.kubelet.Create(ctx, n.DeepCopy()))
+		},
+		beat(func(ctx context.Context) error { return client.IgnoreAlreadyExists(n.kubelet.Create(ctx, lease())) }),
+		beat(func(ctx context.Context) error { return n.kubelet.Patch(ctx, lease(), client.Merge) }),
+		report,
+	) {
+		return
+	}
+	n.joined.Store(true)
+	// Each report also makes the node controller try again to remove the taint.
+	wait.UntilWithContext(ctx, func(ctx context.Context) { _ = report(ctx) }, 2*retryInterval)
+}
+
+func (n *node) getCertificate(ctx context.Context) bool {
+	request := &certificatesv1.CertificateSigningRequest{ObjectMeta: metav1.ObjectMeta{Name: n.Name}, Spec: certificatesv1.CertificateSigningRequestSpec{
+		SignerName: certificatesv1.KubeAPIServerClientKubeletSignerName,
+		Usages:     []certificatesv1.KeyUsage{certificatesv1.UsageDigitalSignature, certificatesv1.UsageClientAuth},
+	}}
+	return n.timeline.persist(ctx, func(ctx context.Context) error {
+		_, key, err := ed25519.GenerateKey(nil)
+		if err == nil {
+			request.Spec.Request, err = certutil.MakeCSR(key, &pkix.Name{CommonName: "system:node:" + n.Name, Organization: []string{user.NodesGroup}}, nil, nil)
+		}
+		return errors.Join(err, client.IgnoreAlreadyExists(n.bootstrap.Create(ctx, request.DeepCopy())))
+	}, func(ctx context.Context) error {
+		if err := n.bootstrap.Get(ctx, client.ObjectKeyFromObject(request), request); err != nil || len(request.Status.Certificate) == 0 {
+			return errors.Join(err, errors.New("not signed yet"))
+		}
+		return nil
+	})
+}
+
+// start gets a pod its token and reports it as ready.
+func (n *node) start(ctx context.Context, pod *corev1.Pod, ip string) {
+	n.timeline.persist(ctx, func(ctx context.Context) error {
+		if !poddefault.UsesToken(&pod.Spec) {
+			return nil
+		}
+		account := &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Spec.ServiceAccountName}}
+		bound := &authenticationv1.BoundObjectReference{APIVersion: "v1", Kind: "Pod", Name: pod.Name, UID: pod.UID}
+		return n.kubelet.SubResource("token").Create(ctx, account, &authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{BoundObjectRef: bound}})
+	}, func(ctx context.Context) error {
+		running := pod.DeepCopy()
+		lab.MarkRunning(running, ip)
+		return client.IgnoreNotFound(n.kubelet.Status().Patch(ctx, running, client.MergeFrom(pod)))
+	})
+}

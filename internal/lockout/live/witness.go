@@ -1,0 +1,51 @@
+package live
+
+import (
+	"context"
+	"errors"
+	"regexp"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/client-go/rest"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/narthex-dev/narthex/internal/lockout"
+	"github.com/narthex-dev/narthex/internal/seal"
+)
+
+// A webhook chooses its own status code, so only the API server's words tell a no from an outage.
+var refusal = regexp.MustCompile(`admission webhook ".*" denied the request|AdmissionPolicy '.*denied request|violates PodSecurity`)
+
+// Witness asks a cluster what its webhooks make of a pod.
+type Witness struct {
+	Client client.Client
+	Config *rest.Config
+}
+
+// DryRun acts as the workload's controller if it may, since webhooks often spare administrators.
+func (w Witness) DryRun(ctx context.Context, workload seal.Workload, i seal.Instance) (*corev1.Pod, error) {
+	pod := workload.Submitted(i)
+	if siblings, err := w.podsOf(ctx, workload); err == nil && len(siblings) > 0 {
+		pod.OwnerReferences = siblings[0].OwnerReferences // some webhooks look the owner up
+	}
+	config := rest.CopyConfig(w.Config)
+	config.Impersonate, config.WarningHandlerWithContext = rest.ImpersonationConfig{UserName: workload.Creator()}, rest.NoWarnings{}
+	controller, err := client.New(config, client.Options{Mapper: w.Client.RESTMapper()})
+	if err != nil {
+		return nil, err
+	}
+	if err = controller.Create(ctx, pod, client.DryRunAll); apierrors.IsForbidden(err) && strings.Contains(err.Error(), "cannot impersonate") {
+		err = w.Client.Create(ctx, pod, client.DryRunAll)
+	}
+	switch {
+	case err == nil:
+		return pod, nil
+	case refusal.MatchString(err.Error()):
+		return nil, lockout.RefusedError(err.Error())
+	default:
+		cause, _, _ := strings.Cut(err.Error(), ": failed to call")
+		return nil, errors.New(cause)
+	}
+}

@@ -1,0 +1,137 @@
+// Package monitor runs the lockout check from inside a cluster, again and again.
+package monitor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"runtime/debug"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	admissionv1 "k8s.io/api/admissionregistration/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/tools/events"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/metrics"
+
+	"github.com/narthex-dev/narthex/internal/lockout"
+	"github.com/narthex-dev/narthex/internal/lockout/live"
+	"github.com/narthex-dev/narthex/internal/manifest"
+)
+
+const longestNote = 250 // characters, so that the note fits an event's 1,024 bytes
+
+var reasons = map[lockout.Verdict]string{
+	lockout.Locks: "ClusterLocks", lockout.AtRisk: "ClusterAtRisk", lockout.Unknown: "RecoveryUnknown", lockout.Recovers: "ClusterRecovers",
+}
+
+// Options say how to keep checking.
+type Options struct {
+	// Interval is the pause between checks. Zero turns them off.
+	Interval time.Duration
+	// Assumptions are files, read anew for each check.
+	Assumptions []string
+}
+
+type monitor struct {
+	Options
+	client  client.Client
+	events  events.EventRecorder
+	log     *slog.Logger
+	verdict *prometheus.GaugeVec
+	checked *prometheus.GaugeVec
+	last    lockout.Verdict
+}
+
+// Add makes mgr's leader run the check.
+func (o Options) Add(mgr manager.Manager, log *slog.Logger) error {
+	if o.Interval <= 0 {
+		return nil
+	}
+	if _, err := o.assumptions(); err != nil {
+		return err
+	}
+	// Listing by pages, now and then, holds far less than a cache of the whole cluster would.
+	direct, err := client.New(mgr.GetConfig(), client.Options{HTTPClient: mgr.GetHTTPClient(), Mapper: mgr.GetRESTMapper()})
+	m := &monitor{
+		Options: o, client: direct, events: mgr.GetEventRecorder("narthex"), log: log,
+		verdict: prometheus.NewGaugeVec(prometheus.GaugeOpts{Name: "narthex_lockout_verdict", Help: "1 for the verdict of the latest lockout check, and 0 for the others."}, []string{"verdict"}),
+		// Without labels a vector is absent until it is set, so only the leader reports one.
+		checked: prometheus.NewGaugeVec(prometheus.GaugeOpts{Name: "narthex_lockout_check_timestamp_seconds", Help: "When the latest lockout check finished."}, nil),
+	}
+	return errors.Join(err, metrics.Registry.Register(m.verdict), metrics.Registry.Register(m.checked), mgr.Add(manager.RunnableFunc(m.run)))
+}
+
+func (o Options) assumptions() ([]lockout.Assumption, error) {
+	objects, err := manifest.ReadObjects(o.Assumptions, nil)
+	if err != nil {
+		return nil, err
+	}
+	return lockout.ReadAssumptions(objects)
+}
+
+func (m *monitor) run(ctx context.Context) error {
+	wait.UntilWithContext(ctx, func(ctx context.Context) {
+		if err := m.check(ctx); err != nil && ctx.Err() == nil {
+			m.log.Error("the lockout check failed", "error", err)
+		}
+		debug.FreeOSMemory()
+	}, m.Interval)
+	return nil
+}
+
+func (m *monitor) check(ctx context.Context) (err error) {
+	// This process also answers for every new pod, and must outlive a fault in here.
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("panic: %v\n%s", cause, debug.Stack())
+		}
+	}()
+	assumptions, err := m.assumptions()
+	if err != nil {
+		return err
+	}
+	cluster, err := live.Read(ctx, m.client, nil, "")
+	if err != nil {
+		return err
+	}
+	result, err := cluster.Check(lockout.Options{Assumptions: assumptions, Now: time.Now()})
+	if err != nil {
+		return err
+	}
+	for verdict := range reasons {
+		m.verdict.WithLabelValues(string(verdict)).Set(map[bool]float64{true: 1}[verdict == result.Verdict])
+	}
+	m.checked.WithLabelValues().SetToCurrentTime()
+	m.announce(ctx, result)
+	return nil
+}
+
+// announce repeats a bad verdict with every check, since events expire.
+func (m *monitor) announce(ctx context.Context, result *lockout.Result) {
+	first, changed := m.last == "", m.last != result.Verdict
+	m.last = result.Verdict
+	kind, note := corev1.EventTypeNormal, "The cluster comes back by itself after losing every node."
+	about := lockout.Ref{Kind: "ValidatingWebhookConfiguration", Name: "narthex"}
+	switch {
+	case result.Verdict != lockout.Recovers:
+		kind, note = corev1.EventTypeWarning, fmt.Sprintf("Run narthex check. %.*s", longestNote, result.Findings[0].Message)
+		if steps := result.Findings[0].Steps; len(steps) > 0 && len(steps[0].Webhooks) > 0 {
+			about = steps[0].Webhooks[0].Configuration
+		}
+	case first || !changed:
+		return
+	}
+	if changed {
+		m.log.Info("the lockout verdict has changed", "verdict", result.Verdict, "finding", note)
+	}
+	object := &metav1.PartialObjectMetadata{ObjectMeta: metav1.ObjectMeta{Name: about.Name}}
+	object.SetGroupVersionKind(admissionv1.SchemeGroupVersion.WithKind(about.Kind))
+	_ = m.client.Get(ctx, client.ObjectKeyFromObject(object), object) // for its UID, which only "kubectl describe" needs
+	m.events.Eventf(object, nil, kind, reasons[result.Verdict], "CheckLockout", "%s", note)
+}

@@ -1,0 +1,73 @@
+package seal
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"regexp"
+	"strconv"
+	"strings"
+
+	admissionv1 "k8s.io/api/admissionregistration/v1"
+)
+
+const namePrefix = "seal.narthex.dev/"
+
+// The API server's limits for one webhook.
+const (
+	LongestExpression = 100_000
+	MostConditions    = 64
+)
+
+var unfitForName = regexp.MustCompile(`[^A-Za-z0-9]+`)
+
+// Owner is what a condition is for, written as "Deployment namespace/name".
+type Owner string
+
+func (o Owner) prefix() string {
+	words := strings.Trim(unfitForName.ReplaceAllString(string(o[strings.LastIndexByte(string(o), '/')+1:]), "-"), "-")
+	return namePrefix + strings.TrimLeft(fmt.Sprintf("%.40s.%.3x.", words, sha256.Sum256([]byte(o))), ".")
+}
+
+// Condition names an expression after its owner and its content, so that the
+// seals of two versions can stand side by side.
+func (o Owner) Condition(expression string) admissionv1.MatchCondition {
+	return admissionv1.MatchCondition{Name: fmt.Sprintf("%s%.5x", o.prefix(), sha256.Sum256([]byte(expression))), Expression: expression}
+}
+
+// Owns reports whether c was made for o.
+func (o Owner) Owns(c admissionv1.MatchCondition) bool { return strings.HasPrefix(c.Name, o.prefix()) }
+
+// Made reports whether c was made for any Owner.
+func Made(c admissionv1.MatchCondition) bool { return strings.HasPrefix(c.Name, namePrefix) }
+
+// Request is the part of an admission request that a condition tests first.
+type Request struct {
+	Operations []string
+	// Resource may have a subresource: "pods/binding".
+	Group, Resource, Namespace string
+}
+
+// Skip returns CEL that is false for a request like r that meets every condition,
+// and true for all others.
+func (r Request) Skip(conditions ...string) string {
+	resource, subresource, _ := strings.Cut(r.Resource, "/")
+	return "!(" + strings.Join(append([]string{
+		"request.operation in " + Strings(r.Operations...),
+		"request.resource.resource == " + strconv.Quote(resource),
+		`request.resource.?group.orValue("") == ` + strconv.Quote(r.Group),
+		`request.?subResource.orValue("") == ` + strconv.Quote(subresource),
+		`request.?namespace.orValue("") == ` + strconv.Quote(r.Namespace),
+	}, conditions...), "\n&& ") + ")"
+}
+
+// And joins conditions.
+func And(conditions ...string) string { return strings.Join(conditions, " && ") }
+
+// Strings returns a CEL list.
+func Strings(items ...string) string {
+	quoted := make([]string, len(items))
+	for i, item := range items {
+		quoted[i] = strconv.Quote(item)
+	}
+	return "[" + strings.Join(quoted, ", ") + "]"
+}

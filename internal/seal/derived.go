@@ -1,0 +1,116 @@
+package seal
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/narthex-dev/narthex/plugin"
+)
+
+// Between the two phases the API server derives two things from the pod itself:
+// selector entries from matchLabelKeys, and AppArmor fields from annotations.
+
+func allowForDerivedSelectors(spec map[string]any) {
+	terms := asList(spec["topologySpreadConstraints"])
+	for _, kind := range []string{"podAffinity", "podAntiAffinity"} {
+		affinity := asObject(asObject(spec["affinity"])[kind])
+		terms = slices.Concat(terms, asList(affinity["requiredDuringSchedulingIgnoredDuringExecution"]))
+		for _, weighted := range asList(affinity["preferredDuringSchedulingIgnoredDuringExecution"]) {
+			terms = append(terms, asObject(weighted)["podAffinityTerm"])
+		}
+	}
+	for _, term := range terms {
+		var derived []any
+		for _, kind := range [][2]string{{"matchLabelKeys", "In"}, {"mismatchLabelKeys", "NotIn"}} {
+			for _, key := range asList(asObject(term)[kind[0]]) {
+				own := hole(func(at string) string {
+					return fmt.Sprintf("%s == %s[?%s].orValue(\" \")", at, podLabels, literal(key))
+				})
+				derived = append(derived, optional{map[string]any{"key": key, "operator": kind[1], "values": []any{own}}})
+			}
+		}
+		if selector := asObject(asObject(term)["labelSelector"]); selector != nil && derived != nil {
+			selector["matchExpressions"] = bag{fixed: asList(selector["matchExpressions"]), floating: derived}
+		}
+	}
+}
+
+func removeDerivedSelectors(spec *corev1.PodSpec) {
+	remove := func(selector *metav1.LabelSelector, keys ...string) {
+		if selector != nil {
+			selector.MatchExpressions = slices.DeleteFunc(selector.MatchExpressions, func(e metav1.LabelSelectorRequirement) bool { return slices.Contains(keys, e.Key) })
+		}
+	}
+	removeFromTerms := func(required []corev1.PodAffinityTerm, preferred []corev1.WeightedPodAffinityTerm) {
+		for _, weighted := range preferred {
+			required = append(slices.Clip(required), weighted.PodAffinityTerm)
+		}
+		for _, term := range required {
+			remove(term.LabelSelector, slices.Concat(term.MatchLabelKeys, term.MismatchLabelKeys)...)
+		}
+	}
+	for _, constraint := range spec.TopologySpreadConstraints {
+		remove(constraint.LabelSelector, constraint.MatchLabelKeys...)
+	}
+	if a := spec.Affinity; a != nil && a.PodAffinity != nil {
+		removeFromTerms(a.PodAffinity.RequiredDuringSchedulingIgnoredDuringExecution, a.PodAffinity.PreferredDuringSchedulingIgnoredDuringExecution)
+	}
+	if a := spec.Affinity; a != nil && a.PodAntiAffinity != nil {
+		removeFromTerms(a.PodAntiAffinity.RequiredDuringSchedulingIgnoredDuringExecution, a.PodAntiAffinity.PreferredDuringSchedulingIgnoredDuringExecution)
+	}
+}
+
+// derivedProfile returns the profile that c would get from its annotation, or nil.
+func derivedProfile(pod *corev1.Pod, c *corev1.Container) *corev1.AppArmorProfile {
+	value := pod.Annotations[corev1.DeprecatedAppArmorBetaContainerAnnotationKeyPrefix+c.Name]
+	var profile corev1.AppArmorProfile
+	switch name, local := strings.CutPrefix(value, corev1.DeprecatedAppArmorBetaProfileNamePrefix); {
+	case local:
+		profile = corev1.AppArmorProfile{Type: corev1.AppArmorProfileTypeLocalhost, LocalhostProfile: &name}
+	case value == corev1.DeprecatedAppArmorBetaProfileRuntimeDefault:
+		profile.Type = corev1.AppArmorProfileTypeRuntimeDefault
+	case value == corev1.DeprecatedAppArmorBetaProfileNameUnconfined:
+		profile.Type = corev1.AppArmorProfileTypeUnconfined
+	default:
+		return nil
+	}
+	if c.SecurityContext != nil && c.SecurityContext.AppArmorProfile != nil || equality.Semantic.DeepEqual(&profile, pod.Spec.SecurityContext.AppArmorProfile) {
+		return nil
+	}
+	return &profile
+}
+
+func allowForDerivedProfiles(pod *corev1.Pod, spec map[string]any) {
+	containers := containersOf(spec)
+	for i, c := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
+		profile := derivedProfile(pod, &c)
+		if profile == nil {
+			continue
+		}
+		pattern := map[string]any{"type": string(profile.Type)}
+		if profile.LocalhostProfile != nil {
+			pattern["localhostProfile"] = *profile.LocalhostProfile
+		}
+		if context := asObject(containers[i]["securityContext"]); context != nil {
+			context["appArmorProfile"] = optional{pattern}
+		} else {
+			containers[i]["securityContext"] = optional{map[string]any{"appArmorProfile": pattern}}
+		}
+	}
+}
+
+func addDerivedProfiles(pod *corev1.Pod) {
+	for _, c := range plugin.Containers(pod) {
+		if profile := derivedProfile(pod, c); profile != nil {
+			if c.SecurityContext == nil {
+				c.SecurityContext = &corev1.SecurityContext{}
+			}
+			c.SecurityContext.AppArmorProfile = profile
+		}
+	}
+}
