@@ -135,12 +135,13 @@ func (r rivals) loseAll(t *testing.T) {
 	t.Helper()
 	r.cluster.ControllerManager.Signal(syscall.SIGSTOP)
 	defer r.cluster.ControllerManager.Signal(syscall.SIGCONT)
-	for _, name := range rivalNames {
-		harness.Must(t, r.DeleteAllOf(t.Context(), &corev1.Pod{}, client.InNamespace(name)))
-	}
-	for _, name := range rivalNames {
-		harness.Eventually(t, "the pods to go", func() error { return harness.Expect(len(r.pods(t, name)) == 0, "some") })
-	}
+	// A pod that was being created as the controller stopped has to go too.
+	harness.Eventually(t, "the pods to go", func() (err error) {
+		for _, name := range rivalNames {
+			err = errors.Join(err, r.DeleteAllOf(t.Context(), &corev1.Pod{}, client.InNamespace(name)), harness.Expect(len(r.pods(t, name)) == 0, "some"))
+		}
+		return err
+	})
 }
 
 func TestSealsAsKustomizeComponents(t *testing.T) {
