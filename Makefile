@@ -3,10 +3,10 @@ export CGO_ENABLED := 0
 IMAGE ?= localhost/narthex:dev
 GOARCH ?= $(shell go env GOARCH)
 FUZZTIME ?= 1m
-GENERATED := api/v1alpha1/zz_generated.deepcopy.go deploy/chart/generated internal/lab/crds \
+GENERATED := api/v1alpha1/zz_generated.deepcopy.go deploy/chart/generated internal/lab/installed \
 	go.mod go.sum examples/plugin/go.mod examples/plugin/go.sum
 
-.PHONY: help build test e2e race fuzz bench lint generate verify image
+.PHONY: help build test e2e faults race fuzz bench lint generate verify image
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9]+:.*## / {printf "%-9s %s\n", $$1, $$2}' Makefile
@@ -20,6 +20,9 @@ test: ## Run the unit and integration tests
 e2e: ## Run the end-to-end tests, as root
 	go test -tags e2e -count 1 -timeout 15m -v ./test/e2e
 
+faults: ## Make 300 VMs under crashes and cloud faults
+	go test -count 1 -timeout 30m -v -run TestNoFault ./test/peerpods -fault.vms 300
+
 race: ## Run the unit and integration tests with the race detector
 	CGO_ENABLED=1 go test -race -shuffle on -timeout 30m ./...
 
@@ -27,7 +30,7 @@ fuzz: ## Fuzz the manifest reader and the webhook handler, for FUZZTIME each
 	go test -run '^$$' -fuzz FuzzParse -fuzztime $(FUZZTIME) ./internal/manifest
 	go test -run '^$$' -fuzz FuzzHandler -fuzztime $(FUZZTIME) ./internal/admission/webhook
 
-bench: ## Measure admission, render and check against their limits
+bench: ## Measure admission, render, check and the VM queue against their limits
 	go test -run '^$$' -bench . -benchtime 1x -timeout 30m ./test/bench
 
 lint: ## Type-check, vet and lint all code
@@ -37,8 +40,8 @@ lint: ## Type-check, vet and lint all code
 	cd examples/plugin && go vet ./... && golangci-lint run
 
 generate: ## Regenerate deep copies, CRDs and module files
-	go tool -modfile=go.tools.mod controller-gen object crd paths=./api/... output:crd:dir=internal/lab/crds
-	cp internal/lab/crds/*.yaml deploy/chart/generated/
+	go tool -modfile=go.tools.mod controller-gen object crd paths=./api/... output:crd:dir=deploy/chart/generated
+	cp deploy/chart/generated/*.yaml deploy/chart/files/peer-pod-guards.yaml internal/lab/installed/
 	go mod tidy
 	cd examples/plugin && go mod tidy
 

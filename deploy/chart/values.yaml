@@ -24,6 +24,9 @@ tolerations:
   - {key: CriticalAddonsOnly, operator: Exists}
 podLabels: {}
 podAnnotations: {}
+# For a cloud's workload identity, or a proxy.
+serviceAccountAnnotations: {}
+env: []
 
 resources:
   requests: {cpu: 100m, memory: 64Mi}
@@ -43,6 +46,15 @@ certificate:
   lifetime: 8760h
   # How long a certificate is trusted before and after it is served.
   overlap: 1m
+
+peerPods:
+  # The controllers for VMPools, with their rights. They idle until there is a pool.
+  enabled: true
+  # The most calls a second to one pool's cloud, and how long one may take.
+  cloudRate: 10
+  cloudTimeout: 1m
+  # How often to look for VMs that have no record.
+  sweepInterval: 5m
 
 lockout:
   # The leader checks whether the cluster would restart after losing its nodes.

@@ -13,6 +13,7 @@ import (
 
 	"github.com/narthex-dev/narthex/internal/admission/certs"
 	"github.com/narthex-dev/narthex/internal/admission/registration"
+	"github.com/narthex-dev/narthex/internal/kinds"
 )
 
 // newManager watches single objects by name, which lets RBAC grant only those.
@@ -25,6 +26,7 @@ func newManager(config *rest.Config, o Options) (manager.Manager, error) {
 		return selected
 	}
 	return manager.New(config, manager.Options{
+		Scheme: kinds.Scheme(),
 		Cache: cache.Options{
 			DefaultTransform: cache.TransformStripManagedFields(),
 			ByObject: map[client.Object]cache.ByObject{

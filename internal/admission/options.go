@@ -12,8 +12,10 @@ import (
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 
+	"github.com/narthex-dev/narthex/api/v1alpha1"
 	"github.com/narthex-dev/narthex/internal/admission/certs"
 	"github.com/narthex-dev/narthex/internal/admission/registration"
+	"github.com/narthex-dev/narthex/internal/policy"
 )
 
 const servicePort = 443
@@ -37,6 +39,9 @@ type Options struct {
 	CertificateLifetime time.Duration
 	CertificateOverlap  time.Duration
 	DrainDelay          time.Duration
+
+	// PoolSteps returns what the VMPools put at the end of the chain.
+	PoolSteps func([]v1alpha1.VMPool) []*policy.Policy
 }
 
 // Validate reports every option that is out of range.

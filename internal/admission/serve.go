@@ -42,7 +42,7 @@ func Serve(ctx context.Context, config *rest.Config, catalog *policy.Catalog, o 
 	if err != nil {
 		return fmt.Errorf("connecting to the cluster: %w", err)
 	}
-	state, err := watch(ctx, mgr.GetCache(), catalog, log)
+	state, err := watch(ctx, mgr.GetCache(), catalog, o, log)
 	if err != nil {
 		return err
 	}

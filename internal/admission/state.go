@@ -20,6 +20,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/event"
 	"sigs.k8s.io/controller-runtime/pkg/healthz"
 
+	"github.com/narthex-dev/narthex/api/v1alpha1"
 	"github.com/narthex-dev/narthex/internal/admission/certs"
 	"github.com/narthex-dev/narthex/internal/admission/registration"
 	"github.com/narthex-dev/narthex/internal/admission/store"
@@ -29,6 +30,7 @@ import (
 // state is what every replica keeps current, leader or not.
 type state struct {
 	policies    *store.Store
+	pools       poolSteps
 	namespaces  namespaceLabels
 	certificate certs.Holder
 	// policiesChanged fires after the store has changed, never before.
@@ -38,9 +40,10 @@ type state struct {
 	caughtUp atomic.Bool
 }
 
-func watch(ctx context.Context, informers cache.Informers, catalog *policy.Catalog, log *slog.Logger) (*state, error) {
+func watch(ctx context.Context, informers cache.Informers, catalog *policy.Catalog, o Options, log *slog.Logger) (*state, error) {
 	s := &state{policies: store.New(catalog), policiesChanged: make(chan event.GenericEvent, 1)}
 	s.namespaces.byName = map[string]map[string]string{}
+	s.pools.build, s.pools.byName = o.PoolSteps, map[string]v1alpha1.VMPool{}
 	notify := func() {
 		select {
 		case s.policiesChanged <- event.GenericEvent{Object: store.NewObject()}:
@@ -55,6 +58,14 @@ func watch(ctx context.Context, informers cache.Informers, catalog *policy.Catal
 			notify()
 		}, func(name string) {
 			s.policies.Delete(name)
+			notify()
+		}),
+		follow(ctx, s, informers, &v1alpha1.VMPool{}, func(pool *v1alpha1.VMPool) {
+			if s.pools.set(pool.Name, pool) {
+				notify()
+			}
+		}, func(name string) {
+			s.pools.set(name, nil)
 			notify()
 		}),
 		follow(ctx, s, informers, &corev1.Secret{}, s.certificate.Observe, nil),
@@ -100,7 +111,7 @@ func (s *state) chain() (*policy.Chain, error) {
 	if !s.synced() {
 		return nil, errors.New("the policies have not been read yet")
 	}
-	return s.policies.Chain(), nil
+	return s.pools.close(s.policies.Chain()), nil
 }
 
 // readiness passes once the replica has the policies and the API server trusts

@@ -14,6 +14,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/narthex-dev/narthex/internal/kinds"
 	"github.com/narthex-dev/narthex/internal/policy"
 )
 
@@ -91,5 +92,5 @@ func (c clusterFlags) client() (client.Client, error) {
 		return nil, err
 	}
 	config.Timeout = cmp.Or(config.Timeout, time.Minute)
-	return client.New(config, client.Options{FieldOwner: "narthex"})
+	return client.New(config, client.Options{Scheme: kinds.Scheme(), FieldOwner: "narthex"})
 }

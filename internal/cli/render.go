@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/narthex-dev/narthex/internal/manifest"
+	"github.com/narthex-dev/narthex/internal/peerpod/sizing"
 	"github.com/narthex-dev/narthex/internal/policy"
 	"github.com/narthex-dev/narthex/internal/render"
 	"github.com/narthex-dev/narthex/plugin"
@@ -44,7 +45,7 @@ Exit status: 0 done, 1 a pod is refused, 2 bad input or a policy that cannot be 
 		RunE: action(func(cmd *cobra.Command, _ []string) error { return o.run(cmd, catalog) }),
 	}
 	flags := cmd.Flags()
-	flags.StringArrayVarP(&o.policies, "policy", "p", nil, "a `file` or folder of PodPolicies, or - for standard input; repeatable")
+	flags.StringArrayVarP(&o.policies, "policy", "p", nil, "a `file` or folder of PodPolicies and VMPools, or - for standard input; repeatable")
 	flags.StringArrayVarP(&o.inputs, "filename", "f", []string{"-"}, "a `file` or folder of manifests, or - for standard input; repeatable")
 	o.output = choiceFlag(cmd, "output", "o", "the output format", "yaml", "json")
 	flags.BoolVar(&o.explain, "explain", false, "show each step's diff on standard error")
@@ -79,11 +80,13 @@ func (o *renderOptions) run(cmd *cobra.Command, catalog *policy.Catalog) error {
 	if o.tenant.Name != "" {
 		renderer.Tenant = &o.tenant
 	}
-	if renderer.Chain, err = render.LoadChain(cmd.Context(), catalog, in.policies); err != nil {
+	chain, chainErr := render.LoadChain(cmd.Context(), catalog, in.policies)
+	pools, poolErr := sizing.Load(in.policies)
+	if err := errors.Join(chainErr, poolErr); err != nil {
 		return badInput(err)
 	}
-	if len(renderer.Chain.Policies()) == 0 {
-		return badInput(errors.New("no PodPolicy was given; name a file or folder that has one with -p"))
+	if renderer.Chain = chain.Then(sizing.Steps(pools)); len(chain.Policies())+len(pools) == 0 {
+		return badInput(errors.New("no PodPolicy or VMPool was given; name a file or folder that has one with -p"))
 	}
 	notes := bufio.NewWriter(cmd.ErrOrStderr())
 	report := render.Report{Out: notes, Explain: o.explain, ResourceList: in.list}

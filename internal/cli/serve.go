@@ -12,12 +12,16 @@ import (
 	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/narthex-dev/narthex/internal/admission"
+	"github.com/narthex-dev/narthex/internal/admission/registration"
 	"github.com/narthex-dev/narthex/internal/lockout/monitor"
+	"github.com/narthex-dev/narthex/internal/peerpod"
+	"github.com/narthex-dev/narthex/internal/peerpod/sizing"
 	"github.com/narthex-dev/narthex/internal/policy"
 )
 
 func serveCommand(catalog *policy.Catalog) *cobra.Command {
-	var o admission.Options
+	o := admission.Options{PoolSteps: sizing.Steps}
+	peers := peerpod.Options{Admits: registration.Admits}
 	var checking monitor.Options
 	cmd := &cobra.Command{
 		Use:   "serve",
@@ -27,7 +31,7 @@ func serveCommand(catalog *policy.Catalog) *cobra.Command {
 	}
 	flags, cluster := cmd.Flags(), addClusterFlags(cmd)
 	flags.StringVar(&o.Namespace, "namespace", metav1.NamespaceSystem, "the namespace of Narthex's Service, Deployment and Lease")
-	flags.StringVar(&o.SecretNamespace, "secret-namespace", "narthex-secrets", "the namespace of the serving certificate")
+	flags.StringVar(&o.SecretNamespace, "secret-namespace", "narthex-secrets", "the namespace of the Secrets that Narthex reads")
 	flags.StringVar(&o.Service, "service", "narthex", "the name of Narthex's Service, Deployment and service account")
 	flags.StringVar(&o.URL, "webhook-url", "", "register this https://HOST:PORT instead of the Service, to run outside the cluster")
 	flags.StringVar(&o.WebhookAddress, "webhook-address", ":9443", "where the webhooks listen")
@@ -40,22 +44,28 @@ func serveCommand(catalog *policy.Catalog) *cobra.Command {
 	flags.DurationVar(&o.DrainDelay, "drain-delay", 5*time.Second, "how long to go on serving after a signal to stop")
 	flags.DurationVar(&checking.Interval, "check-interval", 10*time.Minute, "how often to check the cluster for lockouts, or 0 for never")
 	flags.StringArrayVar(&checking.Assumptions, "assume", nil, "a `file` of assumptions for that check; repeatable")
+	flags.BoolVar(&peers.Enabled, "peer-pods", true, "run the controllers for VMPools")
+	flags.DurationVar(&peers.CloudTimeout, "cloud-timeout", time.Minute, "how long one call to a cloud may take")
+	flags.Float64Var(&peers.CloudRate, "cloud-rate", 10, "the most calls a second to one pool's cloud")
+	flags.DurationVar(&peers.PollInterval, "cloud-poll-interval", time.Second, "how often to look at a VM that boots or goes")
+	flags.DurationVar(&peers.SweepInterval, "sweep-interval", 5*time.Minute, "how often to look for VMs that have no record")
 	stepTimeoutFlag(cmd, catalog)
 	levelName := choiceFlag(cmd, "log-level", "", "the least severe messages to log", "info", "debug", "warn", "error")
 
 	cmd.RunE = action(func(cmd *cobra.Command, _ []string) error {
 		var level slog.Level
-		if err := errors.Join(o.Validate(), level.UnmarshalText([]byte(levelName.value))); err != nil {
+		if err := errors.Join(o.Validate(), peers.Validate(), level.UnmarshalText([]byte(levelName.value))); err != nil {
 			return badInput(err)
 		}
 		log := slog.New(slog.NewJSONHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: level}))
 		ctrllog.SetLogger(logr.FromSlogHandler(log.Handler()))
 		klog.SetSlogLogger(log)
 		log.Info("starting", "version", buildVersion(), "steps", catalog.Names())
+		peers.Namespace, peers.SecretNamespace = o.Namespace, o.SecretNamespace
 		limitFootprint()
 		config, err := cluster.config()
 		if err == nil {
-			err = admission.Serve(cmd.Context(), config, catalog, o, log, checking.Add)
+			err = admission.Serve(cmd.Context(), config, catalog, o, log, checking.Add, peers.Add)
 		}
 		if err != nil {
 			log.Error("stopped", "error", err)

@@ -10,6 +10,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/narthex-dev/narthex/internal/admission/operate"
+	"github.com/narthex-dev/narthex/internal/admission/registration"
+	"github.com/narthex-dev/narthex/internal/health"
+	"github.com/narthex-dev/narthex/internal/peerpod"
 )
 
 func statusCommand() *cobra.Command {
@@ -26,8 +29,8 @@ func statusCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		checks := operate.Health(cmd.Context(), c)
-		healthy := !slices.ContainsFunc(checks, func(c operate.Check) bool { return c.State == operate.Failed })
+		checks := append(operate.Health(cmd.Context(), c), peerpod.Options{Admits: registration.Admits}.Health(cmd.Context(), c)...)
+		healthy := !slices.ContainsFunc(checks, func(c health.Check) bool { return c.State == health.Failed })
 		if output.value == "json" {
 			encoder := json.NewEncoder(cmd.OutOrStdout())
 			encoder.SetIndent("", "  ")

@@ -11,6 +11,7 @@ import (
 
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/narthex-dev/narthex/internal/kinds"
 	"github.com/narthex-dev/narthex/internal/lab"
 	"github.com/narthex-dev/narthex/internal/lab/binaries"
 )
@@ -47,7 +48,7 @@ func Run(ctx context.Context, out, progress io.Writer) error {
 	if t.narthex, err = cluster.Serve(ctx); err != nil {
 		return err
 	}
-	if t.client, err = client.New(cluster.Config, client.Options{}); err != nil {
+	if t.client, err = client.New(cluster.Config, client.Options{Scheme: kinds.Scheme()}); err != nil {
 		return err
 	}
 	version, err := cluster.Client.Discovery().ServerVersion()
@@ -63,6 +64,7 @@ func Run(ctx context.Context, out, progress io.Writer) error {
 		{"The operator applies one policy.", t.applyPolicy},
 		{"A team creates a plain pod that asks for the pool \"trusted\".", t.admitPod},
 		{"The team tries a privileged pod from another registry.", t.refusePod},
+		{"The operator makes that sandbox a cloud VM for each pod, two at most. The team starts three pods.", t.limitVMs},
 		{"Narthex is killed. Only the pods that its policy matches are held up.", t.failClosed},
 		{"With Narthex still down, the operator runs: narthex suspend untrusted --for 1h", t.suspend},
 	} {

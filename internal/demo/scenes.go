@@ -73,12 +73,7 @@ func (t *tour) admitPod(ctx context.Context) error {
 	if err := t.client.Create(ctx, pod); err != nil {
 		return err
 	}
-	if err := eventually(ctx, func() error {
-		if err := t.client.Get(ctx, client.ObjectKeyFromObject(pod), pod); err != nil || pod.Status.Phase != corev1.PodRunning {
-			return cmp.Or(err, fmt.Errorf("the pod is %s", pod.Status.Phase))
-		}
-		return nil
-	}); err != nil {
+	if err := t.awaitRunning(ctx, pod); err != nil {
 		return err
 	}
 	if len(pod.Spec.InitContainers) == 0 {
@@ -88,6 +83,15 @@ func (t *tour) admitPod(ctx context.Context) error {
 	t.show("pool:           %s\nruntime class:  %s\nsidecar:        %s (%s)\nstatus:         %s on %s",
 		pod.Spec.NodeSelector["pool"], ptr.Deref(pod.Spec.RuntimeClassName, ""), sidecar.Name, sidecar.Image, pod.Status.Phase, pod.Spec.NodeName)
 	return nil
+}
+
+func (t *tour) awaitRunning(ctx context.Context, pod *corev1.Pod) error {
+	return eventually(ctx, func() error {
+		if err := t.client.Get(ctx, client.ObjectKeyFromObject(pod), pod); err != nil || pod.Status.Phase != corev1.PodRunning {
+			return cmp.Or(err, fmt.Errorf("the pod is %s", pod.Status.Phase))
+		}
+		return nil
+	})
 }
 
 func (t *tour) refusePod(ctx context.Context) error {

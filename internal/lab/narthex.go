@@ -1,8 +1,10 @@
 package lab
 
 import (
+	"bytes"
 	"context"
 	"embed"
+	"errors"
 	"fmt"
 	"io/fs"
 	"net/http"
@@ -18,8 +20,8 @@ import (
 	"github.com/narthex-dev/narthex/api/v1alpha1"
 )
 
-//go:embed crds/*.yaml
-var crds embed.FS
+//go:embed installed/*.yaml
+var installed embed.FS
 
 // Install creates what the chart would, apart from Narthex's own pods and their rights.
 func (c *Cluster) Install(ctx context.Context) error {
@@ -29,20 +31,22 @@ func (c *Cluster) Install(ctx context.Context) error {
 		&admissionv1.MutatingWebhookConfiguration{ObjectMeta: named},
 		&admissionv1.ValidatingWebhookConfiguration{ObjectMeta: named},
 	}
-	files, err := fs.Glob(crds, "crds/*")
+	files, err := fs.Glob(installed, "installed/*")
 	if err != nil {
 		return err
 	}
 	for _, file := range files {
-		crd := &unstructured.Unstructured{}
-		data, err := crds.ReadFile(file)
-		if err == nil {
-			err = yaml.Unmarshal(data, crd)
-		}
+		data, err := installed.ReadFile(file)
 		if err != nil {
-			return fmt.Errorf("reading %s: %w", file, err)
+			return err
 		}
-		objects = append(objects, crd)
+		for document := range bytes.SplitSeq(bytes.TrimPrefix(data, []byte("---\n")), []byte("\n---\n")) {
+			object := &unstructured.Unstructured{}
+			if err := yaml.Unmarshal(document, object); err != nil {
+				return fmt.Errorf("reading %s: %w", file, err)
+			}
+			objects = append(objects, object)
+		}
 	}
 	writer, err := client.New(c.Config, client.Options{})
 	if err != nil {
@@ -53,8 +57,11 @@ func (c *Cluster) Install(ctx context.Context) error {
 			return fmt.Errorf("installing %s: %w", object.GetName(), err)
 		}
 	}
-	return c.apiServer.Await(ctx, func(context.Context) error {
-		_, err := writer.RESTMapper().RESTMapping(v1alpha1.GroupVersion.WithKind(v1alpha1.PodPolicyKind).GroupKind(), v1alpha1.GroupVersion.Version)
+	return c.apiServer.Await(ctx, func(context.Context) (err error) {
+		for _, kind := range []string{v1alpha1.PodPolicyKind, v1alpha1.VMPoolKind, "PodVM"} {
+			_, missing := writer.RESTMapper().RESTMapping(v1alpha1.GroupVersion.WithKind(kind).GroupKind(), v1alpha1.GroupVersion.Version)
+			err = errors.Join(err, missing)
+		}
 		return err
 	})
 }
@@ -85,9 +92,14 @@ func (c *Cluster) Launch(ctx context.Context, binary string, args ...string) (*R
 	if err != nil {
 		return nil, err
 	}
+	// The admission policies know Narthex by the name that the chart gives it.
+	kubeconfig, err := c.AddUser("system:serviceaccount:kube-system:narthex", "system:masters")
+	if err != nil {
+		return nil, err
+	}
 	r := &Replica{WebhookAddress: addresses[0].String(), MetricsAddress: addresses[1].String(), HealthAddress: addresses[2].String()}
 	r.Process, err = c.Run("narthex", binary, append([]string{
-		"serve", "--kubeconfig=" + c.Kubeconfig, "--drain-delay=0s", "--webhook-url=https://" + r.WebhookAddress,
+		"serve", "--kubeconfig=" + kubeconfig, "--drain-delay=0s", "--webhook-url=https://" + r.WebhookAddress,
 		"--webhook-address=" + r.WebhookAddress, "--metrics-address=" + r.MetricsAddress, "--health-address=" + r.HealthAddress,
 	}, args...)...)
 	return r, err

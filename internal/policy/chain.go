@@ -123,5 +123,8 @@ func (c *Chain) plan(in *Input, source *podjson.Document, pod *corev1.Pod, modes
 		case noMatch:
 		}
 	}
+	for _, p := range c.closing {
+		run.include(p)
+	}
 	return run
 }

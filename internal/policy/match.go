@@ -7,7 +7,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/narthex-dev/narthex/api/v1alpha1"
 	"github.com/narthex-dev/narthex/internal/scope"
+	"github.com/narthex-dev/narthex/plugin"
 )
 
 // Chain is a set of policies in running order. It is safe for concurrent use.
@@ -19,6 +21,23 @@ type Chain struct {
 	unindexed []int
 	// selecting lists, for each pod label, the policies whose podSelector reads it.
 	selecting map[string][]*Policy
+	// closing runs after all the policies, for every pod.
+	closing []*Policy
+}
+
+// Fixed returns a policy of one built-in step that no PodPolicy declares.
+func Fixed(ref StepRef, only plugin.Step) *Policy {
+	s := &step{ref: ref}
+	s.mutator, _ = only.(plugin.Mutator)
+	s.checker, _ = only.(plugin.Checker)
+	return &Policy{Name: ref.Policy, Outline: Outline{Mode: v1alpha1.ModeEnforce}, steps: []*step{s}}
+}
+
+// Then returns c with policies from Fixed at its end.
+func (c *Chain) Then(closing []*Policy) *Chain {
+	longer := *c
+	longer.closing = closing
+	return &longer
 }
 
 // NewChain orders policies: lower order first, ties by name.

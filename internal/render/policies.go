@@ -16,13 +16,13 @@ import (
 )
 
 // LoadChain loads the PodPolicies among objects and reports every mistake in
-// them. It ignores objects of other API groups.
+// them. It ignores VMPools, and objects of other API groups.
 func LoadChain(ctx context.Context, catalog *policy.Catalog, objects []*manifest.Object) (*policy.Chain, error) {
 	var policies []*policy.Policy
 	var errs []error
 	sources := map[string]*manifest.Object{}
 	for _, o := range objects {
-		if o.Kind != v1alpha1.PodPolicyKind && o.GroupKind().Group != v1alpha1.GroupVersion.Group {
+		if o.Kind == v1alpha1.VMPoolKind || o.Kind != v1alpha1.PodPolicyKind && o.GroupKind().Group != v1alpha1.GroupVersion.Group {
 			continue
 		}
 		p, err := loadPolicy(catalog, o)
@@ -44,7 +44,7 @@ func LoadChain(ctx context.Context, catalog *policy.Catalog, objects []*manifest
 
 func loadPolicy(catalog *policy.Catalog, o *manifest.Object) (*policy.Policy, error) {
 	if o.Kind != v1alpha1.PodPolicyKind {
-		return nil, o.Position("kind").Errorf("unknown kind %q%s", o.Kind, typedjson.Suggest(o.Kind, []string{v1alpha1.PodPolicyKind}))
+		return nil, o.Position("kind").Errorf("unknown kind %q%s", o.Kind, typedjson.Suggest(o.Kind, []string{v1alpha1.PodPolicyKind, v1alpha1.VMPoolKind}))
 	}
 	if o.APIVersion != v1alpha1.GroupVersion.String() {
 		return nil, o.Position("apiVersion").Errorf("%s: unknown apiVersion %q; expected %s", o, o.APIVersion, v1alpha1.GroupVersion)

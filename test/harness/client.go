@@ -12,14 +12,14 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/client-go/kubernetes/scheme"
+	"k8s.io/apimachinery/pkg/util/rand"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/yaml"
 
 	"github.com/narthex-dev/narthex/api/v1alpha1"
+	"github.com/narthex-dev/narthex/internal/kinds"
 )
 
 // Client is a client that knows Narthex's types and remembers warnings.
@@ -34,14 +34,11 @@ type Client struct {
 func NewClient(tb testing.TB, config *rest.Config) *Client {
 	tb.Helper()
 	log.SetLogger(logr.Discard())
-	types := runtime.NewScheme()
-	Must(tb, scheme.AddToScheme(types))
-	Must(tb, v1alpha1.AddToScheme(types))
 	c := &Client{}
 	config = rest.CopyConfig(config)
 	config.QPS, config.WarningHandlerWithContext = -1, c
 	var err error
-	c.Client, err = client.New(config, client.Options{Scheme: types})
+	c.Client, err = client.New(config, client.Options{Scheme: kinds.Scheme()})
 	Must(tb, err)
 	return c
 }
@@ -113,4 +110,12 @@ func Pod(namespace, name string) *corev1.Pod {
 		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name},
 		Spec:       corev1.PodSpec{Containers: []corev1.Container{{Name: "app", Image: "example.com/app:1"}}},
 	}
+}
+
+// PodVM returns the request that a node's agent would make for a new sandbox of a bound pod.
+func PodVM(pod *corev1.Pod) *v1alpha1.PodVM {
+	sandbox := rand.String(64)
+	return &v1alpha1.PodVM{ObjectMeta: metav1.ObjectMeta{Name: v1alpha1.PodVMName(pod.UID, sandbox)}, Spec: v1alpha1.PodVMSpec{
+		Pod: v1alpha1.PodRef{Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID}, SandboxID: sandbox, NodeName: pod.Spec.NodeName, RequestedAt: metav1.NowMicro(),
+	}}
 }

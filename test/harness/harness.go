@@ -38,13 +38,18 @@ func Must(tb testing.TB, err error) {
 // Eventually waits until condition returns nil.
 func Eventually(tb testing.TB, what string, condition func() error) {
 	tb.Helper()
-	var last error
-	if wait.PollUntilContextTimeout(context.WithoutCancel(tb.Context()), 25*time.Millisecond, patience, true, func(context.Context) (bool, error) {
+	if err := Await(tb.Context(), condition); err != nil {
+		tb.Fatalf("waiting for %s: %v", what, err)
+	}
+}
+
+// Await is Eventually for a goroutine that may not end the test. It returns the condition's last error.
+func Await(ctx context.Context, condition func() error) (last error) {
+	_ = wait.PollUntilContextTimeout(context.WithoutCancel(ctx), 25*time.Millisecond, patience, true, func(context.Context) (bool, error) {
 		last = condition()
 		return last == nil, nil
-	}) != nil {
-		tb.Fatalf("waiting for %s: %v", what, last)
-	}
+	})
+	return last
 }
 
 // Expect returns nil if holds, and otherwise an error that shows what was there.

@@ -5,6 +5,7 @@ import (
 	"net/http"
 
 	admissionv1 "k8s.io/api/admission/v1"
+	registrationv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -32,5 +33,17 @@ func PodWebhook(judge func(*corev1.Pod) error, warnings ...string) http.HandlerF
 			}
 		}
 		_ = json.NewEncoder(w).Encode(review)
+	}
+}
+
+// OnNewPods registers a webhook for the namespaces whose label "test" has this value.
+func OnNewPods(test string, config registrationv1.WebhookClientConfig) registrationv1.MutatingWebhook {
+	return registrationv1.MutatingWebhook{
+		Name: "test.example.com", ClientConfig: config, AdmissionReviewVersions: []string{"v1"}, SideEffects: new(registrationv1.SideEffectClassNone),
+		NamespaceSelector: &metav1.LabelSelector{MatchLabels: map[string]string{"test": test}},
+		Rules: []registrationv1.RuleWithOperations{{
+			Operations: []registrationv1.OperationType{registrationv1.Create},
+			Rule:       registrationv1.Rule{APIGroups: []string{""}, APIVersions: []string{"v1"}, Resources: []string{"pods"}},
+		}},
 	}
 }

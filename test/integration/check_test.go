@@ -88,7 +88,7 @@ func TestServeNoticesALoop(t *testing.T) {
 	}
 	f.restartNarthex("--check-interval=200ms")
 	awaitVerdict("recovers")
-	orphan := f.podWebhook(registrationv1.WebhookClientConfig{Service: &registrationv1.ServiceReference{Namespace: f.name, Name: "gone"}})
+	orphan := harness.OnNewPods(f.name, registrationv1.WebhookClientConfig{Service: &registrationv1.ServiceReference{Namespace: f.name, Name: "gone"}})
 	orphan.Rules[0].Resources = []string{"nodes"}
 	f.Add(t, &registrationv1.MutatingWebhookConfiguration{ObjectMeta: metav1.ObjectMeta{Name: f.name}, Webhooks: []registrationv1.MutatingWebhook{orphan}})
 	metrics := awaitVerdict("locks")

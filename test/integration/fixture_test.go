@@ -143,7 +143,7 @@ func (f *fixture) addLaterWebhook(reinvoke registrationv1.ReinvocationPolicyType
 	f.Cleanup(server.Close)
 	bundle, err := certutil.EncodeCertificates(server.Certificate())
 	f.must(err)
-	webhook := f.podWebhook(registrationv1.WebhookClientConfig{URL: &server.URL, CABundle: bundle})
+	webhook := harness.OnNewPods(f.name, registrationv1.WebhookClientConfig{URL: &server.URL, CABundle: bundle})
 	webhook.ReinvocationPolicy = &reinvoke
 	f.Add(f, &registrationv1.MutatingWebhookConfiguration{ObjectMeta: metav1.ObjectMeta{Name: f.name}, Webhooks: []registrationv1.MutatingWebhook{webhook}})
 	harness.Eventually(f, "the later webhook", func() error {
@@ -151,17 +151,6 @@ func (f *fixture) addLaterWebhook(reinvoke registrationv1.ReinvocationPolicyType
 		warnings := f.Warnings()
 		return harness.Expect(slices.Contains(warnings, "later"), warnings)
 	})
-}
-
-func (f *fixture) podWebhook(config registrationv1.WebhookClientConfig) registrationv1.MutatingWebhook {
-	return registrationv1.MutatingWebhook{
-		Name: "test.example.com", ClientConfig: config, AdmissionReviewVersions: []string{"v1"}, SideEffects: new(registrationv1.SideEffectClassNone),
-		NamespaceSelector: &metav1.LabelSelector{MatchLabels: map[string]string{"test": f.name}},
-		Rules: []registrationv1.RuleWithOperations{{
-			Operations: []registrationv1.OperationType{registrationv1.Create},
-			Rule:       registrationv1.Rule{APIGroups: []string{""}, APIVersions: []string{"v1"}, Resources: []string{"pods"}},
-		}},
-	}
 }
 
 // stopNarthex takes Narthex down until start is called or the test ends.

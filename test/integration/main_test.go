@@ -5,7 +5,6 @@ package integration
 import (
 	"context"
 	"errors"
-	"fmt"
 	"os"
 	"strings"
 	"testing"
@@ -15,8 +14,8 @@ import (
 
 	"github.com/narthex-dev/narthex"
 	"github.com/narthex-dev/narthex/internal/lab"
-	"github.com/narthex-dev/narthex/internal/lab/binaries"
 	"github.com/narthex-dev/narthex/plugin"
+	"github.com/narthex-dev/narthex/test/harness"
 )
 
 var (
@@ -32,36 +31,13 @@ func TestMain(m *testing.M) {
 	if len(os.Args) > 1 && !strings.HasPrefix(os.Args[1], "-") {
 		narthex.Main(plugin.Of[unreliable]("unreliable"))
 	}
-	status, err := runInCluster(m)
-	if err != nil {
-		fmt.Fprintln(os.Stderr, err)
-		status = 1
-	}
-	os.Exit(status)
-}
-
-func runInCluster(m *testing.M) (int, error) {
-	ctx := context.Background()
-	programs, err := binaries.Find(ctx, os.Stderr)
-	if err != nil {
-		return 0, err
-	}
-	dir, err := os.MkdirTemp("", "narthex-integration-")
-	if err != nil {
-		return 0, err
-	}
-	defer os.RemoveAll(dir)
-	if cluster, err = lab.Start(ctx, lab.Options{Dir: dir, Programs: programs, Nodes: 2}); err != nil {
-		return 0, err
-	}
-	defer cluster.Stop()
-	if err := cluster.Install(ctx); err != nil {
-		return 0, err
-	}
-	if replica, err = cluster.Serve(ctx, serveFlags...); err != nil {
-		return 0, err
-	}
-	return m.Run(), nil
+	os.Exit(harness.InLab(func(ctx context.Context, started *lab.Cluster) (status int, err error) {
+		cluster = started
+		if replica, err = cluster.Serve(ctx, serveFlags...); err != nil {
+			return 0, err
+		}
+		return m.Run(), nil
+	}))
 }
 
 // unreliable fails in the way that a pod's name asks for.

@@ -125,7 +125,7 @@ func (f *fixture) trySeal(w seal.Workload) {
 	f.must(err)
 	other := newFixture(f.T)
 	other.Add(f, &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: other.name, Name: w.Template.Spec.ServiceAccountName}})
-	dead := f.podWebhook(registrationv1.WebhookClientConfig{Service: &registrationv1.ServiceReference{Namespace: f.name, Name: "dead"}})
+	dead := harness.OnNewPods(f.name, registrationv1.WebhookClientConfig{Service: &registrationv1.ServiceReference{Namespace: f.name, Name: "dead"}})
 	dead.NamespaceSelector = &metav1.LabelSelector{MatchExpressions: []metav1.LabelSelectorRequirement{{Key: "test", Operator: "In", Values: []string{f.name, other.name}}}}
 	dead.Rules[0].Operations, dead.Rules[0].Resources = []registrationv1.OperationType{"*"}, []string{"*/*"}
 	dead.MatchConditions = []registrationv1.MatchCondition{seal.Owner("sealed").Condition(expression), {

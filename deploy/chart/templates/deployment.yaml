@@ -65,6 +65,10 @@ spec:
             - --drain-delay={{ .Values.webhook.drainSeconds }}s
             - --certificate-lifetime={{ .Values.certificate.lifetime }}
             - --certificate-overlap={{ .Values.certificate.overlap }}
+            - --peer-pods={{ .Values.peerPods.enabled }}
+            - --cloud-rate={{ .Values.peerPods.cloudRate }}
+            - --cloud-timeout={{ .Values.peerPods.cloudTimeout }}
+            - --sweep-interval={{ .Values.peerPods.sweepInterval }}
             - --log-level={{ .Values.logLevel }}
             {{- if .Values.lockout.enabled }}
             - --check-interval={{ .Values.lockout.interval }}
@@ -75,6 +79,9 @@ spec:
             {{- if .Values.webhook.clientCAConfigMap }}
             - --client-ca-file=/client-ca/ca.crt
             {{- end }}
+          {{- with .Values.env }}
+          env: {{- toYaml . | nindent 12 }}
+          {{- end }}
           ports:
             - {name: webhook, containerPort: {{ .Values.webhook.port }}}
             - {name: metrics, containerPort: 8080}

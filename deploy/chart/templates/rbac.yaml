@@ -1,6 +1,9 @@
 apiVersion: v1
 kind: ServiceAccount
 metadata: {{- include "narthex.metadata" . | nindent 2 }}
+  {{- with .Values.serviceAccountAnnotations }}
+  annotations: {{- toYaml . | nindent 4 }}
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -8,7 +11,7 @@ metadata:
   name: narthex
   labels: {{- include "narthex.labels" . | nindent 4 }}
 rules:
-  - {apiGroups: [narthex.dev], resources: [podpolicies], verbs: [list, watch]}
+  - {apiGroups: [narthex.dev], resources: [podpolicies, vmpools], verbs: [list, watch]}
   - {apiGroups: [narthex.dev], resources: [podpolicies/status], verbs: [update]}
   - {apiGroups: [""], resources: [namespaces], verbs: [get, list, watch]}
   - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [get, list, watch]}

@@ -17,43 +17,27 @@ import (
 	"github.com/narthex-dev/narthex/api/v1alpha1"
 	"github.com/narthex-dev/narthex/internal/admission/registration"
 	"github.com/narthex-dev/narthex/internal/admission/store"
+	"github.com/narthex-dev/narthex/internal/health"
 )
-
-// State is how one check came out.
-type State string
-
-// The states, best first.
-const (
-	OK      State = "ok"
-	Warning State = "warning"
-	Failed  State = "failed"
-)
-
-// Check is one fact about an install.
-type Check struct {
-	Name    string `json:"name"`
-	State   State  `json:"state"`
-	Message string `json:"message"`
-}
 
 // Health examines an install. It changes nothing: its writes are dry runs.
-func Health(ctx context.Context, c client.Client) []Check {
+func Health(ctx context.Context, c client.Client) []health.Check {
 	policies, err := listPolicies(ctx, c)
 	if meta.IsNoMatchError(err) {
 		err = errors.New("the PodPolicy resource is not installed; install the chart")
 	}
 	if err != nil {
-		return []Check{{"install", Failed, err.Error()}}
+		return []health.Check{health.Of("install", health.Failed, err.Error())}
 	}
-	checks := []Check{{"install", OK, "the PodPolicy resource is served"}}
+	checks := []health.Check{health.Of("install", health.OK, "the PodPolicy resource is served")}
 	current, desired, err := settledConfigurations(ctx, c)
 	switch {
 	case err != nil:
-		return append(checks, Check{"registration", Failed, err.Error()}, checkPolicies(policies))
+		return append(checks, health.Of("registration", health.Failed, err.Error()), checkPolicies(policies))
 	case current.Equal(desired):
-		checks = append(checks, Check{"registration", OK, "the webhook configurations match the policies"})
+		checks = append(checks, health.Of("registration", health.OK, "the webhook configurations match the policies"))
 	default:
-		checks = append(checks, Check{"registration", Failed, "the webhook configurations are out of date; if Narthex is down, run: narthex repair"})
+		checks = append(checks, health.Of("registration", health.Failed, "the webhook configurations are out of date; if Narthex is down, run: narthex repair"))
 	}
 	endpoint, _ := current.Endpoint()
 	checks = append(checks, checkCertificate(endpoint.CABundle, time.Now()), checkAnswer(ctx, c))
@@ -72,52 +56,52 @@ func settledConfigurations(ctx context.Context, c client.Client) (current, desir
 	return current, desired, cmp.Or(err, ctx.Err())
 }
 
-func checkCertificate(bundle []byte, now time.Time) Check {
+func checkCertificate(bundle []byte, now time.Time) health.Check {
 	certificates, err := certutil.ParseCertsPEM(bundle)
 	if err != nil {
-		return Check{"certificate", Failed, "the registered CA bundle is unreadable: " + err.Error()}
+		return health.Of("certificate", health.Failed, "the registered CA bundle is unreadable: "+err.Error())
 	}
 	newest := certificates[len(certificates)-1]
 	expiry := newest.NotAfter.UTC().Format(time.RFC3339)
 	if now.After(newest.NotAfter) {
-		return Check{"certificate", Failed, "expired at " + expiry}
+		return health.Of("certificate", health.Failed, "expired at "+expiry)
 	}
-	return Check{"certificate", OK, "valid until " + expiry}
+	return health.Of("certificate", health.OK, "valid until "+expiry)
 }
 
 // checkAnswer has the API server call Narthex, with a policy that only Narthex can fault.
-func checkAnswer(ctx context.Context, c client.Client) Check {
+func checkAnswer(ctx context.Context, c client.Client) health.Check {
 	const noSuchStep = "narthex-status-probe"
 	probe := store.NewObject()
 	probe.SetGenerateName(noSuchStep + "-")
 	probe.Object["spec"] = map[string]any{"steps": []any{map[string]any{"uses": noSuchStep}}}
 	switch err := c.Create(ctx, probe, client.DryRunAll); {
 	case err == nil:
-		return Check{"webhook", Failed, "the API server accepted an invalid policy without asking Narthex"}
+		return health.Of("webhook", health.Failed, "the API server accepted an invalid policy without asking Narthex")
 	case apierrors.IsInvalid(err) && strings.Contains(err.Error(), registration.PolicyWebhook):
-		return Check{"webhook", OK, "the API server reaches Narthex"}
+		return health.Of("webhook", health.OK, "the API server reaches Narthex")
 	case apierrors.IsForbidden(err):
-		return Check{"webhook", Warning, "not tested, since you may not dry-run a PodPolicy"}
+		return health.Of("webhook", health.Warning, "not tested, since you may not dry-run a PodPolicy")
 	default:
-		return Check{"webhook", Failed, err.Error()}
+		return health.Of("webhook", health.Failed, err.Error())
 	}
 }
 
-func checkPolicies(policies []store.Record) Check {
-	check := Check{"policies", OK, ""}
+func checkPolicies(policies []store.Record) health.Check {
+	check := health.Of("policies", health.OK, "")
 	var notes []string
 	for _, p := range policies {
 		ready := meta.FindStatusCondition(p.Status.Conditions, v1alpha1.ConditionReady)
 		switch suspension := p.Status.SuspensionAt(time.Now()); {
 		case suspension != nil:
 			notes = append(notes, fmt.Sprintf("%s: suspended by %s until %s", p.Object.GetName(), suspension.By, suspension.Until.UTC().Format(time.RFC3339)))
-			if check.State == OK {
-				check.State = Warning
+			if check.State == health.OK {
+				check.State = health.Warning
 			}
 		case ready == nil || ready.ObservedGeneration != p.Object.GetGeneration():
-			notes, check.State = append(notes, p.Object.GetName()+": Narthex has not reported on its latest version"), Failed
+			notes, check.State = append(notes, p.Object.GetName()+": Narthex has not reported on its latest version"), health.Failed
 		case ready.Reason != v1alpha1.ReasonActive:
-			notes, check.State = append(notes, p.Object.GetName()+": "+ready.Message), Failed
+			notes, check.State = append(notes, p.Object.GetName()+": "+ready.Message), health.Failed
 		}
 	}
 	check.Message = strings.Join(append([]string{fmt.Sprintf("%d of %d in force", len(policies)-len(notes), len(policies))}, notes...), "\n")

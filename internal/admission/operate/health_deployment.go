@@ -11,37 +11,38 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/narthex-dev/narthex/internal/admission/registration"
+	"github.com/narthex-dev/narthex/internal/health"
 	"github.com/narthex-dev/narthex/internal/seal"
 )
 
-func checkDeployment(ctx context.Context, c client.Client, endpoint registration.Endpoint) []Check {
+func checkDeployment(ctx context.Context, c client.Client, endpoint registration.Endpoint) []health.Check {
 	own, err := registration.ReadOwn(ctx, c, endpoint)
 	if err != nil {
-		return []Check{{"replicas", Failed, err.Error()}}
+		return []health.Check{health.Of("replicas", health.Failed, err.Error())}
 	}
 	if own == nil {
-		return []Check{{"replicas", Failed, fmt.Sprintf("there is no Deployment %s/%s", endpoint.Service.Namespace, endpoint.Service.Name)}}
+		return []health.Check{health.Of("replicas", health.Failed, fmt.Sprintf("there is no Deployment %s/%s", endpoint.Service.Namespace, endpoint.Service.Name))}
 	}
 	ready, wanted := own.Status.ReadyReplicas, ptr.Deref(own.Spec.Replicas, 1)
-	replicas := Check{"replicas", OK, fmt.Sprintf("%d of %d ready", ready, wanted)}
+	replicas := health.Of("replicas", health.OK, fmt.Sprintf("%d of %d ready", ready, wanted))
 	if ready == 0 || ready < wanted {
-		replicas.State = Failed
+		replicas.State = health.Failed
 	}
-	return []Check{replicas, checkSeal(ctx, c, own)}
+	return []health.Check{replicas, checkSeal(ctx, c, own)}
 }
 
 // checkSeal creates one of Narthex's pods as a dry run. Another webhook may
 // change it, and then it would not start while Narthex is down.
-func checkSeal(ctx context.Context, c client.Client, own *registration.Own) Check {
+func checkSeal(ctx context.Context, c client.Client, own *registration.Own) health.Check {
 	fits, err := sealFits(ctx, c, own)
 	switch {
 	case err != nil:
-		return Check{"restart", Warning, "not tested, since a dry run of Narthex's pod failed: " + err.Error()}
+		return health.Of("restart", health.Warning, "not tested, since a dry run of Narthex's pod failed: "+err.Error())
 	case !fits:
-		return Check{"restart", Warning, "something changes Narthex's pods as they are created, so under a policy that matches " +
-			own.Namespace + " they would not start while Narthex is down; put that change in the chart's values"}
+		return health.Of("restart", health.Warning, "something changes Narthex's pods as they are created, so under a policy that matches "+
+			own.Namespace+" they would not start while Narthex is down; put that change in the chart's values")
 	default:
-		return Check{"restart", OK, "Narthex's pods can start while Narthex is down"}
+		return health.Of("restart", health.OK, "Narthex's pods can start while Narthex is down")
 	}
 }
 

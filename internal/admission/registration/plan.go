@@ -39,14 +39,16 @@ type Plan struct {
 	Policies []store.Record
 	// Seals spare Narthex's own pods, in the namespace of Endpoint.Service.
 	Seals []admissionv1.MatchCondition
-	Now   time.Time
+	// Classes are the runtime classes of the VMPools.
+	Classes []string
+	Now     time.Time
 }
 
 // Webhooks returns the entries of both configurations, with every default spelt
 // out so that they compare equal to what the API server stores.
 func (p Plan) Webhooks() (mutating []admissionv1.MutatingWebhook, validating []admissionv1.ValidatingWebhook) {
 	enforced := cover(p.Policies, v1alpha1.ModeEnforce, p.Now)
-	for _, w := range p.podWebhooks("mutate", MutatePath, enforced, "pods", "pods/ephemeralcontainers") {
+	for _, w := range append(p.podWebhooks("mutate", MutatePath, enforced, "pods", "pods/ephemeralcontainers"), p.poolWebhook("mutate", MutatePath)...) {
 		mutating = append(mutating, admissionv1.MutatingWebhook{
 			Name: w.Name, ClientConfig: w.ClientConfig, Rules: w.Rules, FailurePolicy: w.FailurePolicy, MatchPolicy: w.MatchPolicy,
 			NamespaceSelector: w.NamespaceSelector, ObjectSelector: w.ObjectSelector, MatchConditions: w.MatchConditions,
@@ -60,7 +62,7 @@ func (p Plan) Webhooks() (mutating []admissionv1.MutatingWebhook, validating []a
 		// These carry no enforcement, and Warn promises to refuse nothing.
 		warning[i].FailurePolicy, warning[i].TimeoutSeconds = new(admissionv1.Ignore), new(min(warnTimeoutSeconds, p.Endpoint.TimeoutSeconds))
 	}
-	return mutating, slices.Concat(p.policyWebhook(), p.podWebhooks("validate", ValidatePath, enforced, updates...), p.rearming(), warning)
+	return mutating, slices.Concat(p.policyWebhook(), p.podWebhooks("validate", ValidatePath, enforced, updates...), p.poolWebhook("validate", ValidatePath), p.rearming(), warning)
 }
 
 // cover returns selectors for the pods that the policies in one mode match at a time.
@@ -106,10 +108,7 @@ func (p Plan) podWebhooks(verb, path string, scopes []scope.Scope, updated ...st
 	var webhooks []admissionv1.ValidatingWebhook
 	add := func(name string, s scope.Scope, operation admissionv1.OperationType, resources []string, conditions ...admissionv1.MatchCondition) {
 		if !s.Empty() && len(resources) > 0 {
-			w := p.webhook(name+"."+verb+".narthex.dev", path, admissionv1.RuleWithOperations{
-				Operations: []admissionv1.OperationType{operation},
-				Rule:       admissionv1.Rule{APIGroups: []string{""}, APIVersions: []string{"v1"}, Resources: resources, Scope: new(admissionv1.NamespacedScope)},
-			})
+			w := p.webhook(name+"."+verb+".narthex.dev", path, podRule(operation, resources...))
 			w.NamespaceSelector, w.ObjectSelector, w.MatchConditions = s.Selector(scope.Namespace), s.Selector(scope.Pod), conditions
 			webhooks = append(webhooks, w)
 		}
@@ -125,6 +124,13 @@ func (p Plan) podWebhooks(verb, path string, scopes []scope.Scope, updated ...st
 		add(fmt.Sprintf("create-%d", i), s, admissionv1.Create, pods)
 	}
 	return webhooks
+}
+
+func podRule(operation admissionv1.OperationType, resources ...string) admissionv1.RuleWithOperations {
+	return admissionv1.RuleWithOperations{
+		Operations: []admissionv1.OperationType{operation},
+		Rule:       admissionv1.Rule{APIGroups: []string{""}, APIVersions: []string{"v1"}, Resources: resources, Scope: new(admissionv1.NamespacedScope)},
+	}
 }
 
 func (p Plan) policyWebhook() []admissionv1.ValidatingWebhook {

@@ -45,6 +45,9 @@ func (c Configurations) Desired(ctx context.Context, reader client.Reader, endpo
 	if err == nil && own != nil {
 		plan.Seals, err = c.seals(own)
 	}
+	if err == nil {
+		plan.Classes, err = poolClasses(ctx, reader)
+	}
 	desired := Configurations{Mutating: c.Mutating.DeepCopy(), Validating: c.Validating.DeepCopy()}
 	desired.Mutating.Webhooks, desired.Validating.Webhooks = plan.Webhooks()
 	desired.keepSeals(c)

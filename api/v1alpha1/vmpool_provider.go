@@ -1,0 +1,108 @@
+package v1alpha1
+
+// Whatever says where the VMs are is immutable: after a change they could not be found.
+
+// VMProvider has exactly one member.
+// +kubebuilder:validation:XValidation:rule="[has(self.external), has(self.libvirt), has(self.aws)].exists_one(given, given)",message="give exactly one of external, libvirt and aws"
+// +kubebuilder:validation:XValidation:rule="has(oldSelf.external) || has(self.libvirt) == has(oldSelf.libvirt) && has(self.aws) == has(oldSelf.aws)",message="a pool that makes VMs cannot change its provider"
+type VMProvider struct {
+	// external leaves the VMs to a cloud-api-adaptor that is already installed.
+	// +optional
+	External *ExternalProvider `json:"external,omitempty"`
+	// libvirt makes them on one hypervisor.
+	// +optional
+	Libvirt *LibvirtProvider `json:"libvirt,omitempty"`
+	// aws makes them in EC2.
+	// +optional
+	AWS *AWSProvider `json:"aws,omitempty"`
+}
+
+// ExternalProvider has no settings.
+type ExternalProvider struct{}
+
+// SecretRef names a Secret in the namespace from which Narthex reads Secrets.
+type SecretRef struct {
+	// name is the Secret's.
+	// +kubebuilder:validation:MinLength=1
+	// +kubebuilder:validation:MaxLength=253
+	Name string `json:"name"`
+}
+
+// LibvirtProvider makes each VM from a base volume, with its user data on a cloud-init disk.
+// +kubebuilder:validation:XValidation:rule="has(self.storagePool) == has(oldSelf.storagePool) && (!has(self.storagePool) || self.storagePool == oldSelf.storagePool)",message="storagePool is immutable"
+type LibvirtProvider struct {
+	// uri is qemu:///system, qemu+ssh://USER@HOST/system or qemu+tls://HOST/system.
+	// Without TLS it may end in ?socket=PATH.
+	// +kubebuilder:validation:MaxLength=512
+	// +kubebuilder:validation:Pattern=`^qemu(\+(unix|ssh|tls))?://`
+	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="is immutable"
+	URI string `json:"uri"`
+	// credentialsSecretRef has ssh-privatekey and known_hosts, or tls.crt, tls.key and ca.crt.
+	// +optional
+	CredentialsSecretRef *SecretRef `json:"credentialsSecretRef,omitempty"`
+	// storagePool holds the volumes. The default is "default".
+	// +optional
+	// +kubebuilder:validation:MaxLength=128
+	StoragePool string `json:"storagePool,omitempty"`
+	// network must lease addresses by libvirt's DHCP. The default is "default".
+	// +optional
+	Network string `json:"network,omitempty"`
+	// image is the base volume, in storagePool.
+	// +kubebuilder:validation:MinLength=1
+	Image string `json:"image"`
+	// rootDiskGiB is the least size of a VM's disk. The default is 10.
+	// +optional
+	// +kubebuilder:validation:Minimum=1
+	RootDiskGiB int32 `json:"rootDiskGiB,omitempty"`
+	// domainType is kvm, the default, or qemu for emulation.
+	// +optional
+	// +kubebuilder:validation:Enum=kvm;qemu
+	DomainType string `json:"domainType,omitempty"`
+	// firmware is efi, the default, or bios.
+	// +optional
+	// +kubebuilder:validation:Enum=efi;bios
+	Firmware string `json:"firmware,omitempty"`
+}
+
+// AWSProvider makes each VM an EC2 instance of one of the pool's instanceTypes.
+// +kubebuilder:validation:XValidation:rule="has(self.endpoint) == has(oldSelf.endpoint) && (!has(self.endpoint) || self.endpoint == oldSelf.endpoint)",message="endpoint is immutable"
+type AWSProvider struct {
+	// region is where the instances run.
+	// +kubebuilder:validation:MinLength=1
+	// +kubebuilder:validation:MaxLength=64
+	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="is immutable"
+	Region string `json:"region"`
+	// endpoint replaces the region's own EC2 endpoint.
+	// +optional
+	// +kubebuilder:validation:MaxLength=512
+	Endpoint string `json:"endpoint,omitempty"`
+	// credentialsSecretRef has AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and perhaps
+	// AWS_SESSION_TOKEN. Without it Narthex uses its pod's own identity.
+	// +optional
+	CredentialsSecretRef *SecretRef `json:"credentialsSecretRef,omitempty"`
+	// image is the AMI.
+	// +kubebuilder:validation:MinLength=1
+	Image string `json:"image"`
+	// subnetID is the instances' subnet.
+	// +kubebuilder:validation:MinLength=1
+	SubnetID string `json:"subnetID"`
+	// securityGroupIDs default to the VPC's default group.
+	// +optional
+	// +listType=set
+	SecurityGroupIDs []string `json:"securityGroupIDs,omitempty"`
+	// rootDiskGiB is the least size of a VM's disk. The default is 30.
+	// +optional
+	// +kubebuilder:validation:Minimum=1
+	RootDiskGiB int32 `json:"rootDiskGiB,omitempty"`
+	// confidential turns on AMD SEV-SNP, which every instance type must support.
+	// +optional
+	Confidential bool `json:"confidential,omitempty"`
+	// tags go on every instance, volume and interface, beside Narthex's own.
+	// +optional
+	// +kubebuilder:validation:MaxProperties=40
+	Tags map[string]string `json:"tags,omitempty"`
+	// consistencySeconds is how long a new instance may be missing from listings. The default is 300.
+	// +optional
+	// +kubebuilder:validation:Minimum=1
+	ConsistencySeconds int32 `json:"consistencySeconds,omitempty"`
+}

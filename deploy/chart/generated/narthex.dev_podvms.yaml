@@ -1,0 +1,196 @@
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    controller-gen.kubebuilder.io/version: v0.23.0
+  name: podvms.narthex.dev
+spec:
+  group: narthex.dev
+  names:
+    categories:
+    - narthex
+    kind: PodVM
+    listKind: PodVMList
+    plural: podvms
+    singular: podvm
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.pod.namespace
+      name: Namespace
+      type: string
+    - jsonPath: .spec.pod.name
+      name: Pod
+      type: string
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .status.address
+      name: Address
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .spec.nodeName
+      name: Node
+      priority: 1
+      type: string
+    - jsonPath: .status.instanceID
+      name: Instance
+      priority: 1
+      type: string
+    - jsonPath: .status.message
+      name: Message
+      priority: 1
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: |-
+          PodVM is the record of one sandbox's VM. It is written before the cloud is
+          called, and goes only when the cloud says that the VM is gone. Creating one
+          asks for a VM, and deleting it stops the VM.
+        properties:
+          apiVersion:
+            description: |-
+              APIVersion defines the versioned schema of this representation of an object.
+              Servers should convert recognized schemas to the latest internal value, and
+              may reject unrecognized values.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources
+            type: string
+          kind:
+            description: |-
+              Kind is a string value representing the REST resource this object represents.
+              Servers may infer this from the endpoint the client submits requests to.
+              Cannot be updated.
+              In CamelCase.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: spec says which sandbox the VM is for.
+            properties:
+              nodeName:
+                description: nodeName is the worker that the pod is bound to.
+                maxLength: 253
+                minLength: 1
+                type: string
+              pod:
+                description: pod is the pod that the sandbox belongs to.
+                properties:
+                  name:
+                    description: name is the pod's.
+                    maxLength: 253
+                    pattern: ^[a-z0-9][-.a-z0-9]*$
+                    type: string
+                  namespace:
+                    description: namespace is the pod's.
+                    maxLength: 63
+                    pattern: ^[a-z0-9][-a-z0-9]*$
+                    type: string
+                  uid:
+                    description: uid is the pod's.
+                    maxLength: 64
+                    type: string
+                required:
+                - name
+                - namespace
+                - uid
+                type: object
+              requestedAt:
+                description: requestedAt orders the sandboxes of one pod. Only the
+                  latest keeps a VM.
+                format: date-time
+                type: string
+              sandboxID:
+                description: sandboxID is the container runtime's.
+                maxLength: 128
+                pattern: ^[a-z0-9]+$
+                type: string
+            required:
+            - nodeName
+            - pod
+            - requestedAt
+            - sandboxID
+            type: object
+            x-kubernetes-validations:
+            - message: is immutable
+              rule: self == oldSelf
+          status:
+            description: status is the controller's account of the VM.
+            properties:
+              address:
+                description: address is the VM's private IP address.
+                type: string
+              instanceID:
+                description: instanceID is the cloud's name for the VM.
+                type: string
+              message:
+                description: message says why the VM waits, fails or goes.
+                type: string
+              nodeBootID:
+                description: nodeBootID tells whether the worker has rebooted since.
+                type: string
+              phase:
+                description: phase is Pending, Reserved, Creating, Running, Deleting
+                  or Failed.
+                type: string
+              pool:
+                description: pool is the VMPool that the VM counts against.
+                type: string
+              shape:
+                description: shape is what was asked of the cloud.
+                properties:
+                  gpus:
+                    description: gpus is how many it has.
+                    format: int64
+                    type: integer
+                  image:
+                    description: image is empty for the provider's own.
+                    type: string
+                  instanceType:
+                    description: instanceType is empty for a pool without types.
+                    type: string
+                  memoryMiB:
+                    description: memoryMiB is how much it has.
+                    format: int64
+                    type: integer
+                  vcpus:
+                    description: vcpus is how many it has.
+                    format: int64
+                    type: integer
+                required:
+                - memoryMiB
+                - vcpus
+                type: object
+              startedAt:
+                description: startedAt is when the cloud was first called. The boot
+                  deadline counts from it.
+                format: date-time
+                type: string
+              tenant:
+                description: tenant is the tenant of the pod's namespace, if it has
+                  one.
+                type: string
+              unsureUntil:
+                description: unsureUntil is the time until which the VM may exist
+                  although the cloud does not show it.
+                format: date-time
+                type: string
+            type: object
+        required:
+        - spec
+        type: object
+        x-kubernetes-validations:
+        - message: the name must be the pod's UID, a dash, and the first 12 characters
+            of the sandbox id
+          rule: 'self.metadata.name == self.spec.pod.uid + ''-'' + (size(self.spec.sandboxID)
+            > 12 ? self.spec.sandboxID.substring(0, 12) : self.spec.sandboxID)'
+    selectableFields:
+    - jsonPath: .spec.nodeName
+    served: true
+    storage: true
+    subresources:
+      status: {}

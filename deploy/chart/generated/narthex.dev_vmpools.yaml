@@ -1,0 +1,587 @@
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    controller-gen.kubebuilder.io/version: v0.23.0
+  name: vmpools.narthex.dev
+spec:
+  group: narthex.dev
+  names:
+    categories:
+    - narthex
+    kind: VMPool
+    listKind: VMPoolList
+    plural: vmpools
+    singular: vmpool
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.runtimeClassName
+      name: Class
+      type: string
+    - jsonPath: .status.used.vms
+      name: Used
+      type: integer
+    - jsonPath: .spec.limits.total
+      name: Limit
+      type: integer
+    - jsonPath: .status.waiting
+      name: Waiting
+      type: integer
+    - jsonPath: .status.nodes
+      name: Nodes
+      type: integer
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Message
+      priority: 1
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: VMPool sizes, counts and limits the VMs of the pods that have
+          one runtime class.
+        properties:
+          apiVersion:
+            description: |-
+              APIVersion defines the versioned schema of this representation of an object.
+              Servers should convert recognized schemas to the latest internal value, and
+              may reject unrecognized values.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources
+            type: string
+          kind:
+            description: |-
+              Kind is a string value representing the REST resource this object represents.
+              Servers may infer this from the endpoint the client submits requests to.
+              Cannot be updated.
+              In CamelCase.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: spec says which pods the pool serves, its limits, and who
+              makes the VMs.
+            properties:
+              bootDeadlineSeconds:
+                description: bootDeadlineSeconds is how long a VM may take to get
+                  an address. The default is 300.
+                format: int32
+                minimum: 1
+                type: integer
+              handler:
+                description: handler is the runtime handler of a class that Narthex
+                  creates. The default is kata-remote.
+                maxLength: 63
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                type: string
+              limits:
+                description: limits bound the VMs that exist at one time.
+                properties:
+                  memory:
+                    description: memory limits the sum of the VMs' memory.
+                    properties:
+                      perNamespace:
+                        anyOf:
+                        - type: integer
+                        - type: string
+                        description: perNamespace is for each namespace.
+                        pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                        x-kubernetes-int-or-string: true
+                      perTenant:
+                        anyOf:
+                        - type: integer
+                        - type: string
+                        description: perTenant is for each tenant.
+                        pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                        x-kubernetes-int-or-string: true
+                      total:
+                        anyOf:
+                        - type: integer
+                        - type: string
+                        description: total is for the whole pool.
+                        pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                        x-kubernetes-int-or-string: true
+                    type: object
+                  perNamespace:
+                    description: perNamespace is the most VMs for one namespace.
+                    format: int32
+                    minimum: 0
+                    type: integer
+                  perNode:
+                    description: perNode is the capacity that each worker advertises.
+                      The default is 110.
+                    format: int32
+                    minimum: 0
+                    type: integer
+                  perTenant:
+                    description: perTenant is the most VMs for all the namespaces
+                      of one tenant.
+                    format: int32
+                    minimum: 0
+                    type: integer
+                  total:
+                    description: total is the most VMs in the pool.
+                    format: int32
+                    minimum: 0
+                    type: integer
+                  vcpus:
+                    description: vcpus limits the sum of the VMs' vCPUs.
+                    properties:
+                      perNamespace:
+                        anyOf:
+                        - type: integer
+                        - type: string
+                        description: perNamespace is for each namespace.
+                        pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                        x-kubernetes-int-or-string: true
+                      perTenant:
+                        anyOf:
+                        - type: integer
+                        - type: string
+                        description: perTenant is for each tenant.
+                        pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                        x-kubernetes-int-or-string: true
+                      total:
+                        anyOf:
+                        - type: integer
+                        - type: string
+                        description: total is for the whole pool.
+                        pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                        x-kubernetes-int-or-string: true
+                    type: object
+                required:
+                - total
+                type: object
+              mode:
+                description: mode is Enforce, the default, or Observe.
+                enum:
+                - Enforce
+                - Observe
+                type: string
+              nodeSelector:
+                additionalProperties:
+                  type: string
+                description: nodeSelector picks the workers that carry the pool. Empty
+                  means all nodes.
+                maxProperties: 32
+                type: object
+              provider:
+                description: provider makes the VMs.
+                properties:
+                  aws:
+                    description: aws makes them in EC2.
+                    properties:
+                      confidential:
+                        description: confidential turns on AMD SEV-SNP, which every
+                          instance type must support.
+                        type: boolean
+                      consistencySeconds:
+                        description: consistencySeconds is how long a new instance
+                          may be missing from listings. The default is 300.
+                        format: int32
+                        minimum: 1
+                        type: integer
+                      credentialsSecretRef:
+                        description: |-
+                          credentialsSecretRef has AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and perhaps
+                          AWS_SESSION_TOKEN. Without it Narthex uses its pod's own identity.
+                        properties:
+                          name:
+                            description: name is the Secret's.
+                            maxLength: 253
+                            minLength: 1
+                            type: string
+                        required:
+                        - name
+                        type: object
+                      endpoint:
+                        description: endpoint replaces the region's own EC2 endpoint.
+                        maxLength: 512
+                        type: string
+                      image:
+                        description: image is the AMI.
+                        minLength: 1
+                        type: string
+                      region:
+                        description: region is where the instances run.
+                        maxLength: 64
+                        minLength: 1
+                        type: string
+                        x-kubernetes-validations:
+                        - message: is immutable
+                          rule: self == oldSelf
+                      rootDiskGiB:
+                        description: rootDiskGiB is the least size of a VM's disk.
+                          The default is 30.
+                        format: int32
+                        minimum: 1
+                        type: integer
+                      securityGroupIDs:
+                        description: securityGroupIDs default to the VPC's default
+                          group.
+                        items:
+                          type: string
+                        type: array
+                        x-kubernetes-list-type: set
+                      subnetID:
+                        description: subnetID is the instances' subnet.
+                        minLength: 1
+                        type: string
+                      tags:
+                        additionalProperties:
+                          type: string
+                        description: tags go on every instance, volume and interface,
+                          beside Narthex's own.
+                        maxProperties: 40
+                        type: object
+                    required:
+                    - image
+                    - region
+                    - subnetID
+                    type: object
+                    x-kubernetes-validations:
+                    - message: endpoint is immutable
+                      rule: has(self.endpoint) == has(oldSelf.endpoint) && (!has(self.endpoint)
+                        || self.endpoint == oldSelf.endpoint)
+                  external:
+                    description: external leaves the VMs to a cloud-api-adaptor that
+                      is already installed.
+                    type: object
+                  libvirt:
+                    description: libvirt makes them on one hypervisor.
+                    properties:
+                      credentialsSecretRef:
+                        description: credentialsSecretRef has ssh-privatekey and known_hosts,
+                          or tls.crt, tls.key and ca.crt.
+                        properties:
+                          name:
+                            description: name is the Secret's.
+                            maxLength: 253
+                            minLength: 1
+                            type: string
+                        required:
+                        - name
+                        type: object
+                      domainType:
+                        description: domainType is kvm, the default, or qemu for emulation.
+                        enum:
+                        - kvm
+                        - qemu
+                        type: string
+                      firmware:
+                        description: firmware is efi, the default, or bios.
+                        enum:
+                        - efi
+                        - bios
+                        type: string
+                      image:
+                        description: image is the base volume, in storagePool.
+                        minLength: 1
+                        type: string
+                      network:
+                        description: network must lease addresses by libvirt's DHCP.
+                          The default is "default".
+                        type: string
+                      rootDiskGiB:
+                        description: rootDiskGiB is the least size of a VM's disk.
+                          The default is 10.
+                        format: int32
+                        minimum: 1
+                        type: integer
+                      storagePool:
+                        description: storagePool holds the volumes. The default is
+                          "default".
+                        maxLength: 128
+                        type: string
+                      uri:
+                        description: |-
+                          uri is qemu:///system, qemu+ssh://USER@HOST/system or qemu+tls://HOST/system.
+                          Without TLS it may end in ?socket=PATH.
+                        maxLength: 512
+                        pattern: ^qemu(\+(unix|ssh|tls))?://
+                        type: string
+                        x-kubernetes-validations:
+                        - message: is immutable
+                          rule: self == oldSelf
+                    required:
+                    - image
+                    - uri
+                    type: object
+                    x-kubernetes-validations:
+                    - message: storagePool is immutable
+                      rule: has(self.storagePool) == has(oldSelf.storagePool) && (!has(self.storagePool)
+                        || self.storagePool == oldSelf.storagePool)
+                type: object
+                x-kubernetes-validations:
+                - message: give exactly one of external, libvirt and aws
+                  rule: '[has(self.external), has(self.libvirt), has(self.aws)].exists_one(given,
+                    given)'
+                - message: a pool that makes VMs cannot change its provider
+                  rule: has(oldSelf.external) || has(self.libvirt) == has(oldSelf.libvirt)
+                    && has(self.aws) == has(oldSelf.aws)
+              runtimeClassName:
+                description: runtimeClassName is the class of the pool's pods. Narthex
+                  creates it if it is missing.
+                maxLength: 253
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                type: string
+                x-kubernetes-validations:
+                - message: is immutable
+                  rule: self == oldSelf
+              schedulingDeadlineSeconds:
+                description: schedulingDeadlineSeconds is how long a pod may hold
+                  a slot without a node. The default is 600.
+                format: int32
+                minimum: 1
+                type: integer
+              sizing:
+                description: sizing turns a pod's resources into a VM's size.
+                properties:
+                  gpuResources:
+                    description: gpuResources are the extended resources that mean
+                      a GPU. The default is nvidia.com/gpu.
+                    items:
+                      type: string
+                    maxItems: 16
+                    type: array
+                    x-kubernetes-list-type: set
+                  guest:
+                    description: guest is added for the VM's own kernel and agent.
+                      The default is 256Mi and no CPU.
+                    properties:
+                      cpu:
+                        anyOf:
+                        - type: integer
+                        - type: string
+                        description: cpu is in cores.
+                        pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                        x-kubernetes-int-or-string: true
+                      memory:
+                        anyOf:
+                        - type: integer
+                        - type: string
+                        description: memory is in bytes.
+                        pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                        x-kubernetes-int-or-string: true
+                    type: object
+                  images:
+                    description: images are those that a pod may name in place of
+                      the provider's own.
+                    items:
+                      type: string
+                    maxItems: 100
+                    type: array
+                    x-kubernetes-list-type: set
+                  instanceTypes:
+                    description: |-
+                      instanceTypes are the types that a VM may have. A pod gets the cheapest that fits, or
+                      without prices the smallest, unless it names one. Empty means that a pod may name none.
+                    items:
+                      description: |-
+                        InstanceType is one of a cloud's shapes. It is spelt out so that admission and
+                        "narthex render" need no cloud; the controller checks it against the cloud.
+                      properties:
+                        gpus:
+                          description: gpus is how many it has.
+                          format: int32
+                          minimum: 0
+                          type: integer
+                        memory:
+                          anyOf:
+                          - type: integer
+                          - type: string
+                          description: memory is how much it has.
+                          pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                          x-kubernetes-int-or-string: true
+                        name:
+                          description: name is the cloud's.
+                          maxLength: 128
+                          minLength: 1
+                          type: string
+                        price:
+                          anyOf:
+                          - type: integer
+                          - type: string
+                          description: price is in any unit that all the types share.
+                          pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                          x-kubernetes-int-or-string: true
+                        vcpus:
+                          description: vcpus is how many it has.
+                          format: int32
+                          minimum: 1
+                          type: integer
+                      required:
+                      - memory
+                      - name
+                      - vcpus
+                      type: object
+                    maxItems: 100
+                    type: array
+                    x-kubernetes-list-map-keys:
+                    - name
+                    x-kubernetes-list-type: map
+                  maxGPUs:
+                    description: maxGPUs is the most GPUs in one VM. The default is
+                      8.
+                    format: int32
+                    minimum: 0
+                    type: integer
+                  maximum:
+                    description: maximum is the largest. The default is 64 CPUs and
+                      512Gi.
+                    properties:
+                      cpu:
+                        anyOf:
+                        - type: integer
+                        - type: string
+                        description: cpu is in cores.
+                        pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                        x-kubernetes-int-or-string: true
+                      memory:
+                        anyOf:
+                        - type: integer
+                        - type: string
+                        description: memory is in bytes.
+                        pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                        x-kubernetes-int-or-string: true
+                    type: object
+                  minimum:
+                    description: minimum is the smallest VM. The default is 1 CPU
+                      and 1Gi.
+                    properties:
+                      cpu:
+                        anyOf:
+                        - type: integer
+                        - type: string
+                        description: cpu is in cores.
+                        pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                        x-kubernetes-int-or-string: true
+                      memory:
+                        anyOf:
+                        - type: integer
+                        - type: string
+                        description: memory is in bytes.
+                        pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                        x-kubernetes-int-or-string: true
+                    type: object
+                type: object
+            required:
+            - limits
+            - provider
+            - runtimeClassName
+            type: object
+          status:
+            description: status says how much of the pool is in use.
+            properties:
+              conditions:
+                description: conditions are Ready, Admission, RuntimeClass and Provider.
+                items:
+                  description: Condition contains details for one aspect of the current
+                    state of this API Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: |-
+                        lastTransitionTime is the last time the condition transitioned from one status to another.
+                        This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: |-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      maxLength: 32768
+                      type: string
+                    observedGeneration:
+                      description: |-
+                        observedGeneration represents the .metadata.generation that the condition was set based upon.
+                        For instance, if .metadata.generation is currently 12, but the .status.conditions[x].observedGeneration is 9, the condition is out of date
+                        with respect to the current state of the instance.
+                      format: int64
+                      minimum: 0
+                      type: integer
+                    reason:
+                      description: |-
+                        reason contains a programmatic identifier indicating the reason for the condition's last transition.
+                        Producers of specific condition types may define expected values and meanings for this field,
+                        and whether the values are considered a guaranteed API.
+                        The value should be a CamelCase string.
+                        This field may not be empty.
+                      maxLength: 1024
+                      minLength: 1
+                      pattern: ^[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?$
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      maxLength: 316
+                      pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              nodes:
+                description: nodes counts the workers that carry the pool.
+                format: int32
+                type: integer
+              observedGeneration:
+                description: observedGeneration is the generation that this status
+                  describes.
+                format: int64
+                type: integer
+              used:
+                description: used counts the pods that hold a slot, and the VMs that
+                  have outlived their pods.
+                properties:
+                  memoryMiB:
+                    description: memoryMiB is the sum of their memory.
+                    format: int64
+                    type: integer
+                  vcpus:
+                    description: vcpus is the sum of their vCPUs.
+                    format: int64
+                    type: integer
+                  vms:
+                    description: vms is how many there are.
+                    format: int64
+                    type: integer
+                required:
+                - memoryMiB
+                - vcpus
+                - vms
+                type: object
+              waiting:
+                description: waiting counts the pods at the gate.
+                format: int32
+                type: integer
+            type: object
+        required:
+        - spec
+        type: object
+        x-kubernetes-validations:
+        - message: the name is used as a label value, so it may have at most 63 characters
+          rule: size(self.metadata.name) <= 63
+    served: true
+    storage: true
+    subresources:
+      status: {}

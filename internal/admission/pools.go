@@ -1,0 +1,44 @@
+package admission
+
+import (
+	"maps"
+	"slices"
+	"sync"
+
+	"github.com/narthex-dev/narthex/api/v1alpha1"
+	"github.com/narthex-dev/narthex/internal/policy"
+)
+
+// poolSteps holds the steps that the VMPools put at the end of the chain.
+type poolSteps struct {
+	build func([]v1alpha1.VMPool) []*policy.Policy
+
+	mu     sync.RWMutex
+	byName map[string]v1alpha1.VMPool
+	steps  []*policy.Policy
+}
+
+// set removes the pool of that name if pool is nil. It reports whether anything but a status changed.
+func (p *poolSteps) set(name string, pool *v1alpha1.VMPool) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	switch known := p.byName[name]; {
+	case pool == nil:
+		delete(p.byName, name)
+	case known.UID == pool.UID && known.Generation == pool.Generation:
+		return false
+	default:
+		p.byName[name] = *pool
+	}
+	p.steps = p.build(slices.Collect(maps.Values(p.byName)))
+	return true
+}
+
+func (p *poolSteps) close(chain *policy.Chain) *policy.Chain {
+	p.mu.RLock()
+	defer p.mu.RUnlock()
+	if len(p.steps) == 0 {
+		return chain
+	}
+	return chain.Then(p.steps)
+}

@@ -1,0 +1,88 @@
+package demo
+
+import (
+	"cmp"
+	"context"
+	_ "embed"
+	"errors"
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/yaml"
+
+	"github.com/narthex-dev/narthex/api/v1alpha1"
+	"github.com/narthex-dev/narthex/internal/peerpod/sizing"
+)
+
+//go:embed pool.yaml
+var poolYAML []byte
+
+func (t *tour) limitVMs(ctx context.Context) error {
+	pool := &v1alpha1.VMPool{}
+	if err := cmp.Or(yaml.Unmarshal(poolYAML, pool), t.client.Delete(ctx, newPod(team, "web"), client.GracePeriodSeconds(0))); err != nil {
+		return err
+	}
+	if err := t.client.Create(ctx, pool); err != nil {
+		return err
+	}
+	t.show("%s\nNo cloud is called here: the VMs are only counted.\n\n", poolYAML)
+	if err := eventually(ctx, func() error {
+		trial := newPod(team, "trial")
+		if err := t.client.Create(ctx, trial, client.DryRunAll); err != nil || len(trial.Spec.SchedulingGates) == 0 {
+			return cmp.Or(err, errors.New("the pool has not taken effect"))
+		}
+		return nil
+	}); err != nil {
+		return err
+	}
+	var pods []*corev1.Pod
+	for i := range 3 {
+		pod := newPod(team, fmt.Sprint("job-", i+1))
+		pod.Spec.Containers[0].Resources.Limits = corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("2"), corev1.ResourceMemory: resource.MustParse("4Gi")}
+		if pods = append(pods, pod); i == 2 {
+			if err := cmp.Or(t.client.Create(ctx, pod), t.showWaiting(ctx, pod)); err != nil {
+				return err
+			}
+		} else if err := cmp.Or(t.client.Create(ctx, pod), t.showRunning(ctx, pod)); err != nil {
+			return err
+		}
+	}
+	t.show("%s is deleted.", pods[0].Name)
+	if err := cmp.Or(t.client.Delete(ctx, pods[0]), t.showRunning(ctx, pods[2])); err != nil {
+		return err
+	}
+	// The later scenes are about the policy alone.
+	if err := cmp.Or(t.client.DeleteAllOf(ctx, &corev1.Pod{}, client.InNamespace(team)), t.client.Delete(ctx, pool)); err != nil {
+		return err
+	}
+	return eventually(ctx, func() error {
+		trial := newPod(team, "trial")
+		if err := t.client.Create(ctx, trial, client.DryRunAll); err != nil || len(trial.Spec.SchedulingGates) > 0 {
+			return cmp.Or(err, errors.New("the pool is still there"))
+		}
+		return nil
+	})
+}
+
+func (t *tour) showRunning(ctx context.Context, pod *corev1.Pod) error {
+	if err := t.awaitRunning(ctx, pod); err != nil {
+		return err
+	}
+	asked := pod.Spec.Containers[0].Resources.Requests
+	t.show("%s: %s, sized at %s vCPUs and %s MiB; its worker is charged %s slot and %s CPU",
+		pod.Name, pod.Status.Phase, pod.Annotations[sizing.VCPUsAnnotation], pod.Annotations[sizing.MemoryAnnotation], asked.Name(v1alpha1.VMResource, ""), asked.Cpu())
+	return nil
+}
+
+func (t *tour) showWaiting(ctx context.Context, pod *corev1.Pod) error {
+	return eventually(ctx, func() error {
+		var events corev1.EventList
+		if err := t.client.List(ctx, &events, client.MatchingFields{"involvedObject.name": pod.Name, "reason": "WaitingForVM"}); err != nil || len(events.Items) == 0 {
+			return cmp.Or(err, errors.New("the pod does not wait"))
+		}
+		t.show("%s: %s", pod.Name, events.Items[0].Message)
+		return nil
+	})
+}

@@ -1,0 +1,99 @@
+package peerpod
+
+import (
+	"context"
+	"errors"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/util/workqueue"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller"
+	"sigs.k8s.io/controller-runtime/pkg/event"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
+	"sigs.k8s.io/controller-runtime/pkg/predicate"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+	"sigs.k8s.io/controller-runtime/pkg/source"
+
+	"github.com/narthex-dev/narthex/api/v1alpha1"
+	"github.com/narthex-dev/narthex/internal/peerpod/capacity"
+	"github.com/narthex-dev/narthex/internal/peerpod/pool"
+	"github.com/narthex-dev/narthex/internal/peerpod/vm"
+)
+
+// vmWorkers bounds the cloud calls that are under way at one time.
+const vmWorkers = 32
+
+func (l *leader) addControllers(ctx context.Context) error {
+	events := l.mgr.GetEventRecorder("narthex")
+	cachedClient, err := client.New(l.mgr.GetConfig(), client.Options{
+		HTTPClient: l.mgr.GetHTTPClient(), Scheme: l.mgr.GetScheme(), Mapper: l.mgr.GetRESTMapper(), FieldOwner: "narthex", Cache: &client.CacheOptions{Reader: l.cached},
+	})
+	if err := errors.Join(err,
+		l.cached.IndexField(ctx, &v1alpha1.PodVM{}, vm.ByPod, func(o client.Object) []string { return []string{string(o.(*v1alpha1.PodVM).Spec.Pod.UID)} }),
+		l.cached.IndexField(ctx, &v1alpha1.PodVM{}, vm.ByNode, func(o client.Object) []string { return []string{o.(*v1alpha1.PodVM).Spec.NodeName} }),
+	); err != nil {
+		return err
+	}
+	named := func(name string, workers int, sources ...source.Source) *builder.Builder {
+		b := builder.ControllerManagedBy(l.mgr).Named(name).WithOptions(controller.Options{
+			MaxConcurrentReconciles: workers, RateLimiter: workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Request](l.PollInterval/2, 30*l.PollInterval),
+		})
+		for _, s := range sources {
+			b = b.WatchesRawSource(s)
+		}
+		return b
+	}
+	on := func(kind client.Object, to handler.MapFunc, when ...predicate.Predicate) source.Source {
+		return source.Kind(l.cached, kind, handler.EnqueueRequestsFromMapFunc(to), when...)
+	}
+	// A controller's own status writes must not cut its backoff short.
+	specChanged := predicate.GenerationChangedPredicate{}
+	return errors.Join(
+		named("vmpool", 1, on(&v1alpha1.VMPool{}, itself, specChanged)).Complete(&pool.Controller{
+			Live: l.live, Cached: l.cached, Books: l.books, Clouds: l.clouds, Events: events, SweepInterval: l.SweepInterval,
+			Admits: func(ctx context.Context, class string) (bool, error) { return l.Admits(ctx, l.mgr.GetCache(), class) },
+		}),
+		named("capacity", 4, on(&corev1.Node{}, itself), on(&v1alpha1.VMPool{}, l.everyNode, specChanged)).Complete(capacity.Reconciler{Client: cachedClient}),
+		named("podvm", vmWorkers,
+			on(&v1alpha1.PodVM{}, func(ctx context.Context, o client.Object) []reconcile.Request {
+				return l.records(ctx, vm.ByPod, string(o.(*v1alpha1.PodVM).Spec.Pod.UID))
+			}, specChanged),
+			on(&corev1.Pod{}, func(ctx context.Context, o client.Object) []reconcile.Request {
+				return l.records(ctx, vm.ByPod, string(o.GetUID()))
+			},
+				changeOf(func(pod *corev1.Pod) string { return string(pod.UID) + string(pod.Status.Phase) })),
+			on(&corev1.Node{}, func(ctx context.Context, o client.Object) []reconcile.Request {
+				return l.records(ctx, vm.ByNode, o.GetName())
+			},
+				changeOf(func(node *corev1.Node) string { return node.Status.NodeInfo.BootID })),
+		).Complete(&vm.Controller{Live: l.live, Cached: l.cached, Clouds: l.clouds, Events: events, PollInterval: l.PollInterval}))
+}
+
+func changeOf[T client.Object](what func(T) string) predicate.Predicate {
+	return predicate.Funcs{UpdateFunc: func(e event.UpdateEvent) bool { return what(e.ObjectOld.(T)) != what(e.ObjectNew.(T)) }}
+}
+
+func itself(_ context.Context, o client.Object) []reconcile.Request {
+	return []reconcile.Request{{NamespacedName: client.ObjectKeyFromObject(o)}}
+}
+
+// A cache fails to list only as it stops.
+
+func (l *leader) everyNode(ctx context.Context, _ client.Object) (all []reconcile.Request) {
+	var nodes corev1.NodeList
+	_ = l.cached.List(ctx, &nodes, client.UnsafeDisableDeepCopy)
+	for i := range nodes.Items {
+		all = append(all, itself(ctx, &nodes.Items[i])...)
+	}
+	return all
+}
+
+func (l *leader) records(ctx context.Context, index, value string) (all []reconcile.Request) {
+	var records v1alpha1.PodVMList
+	_ = l.cached.List(ctx, &records, client.MatchingFields{index: value}, client.UnsafeDisableDeepCopy)
+	for i := range records.Items {
+		all = append(all, itself(ctx, &records.Items[i])...)
+	}
+	return all
+}

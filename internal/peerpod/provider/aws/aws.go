@@ -1,0 +1,164 @@
+// Package aws makes VMs in EC2.
+package aws
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/config"
+	"github.com/aws/aws-sdk-go-v2/credentials"
+	"github.com/aws/aws-sdk-go-v2/service/ec2"
+	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
+	"github.com/aws/smithy-go"
+
+	"github.com/narthex-dev/narthex/api/v1alpha1"
+	"github.com/narthex-dev/narthex/internal/peerpod/provider"
+)
+
+const (
+	clusterTag = "narthex.dev/cluster"
+	recordTag  = "narthex.dev/record"
+
+	pageSize                  = 200
+	defaultConsistencySeconds = 300
+)
+
+type cloud struct {
+	client  *ec2.Client
+	cluster string
+	pool    *v1alpha1.VMPool
+	*v1alpha1.AWSProvider
+}
+
+// New implements provider.Factory.
+func New(ctx context.Context, s provider.Settings) (provider.Provider, error) {
+	c := &cloud{cluster: s.Cluster, pool: s.Pool, AWSProvider: s.Pool.Spec.Provider.AWS}
+	settings := aws.Config{Region: c.Region}
+	if s.Credentials == nil {
+		var err error
+		if settings, err = config.LoadDefaultConfig(ctx, config.WithRegion(c.Region)); err != nil {
+			return nil, fmt.Errorf("finding the pod's AWS identity: %w", err)
+		}
+	} else {
+		value := func(key string) string { return strings.TrimSpace(string(s.Credentials[key])) }
+		if value("AWS_ACCESS_KEY_ID") == "" || value("AWS_SECRET_ACCESS_KEY") == "" {
+			return nil, errors.New("the Secret needs AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")
+		}
+		settings.Credentials = credentials.NewStaticCredentialsProvider(value("AWS_ACCESS_KEY_ID"), value("AWS_SECRET_ACCESS_KEY"), value("AWS_SESSION_TOKEN"))
+	}
+	c.client = ec2.NewFromConfig(settings, func(o *ec2.Options) {
+		// After a retry in here, a refusal would no longer prove that nothing was made.
+		if o.Retryer = (aws.NopRetryer{}); c.Endpoint != "" {
+			o.BaseEndpoint = &c.Endpoint
+		}
+	})
+	return c, nil
+}
+
+func (c *cloud) Lag() time.Duration {
+	return time.Duration(cmp.Or(c.ConsistencySeconds, defaultConsistencySeconds)) * time.Second
+}
+
+func codeOf(err error) string {
+	if answer, ok := errors.AsType[smithy.APIError](err); ok {
+		return answer.ErrorCode()
+	}
+	return ""
+}
+
+func classify(action string, err error) error {
+	switch code := codeOf(err); {
+	case err == nil:
+		return nil
+	case slices.Contains([]string{"RequestLimitExceeded", "Throttling", "ThrottlingException", "EC2ThrottledException"}, code):
+		return fmt.Errorf("%s: %w", action, provider.ErrThrottled)
+	default:
+		return fmt.Errorf("%s: %w", action, err)
+	}
+}
+
+func tagOf(instance types.Instance, key string) string {
+	for _, tag := range instance.Tags {
+		if aws.ToString(tag.Key) == key {
+			return aws.ToString(tag.Value)
+		}
+	}
+	return ""
+}
+
+// instances returns those of one key, or with "*" of any. It checks their tags
+// again, since whatever it returns may be terminated.
+func (c *cloud) instances(ctx context.Context, key string) (found []types.Instance, err error) {
+	filters := []types.Filter{{Name: new("tag:" + clusterTag), Values: []string{c.cluster}}}
+	if key != "*" {
+		filters = append(filters, types.Filter{Name: new("tag:" + recordTag), Values: []string{key}})
+	}
+	for pages := ec2.NewDescribeInstancesPaginator(c.client, &ec2.DescribeInstancesInput{Filters: filters, MaxResults: new(int32(pageSize))}); pages.HasMorePages(); {
+		page, err := pages.NextPage(ctx)
+		if err != nil {
+			return nil, classify("describing instances", err)
+		}
+		for _, reservation := range page.Reservations {
+			for _, instance := range reservation.Instances {
+				if record := tagOf(instance, recordTag); tagOf(instance, clusterTag) == c.cluster && record != "" && (key == "*" || record == key) {
+					found = append(found, instance)
+				}
+			}
+		}
+	}
+	return found, nil
+}
+
+func vmOf(instance types.Instance) provider.VM {
+	vm := provider.VM{ID: aws.ToString(instance.InstanceId), State: provider.Stopped}
+	switch cmp.Or(instance.State, &types.InstanceState{Name: types.InstanceStateNamePending}).Name {
+	case types.InstanceStateNamePending:
+		vm.State = provider.Active
+	case types.InstanceStateNameRunning:
+		vm.State, vm.Address = provider.Active, aws.ToString(instance.PrivateIpAddress)
+	case types.InstanceStateNameTerminated:
+		vm.State = provider.Gone
+	default:
+	}
+	return vm
+}
+
+func isGone(instance types.Instance) bool { return vmOf(instance).State == provider.Gone }
+
+func (c *cloud) Get(ctx context.Context, key string) (provider.VM, error) {
+	found, err := c.instances(ctx, key)
+	if err != nil || len(found) == 0 {
+		return provider.VM{}, cmp.Or(err, provider.ErrNotFound)
+	}
+	return vmOf(found[max(0, slices.IndexFunc(found, func(i types.Instance) bool { return !isGone(i) }))]), nil
+}
+
+func (c *cloud) Delete(ctx context.Context, key string) error {
+	found, err := c.instances(ctx, key)
+	var ids []string
+	for _, instance := range slices.DeleteFunc(found, isGone) {
+		ids = append(ids, aws.ToString(instance.InstanceId))
+	}
+	if len(ids) == 0 {
+		return err
+	}
+	if _, err = c.client.TerminateInstances(ctx, &ec2.TerminateInstancesInput{InstanceIds: ids}); codeOf(err) == "InvalidInstanceID.NotFound" {
+		return nil
+	}
+	return classify("terminating "+strings.Join(ids, ", "), err)
+}
+
+func (c *cloud) List(ctx context.Context) (keys []string, err error) {
+	found, err := c.instances(ctx, "*")
+	for _, instance := range slices.DeleteFunc(found, isGone) {
+		keys = append(keys, tagOf(instance, recordTag))
+	}
+	slices.Sort(keys)
+	return slices.Compact(keys), err
+}

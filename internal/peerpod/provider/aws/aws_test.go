@@ -1,0 +1,87 @@
+package aws_test
+
+import (
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"net/http/httptest"
+	"net/url"
+	"testing"
+	"time"
+
+	"github.com/narthex-dev/narthex/internal/peerpod/provider"
+	"github.com/narthex-dev/narthex/internal/peerpod/provider/providertest"
+	"github.com/narthex-dev/narthex/test/fakeec2"
+	"github.com/narthex-dev/narthex/test/harness"
+)
+
+func start(t *testing.T) (*fakeec2.Cloud, providertest.Subject) {
+	t.Setenv("AWS_EC2_METADATA_DISABLED", "true")
+	cloud := &fakeec2.Cloud{}
+	server := httptest.NewServer(cloud)
+	t.Cleanup(server.Close)
+	s := providertest.AWS(server.URL, "ami-1", "subnet-1")
+	s.UserData = func(t *testing.T, _ provider.VM) string {
+		data, err := base64.StdEncoding.DecodeString(cloud.Live()[0].Request.Get("UserData"))
+		harness.Must(t, err)
+		return string(data)
+	}
+	s.Leftovers = func(*testing.T) (ids []string) {
+		for _, instance := range cloud.Live() {
+			ids = append(ids, instance.ID)
+		}
+		return ids
+	}
+	return cloud, s
+}
+
+func TestConformance(t *testing.T) {
+	_, s := start(t)
+	s.Run(t)
+}
+
+func TestTheTokenCoversAnInstanceThatIsNotListedYet(t *testing.T) {
+	cloud, s := start(t)
+	s.Settings.Pool.Spec.Provider.AWS.Confidential = true
+	s.Settings.Pool.Spec.Provider.AWS.Tags = map[string]string{"team": "a", "narthex.dev/cluster": "forged"}
+	cloud.Behave(fakeec2.Behaviour{Lag: time.Hour})
+	p, r := s.ForCluster(t, "ours"), s.Request()
+	for range 2 {
+		_, err := p.Create(t.Context(), r)
+		harness.Must(t, err)
+	}
+	live := cloud.Live()
+	if tags := live[0].Tags; len(live) != 1 || tags["team"] != "a" || tags["narthex.dev/cluster"] != "ours" || live[0].Request.Get("CpuOptions.AmdSevSnp") != "enabled" {
+		t.Errorf("got %+v", live)
+	}
+	harness.Contains(t, fmt.Sprint(p.Check(t.Context())), "m6a.large cannot be a confidential VM")
+}
+
+func TestAListingIsWholeOrAnError(t *testing.T) {
+	cloud, s := start(t)
+	const many = 120
+	for i := range many {
+		cloud.Plant(map[string]string{"narthex.dev/cluster": "ours", "narthex.dev/record": fmt.Sprint(i)})
+	}
+	p := s.ForCluster(t, "ours")
+	if keys, err := p.List(t.Context()); len(keys) != many || err != nil {
+		t.Errorf("got %d keys and %v", len(keys), err)
+	}
+	cloud.Behave(fakeec2.Behaviour{Fault: func(_ string, form url.Values) fakeec2.Fault {
+		return map[bool]fakeec2.Fault{true: fakeec2.Throttle}[form.Has("NextToken")]
+	}})
+	if keys, err := p.List(t.Context()); keys != nil || !errors.Is(err, provider.ErrThrottled) {
+		t.Errorf("got %d keys and %v", len(keys), err)
+	}
+}
+
+func TestWhatEC2WouldNotAccept(t *testing.T) {
+	cloud, s := start(t)
+	s.Settings.Pool.Spec.Sizing.InstanceTypes[0].VCPUs = 1
+	p, r := s.ForCluster(t, "ours"), s.Request()
+	r.UserData = make([]byte, 16385)
+	if _, err := p.Create(t.Context(), r); !errors.Is(err, provider.ErrRejected) || len(cloud.Live()) > 0 {
+		t.Errorf("got %v", err)
+	}
+	harness.Contains(t, fmt.Sprint(p.Check(t.Context())), "m6a.large has 2 vCPUs, 8192 MiB")
+}

@@ -1,0 +1,102 @@
+package aws
+
+import (
+	"cmp"
+	"context"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/ec2"
+	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
+
+	"github.com/narthex-dev/narthex/internal/peerpod/provider"
+)
+
+const (
+	mostUserData       = 16 << 10
+	defaultRootDiskGiB = 30
+)
+
+func (c *cloud) Create(ctx context.Context, r provider.Request) (provider.VM, error) {
+	if len(r.UserData) > mostUserData {
+		return provider.VM{}, fmt.Errorf("%w: the user data has %d bytes, and EC2 takes %d", provider.ErrRejected, len(r.UserData), mostUserData)
+	}
+	// The token covers the time in which this shows nothing yet. This covers a pool
+	// that has changed since, whose request EC2 would refuse under the same token.
+	if vm, err := c.Get(ctx, r.Key); !errors.Is(err, provider.ErrNotFound) {
+		return vm, err
+	}
+	image := cmp.Or(r.Shape.Image, c.Image)
+	disk, err := c.rootDisk(ctx, image)
+	if err != nil {
+		return provider.VM{}, err
+	}
+	input := &ec2.RunInstancesInput{
+		ClientToken: &r.Key, MinCount: new(int32(1)), MaxCount: new(int32(1)),
+		ImageId: &image, InstanceType: types.InstanceType(r.Shape.InstanceType), UserData: new(base64.StdEncoding.EncodeToString(r.UserData)),
+		BlockDeviceMappings: []types.BlockDeviceMapping{disk}, TagSpecifications: c.tags(r),
+		NetworkInterfaces: []types.InstanceNetworkInterfaceSpecification{{
+			DeviceIndex: new(int32(0)), SubnetId: &c.SubnetID, Groups: c.SecurityGroupIDs, DeleteOnTermination: new(true),
+		}},
+		InstanceInitiatedShutdownBehavior: types.ShutdownBehaviorTerminate,
+		// The user data will hold the VM's keys.
+		MetadataOptions: &types.InstanceMetadataOptionsRequest{HttpTokens: types.HttpTokensStateRequired, HttpPutResponseHopLimit: new(int32(1))},
+	}
+	if c.Confidential {
+		input.CpuOptions = &types.CpuOptionsRequest{AmdSevSnp: types.AmdSevSnpSpecificationEnabled}
+	}
+	started, err := c.client.RunInstances(ctx, input)
+	switch {
+	case err != nil:
+		return provider.VM{}, rejection("running an instance", err)
+	case len(started.Instances) != 1:
+		return provider.VM{}, fmt.Errorf("running an instance: EC2 answered with %d", len(started.Instances))
+	default:
+		return vmOf(started.Instances[0]), nil
+	}
+}
+
+// rejection marks the errors that are about the request, not about the moment.
+func rejection(action string, err error) error {
+	if code := codeOf(err); strings.HasPrefix(code, "Invalid") || strings.HasPrefix(code, "Unsupported") || code == "MissingParameter" {
+		return fmt.Errorf("%s: %w: %w", action, provider.ErrRejected, err)
+	}
+	return classify(action, err)
+}
+
+func (c *cloud) rootDisk(ctx context.Context, image string) (types.BlockDeviceMapping, error) {
+	found, err := c.client.DescribeImages(ctx, &ec2.DescribeImagesInput{ImageIds: []string{image}})
+	if err != nil {
+		return types.BlockDeviceMapping{}, rejection("describing "+image, err)
+	}
+	if len(found.Images) == 0 {
+		return types.BlockDeviceMapping{}, fmt.Errorf("%w: there is no image %s", provider.ErrRejected, image)
+	}
+	size, device := cmp.Or(c.RootDiskGiB, defaultRootDiskGiB), found.Images[0].RootDeviceName
+	for _, mapping := range found.Images[0].BlockDeviceMappings {
+		if aws.ToString(mapping.DeviceName) == aws.ToString(device) && mapping.Ebs != nil {
+			size = max(size, aws.ToInt32(mapping.Ebs.VolumeSize))
+		}
+	}
+	return types.BlockDeviceMapping{DeviceName: device, Ebs: &types.EbsBlockDevice{VolumeSize: &size, DeleteOnTermination: new(true)}}, nil
+}
+
+// tags are part of the one call that makes the instance, so it is never without them.
+func (c *cloud) tags(r provider.Request) (specifications []types.TagSpecification) {
+	all := map[string]string{"Name": fmt.Sprintf("%.255s", r.Pod)}
+	maps.Copy(all, c.Tags)
+	all[clusterTag], all[recordTag] = c.cluster, r.Key
+	var tags []types.Tag
+	for _, key := range slices.Sorted(maps.Keys(all)) {
+		tags = append(tags, types.Tag{Key: &key, Value: new(all[key])})
+	}
+	for _, kind := range []types.ResourceType{types.ResourceTypeInstance, types.ResourceTypeVolume, types.ResourceTypeNetworkInterface} {
+		specifications = append(specifications, types.TagSpecification{ResourceType: kind, Tags: tags})
+	}
+	return specifications
+}

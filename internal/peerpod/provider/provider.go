@@ -1,0 +1,83 @@
+// Package provider is the interface to a cloud. Its subpackages implement it, and
+// providertest holds each of them to it.
+package provider
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/narthex-dev/narthex/api/v1alpha1"
+)
+
+var (
+	// ErrNotFound means that the cloud shows nothing for a key. Within Lag of a Create that proves nothing.
+	ErrNotFound = errors.New("the cloud shows no such VM")
+	// ErrThrottled means that the cloud turned a call away without acting on it.
+	ErrThrottled = errors.New("the cloud is throttling")
+	// ErrRejected means that the cloud made nothing, and that asking again will not help.
+	ErrRejected = errors.New("the request is not acceptable")
+)
+
+// Provider makes the VMs of one pool in one cluster. It marks each with the cluster
+// and a key, and neither shows nor touches a VM of another cluster. It keeps no
+// state, does not retry, and is safe for concurrent use.
+type Provider interface {
+	// Check returns an error unless the cloud answers and has what the pool names.
+	Check(ctx context.Context) error
+	// Create makes the VM for a key, or returns the one that there is. It does not
+	// wait for the boot. After any error but ErrThrottled or ErrRejected the VM, or a
+	// part of it, may exist.
+	Create(ctx context.Context, r Request) (VM, error)
+	// Get returns what is there of a key's VM, or ErrNotFound.
+	Get(ctx context.Context, key string) (VM, error)
+	// Delete starts to remove all that Create made, and succeeds if there is nothing.
+	// Callers repeat it until Get gives Gone or ErrNotFound.
+	Delete(ctx context.Context, key string) error
+	// List returns the key of every VM that is not Gone, or an error. It never returns a part.
+	List(ctx context.Context) ([]string, error)
+	// Lag is how long a new VM may be missing from Get and List.
+	Lag() time.Duration
+}
+
+// Request describes one VM.
+type Request struct {
+	// Key is the UID of its record.
+	Key string
+	// Pod is "namespace/name", for people who look at the cloud.
+	Pod      string
+	Shape    v1alpha1.VMShape
+	UserData []byte
+}
+
+// State is where a VM is in its life.
+type State string
+
+const (
+	// Active is a VM that boots or runs.
+	Active State = "active"
+	// Stopped is a VM that does not run, or a part of one. It is still there to be deleted.
+	Stopped State = "stopped"
+	// Gone is a VM that the cloud confirms as deleted.
+	Gone State = "gone"
+)
+
+// VM is what a cloud shows of one.
+type VM struct {
+	ID    string
+	State State
+	// Address is empty until the VM runs and has one.
+	Address string
+}
+
+// Settings are what a Provider is made from.
+type Settings struct {
+	// Cluster is the UID of the cluster's kube-system namespace.
+	Cluster string
+	Pool    *v1alpha1.VMPool
+	// Credentials is the data of the pool's Secret, or nil.
+	Credentials map[string][]byte
+}
+
+// Factory makes the Provider for a pool. It calls nothing yet.
+type Factory func(ctx context.Context, s Settings) (Provider, error)

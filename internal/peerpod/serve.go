@@ -1,0 +1,172 @@
+// Package peerpod sizes, queues and limits the pods that run in cloud VMs of their
+// own, and makes those VMs. This file starts its controllers on the leader.
+package peerpod
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/metrics"
+
+	"github.com/narthex-dev/narthex/api/v1alpha1"
+	"github.com/narthex-dev/narthex/internal/peerpod/provider"
+	"github.com/narthex-dev/narthex/internal/peerpod/provider/aws"
+	"github.com/narthex-dev/narthex/internal/peerpod/provider/libvirt"
+	"github.com/narthex-dev/narthex/internal/peerpod/queue"
+	"github.com/narthex-dev/narthex/internal/peerpod/vm"
+)
+
+const (
+	fenceName = "narthex-vm-slots"
+	// adaptorSearch is how often to look for a cloud-api-adaptor that is installed later.
+	adaptorSearch = 30 * time.Second
+)
+
+// Options configure the controllers.
+type Options struct {
+	Enabled bool
+	// Namespace holds the fence's Lease, and SecretNamespace credentials and user data.
+	Namespace, SecretNamespace string
+	// Admits reports whether the API server sends the pods of a class to Narthex.
+	Admits func(ctx context.Context, reader client.Reader, class string) (bool, error)
+
+	CloudTimeout, PollInterval, SweepInterval time.Duration
+	CloudRate                                 float64
+}
+
+// Validate reports options that are out of range.
+func (o Options) Validate() error {
+	if min(o.CloudTimeout, o.PollInterval, o.SweepInterval) <= 0 || o.CloudRate <= 0 {
+		return errors.New("the cloud's timeout, rate, poll interval and sweep interval must be above zero")
+	}
+	return nil
+}
+
+func connect(ctx context.Context, s provider.Settings) (provider.Provider, error) {
+	switch p := s.Pool.Spec.Provider; {
+	case p.AWS != nil:
+		return aws.New(ctx, s)
+	case p.Libvirt != nil:
+		return libvirt.New(ctx, s)
+	default:
+		return nil, errors.New("the pool's provider makes no VMs")
+	}
+}
+
+// leader is what the controllers share during one term.
+type leader struct {
+	Options
+	mgr    manager.Manager
+	log    *slog.Logger
+	live   client.Client
+	cached cache.Cache
+	books  *queue.Books
+	clouds *vm.Clouds
+}
+
+// Add makes mgr's leader run the controllers.
+func (o Options) Add(mgr manager.Manager, log *slog.Logger) error {
+	if !o.Enabled {
+		return nil
+	}
+	live, err := client.New(mgr.GetConfig(), client.Options{HTTPClient: mgr.GetHTTPClient(), Scheme: mgr.GetScheme(), Mapper: mgr.GetRESTMapper(), FieldOwner: "narthex"})
+	l := &leader{Options: o, mgr: mgr, log: log, live: live, books: queue.NewBooks()}
+	return cmp.Or(err, mgr.Add(manager.RunnableFunc(func(ctx context.Context) error {
+		if err := l.run(ctx); ctx.Err() == nil {
+			return err
+		}
+		return nil
+	})))
+}
+
+// persist repeats a step of the start, whose failure must not take the webhooks down with it.
+func (l *leader) persist(ctx context.Context, step func() error) error {
+	return wait.PollUntilContextCancel(ctx, time.Second, true, func(context.Context) (bool, error) {
+		err := step()
+		if err != nil && ctx.Err() == nil {
+			l.log.Error("the peer pod controllers cannot start yet", "error", err)
+		}
+		return err == nil, nil
+	})
+}
+
+func (l *leader) run(ctx context.Context) (err error) {
+	// A cluster without a pool pays for none of this.
+	if err := wait.PollUntilContextCancel(ctx, 100*time.Millisecond, true, func(ctx context.Context) (bool, error) {
+		var pools v1alpha1.VMPoolList
+		return l.mgr.GetCache().List(ctx, &pools) == nil && len(pools.Items) > 0, nil
+	}); err != nil {
+		return err
+	}
+	var fence *queue.Fence
+	var system corev1.Namespace
+	if err := l.persist(ctx, func() (err error) {
+		fence, err = queue.TakeFence(ctx, l.live, client.ObjectKey{Namespace: l.Namespace, Name: fenceName})
+		return cmp.Or(err, l.live.Get(ctx, client.ObjectKey{Name: metav1.NamespaceSystem}, &system))
+	}); err != nil {
+		return err
+	}
+	l.clouds = &vm.Clouds{
+		Secrets: l.live, SecretNamespace: l.SecretNamespace, Cluster: string(system.UID), Connect: connect,
+		Timeout: l.CloudTimeout, Rate: l.CloudRate, Calls: vm.NewCallCounter(),
+	}
+	if l.cached, err = newCache(l.mgr); err != nil {
+		return err
+	}
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error { return l.cached.Start(ctx) })
+	group.Go(func() error {
+		if err := cmp.Or(l.fillBooks(ctx, group), metrics.Registry.Register(l.clouds.Calls), l.addControllers(ctx)); err != nil {
+			return err
+		}
+		group.Go(func() error { return l.books.Meter(ctx, metrics.Registry) })
+		return (&queue.Gatekeeper{Books: l.books, Fence: fence, Client: l.live, Events: l.mgr.GetEventRecorder("narthex"), Log: l.log}).Run(ctx)
+	})
+	return group.Wait()
+}
+
+func metadataOf(group, version, kind string) *metav1.PartialObjectMetadata {
+	object := &metav1.PartialObjectMetadata{}
+	object.SetGroupVersionKind(schema.GroupVersionKind{Group: group, Version: version, Kind: kind})
+	return object
+}
+
+// fillBooks returns once the books hold everything that takes a slot.
+func (l *leader) fillBooks(ctx context.Context, group *errgroup.Group) error {
+	l.cached.WaitForCacheSync(ctx)
+	followAdaptor := func() error {
+		return follow(ctx, l.cached, metadataOf("confidentialcontainers.org", "v1alpha1", "PeerPod"), l.books.PeerPod)
+	}
+	for _, step := range []func() error{
+		func() error { return follow(ctx, l.cached, metadataOf("", "v1", "Namespace"), l.books.Namespace) },
+		func() error { return follow(ctx, l.cached, &v1alpha1.VMPool{}, l.books.Pool) },
+		func() error { return follow(ctx, l.cached, &corev1.Pod{}, l.books.Pod) },
+		func() error { return follow(ctx, l.cached, &v1alpha1.PodVM{}, l.books.PodVM) },
+		func() error {
+			if err := followAdaptor(); !meta.IsNoMatchError(err) {
+				return err
+			}
+			group.Go(func() error {
+				return wait.PollUntilContextCancel(ctx, adaptorSearch, false, func(context.Context) (bool, error) { return followAdaptor() == nil, nil })
+			})
+			return nil
+		},
+	} {
+		if err := l.persist(ctx, step); err != nil {
+			return err
+		}
+	}
+	return nil
+}

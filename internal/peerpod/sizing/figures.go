@@ -1,0 +1,119 @@
+package sizing
+
+import (
+	"encoding/json"
+	"errors"
+	"maps"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+	helpers "k8s.io/component-helpers/resource"
+
+	"github.com/narthex-dev/narthex/api/v1alpha1"
+	"github.com/narthex-dev/narthex/plugin"
+)
+
+var annotationsPath = field.NewPath("metadata", "annotations")
+
+// figures are the resources that a pod's author wrote. They are kept on the pod,
+// so that a later pass of admission, which finds zeros, comes to the same size.
+// To forge them gains nothing: a pod gets, and is counted for, the VM that they give.
+type figures struct {
+	Containers map[string]corev1.ResourceRequirements `json:"containers,omitempty"`
+	Pod        corev1.ResourceRequirements            `json:"pod,omitzero"`
+}
+
+// staysOnWorker is for what the worker really provides: logs and emptyDir volumes.
+func staysOnWorker(name corev1.ResourceName) bool { return name == corev1.ResourceEphemeralStorage }
+
+// figuresOf lays what the pod states now over what it stated before.
+func figuresOf(pod *corev1.Pod) (figures, error) {
+	var earlier figures
+	if text := pod.Annotations[v1alpha1.ResourcesAnnotation]; text != "" && json.Unmarshal([]byte(text), &earlier) != nil {
+		return figures{}, plugin.Refuse(annotationsPath.Key(v1alpha1.ResourcesAnnotation), "is not as Narthex writes it; remove it")
+	}
+	now := figures{Containers: map[string]corev1.ResourceRequirements{}, Pod: overlay(earlier.Pod, pod.Spec.Resources)}
+	for _, c := range plugin.Containers(pod) {
+		if stated := overlay(earlier.Containers[c.Name], &c.Resources); len(stated.Requests)+len(stated.Limits) > 0 {
+			now.Containers[c.Name] = stated
+		}
+	}
+	return now, nil
+}
+
+func overlay(earlier corev1.ResourceRequirements, now *corev1.ResourceRequirements) corev1.ResourceRequirements {
+	merged := corev1.ResourceRequirements{Requests: corev1.ResourceList{}, Limits: corev1.ResourceList{}}
+	for _, layer := range []*corev1.ResourceRequirements{&earlier, now} {
+		for _, name := range namesIn(layer) {
+			if request, limit := layer.Requests[name], layer.Limits[name]; (request.Sign() > 0 || limit.Sign() > 0) && name != v1alpha1.VMResource && !staysOnWorker(name) {
+				merged.Requests[name], merged.Limits[name] = request, limit
+			}
+		}
+	}
+	for _, list := range []*corev1.ResourceList{&merged.Requests, &merged.Limits} {
+		if maps.DeleteFunc(*list, func(_ corev1.ResourceName, q resource.Quantity) bool { return q.Sign() <= 0 }); len(*list) == 0 {
+			*list = nil
+		}
+	}
+	return merged
+}
+
+func namesIn(r *corev1.ResourceRequirements) []corev1.ResourceName {
+	if r == nil {
+		return nil
+	}
+	names := slices.AppendSeq(slices.Collect(maps.Keys(r.Requests)), maps.Keys(r.Limits))
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+// most is each limit, or the request where there is no limit.
+func most(r corev1.ResourceRequirements) corev1.ResourceList {
+	list := corev1.ResourceList{}
+	maps.Copy(list, r.Requests)
+	maps.Copy(list, r.Limits)
+	return list
+}
+
+// sum adds up as Kubernetes does: of the init containers only the restartable ones add.
+func (f figures) sum(pod *corev1.Pod) corev1.ResourceList {
+	asRequests := func(containers []corev1.Container) (out []corev1.Container) {
+		for _, c := range containers {
+			out = append(out, corev1.Container{RestartPolicy: c.RestartPolicy, Resources: corev1.ResourceRequirements{Requests: most(f.Containers[c.Name])}})
+		}
+		return out
+	}
+	total := helpers.AggregateContainerRequests(&corev1.Pod{Spec: corev1.PodSpec{
+		InitContainers: asRequests(pod.Spec.InitContainers), Containers: asRequests(pod.Spec.Containers),
+	}}, helpers.PodResourcesOptions{})
+	for name, whole := range most(f.Pod) {
+		// A limit on the pod caps its containers. A request does not.
+		if _, caps := f.Pod.Limits[name]; caps || whole.Cmp(total[name]) > 0 {
+			total[name] = whole
+		}
+	}
+	return total
+}
+
+// malformed returns what the API server will refuse, so that sizing does not hide it.
+func malformed(pod *corev1.Pod) error {
+	var errs []error
+	check := func(at *field.Path, r *corev1.ResourceRequirements) {
+		for _, name := range namesIn(r) {
+			request := r.Requests[name]
+			if limit, limited := r.Limits[name]; request.Sign() < 0 || limit.Sign() < 0 || limited && request.Cmp(limit) > 0 {
+				errs = append(errs, plugin.Refuse(at.Child("resources", "requests").Key(string(name)), "must be from zero to the limit"))
+			}
+		}
+	}
+	check(field.NewPath("spec"), pod.Spec.Resources)
+	for at, c := range plugin.Containers(pod) {
+		check(at, &c.Resources)
+	}
+	if len(pod.Spec.Containers) == 0 {
+		errs = append(errs, plugin.Refuse(field.NewPath("spec", "containers"), "a pod needs a container"))
+	}
+	return errors.Join(errs...)
+}

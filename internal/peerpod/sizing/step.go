@@ -1,0 +1,150 @@
+package sizing
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"maps"
+	"slices"
+	"strconv"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+	"k8s.io/utils/ptr"
+
+	"github.com/narthex-dev/narthex/api/v1alpha1"
+	"github.com/narthex-dev/narthex/internal/peerpod/limit"
+	"github.com/narthex-dev/narthex/internal/policy"
+	"github.com/narthex-dev/narthex/plugin"
+)
+
+var specPath = field.NewPath("spec")
+
+// Steps returns the step that each pool puts at the end of the chain.
+func Steps(pools []v1alpha1.VMPool) (closing []*policy.Policy) {
+	byClass := v1alpha1.PoolsByClass(pools)
+	for _, class := range slices.Sorted(maps.Keys(byClass)) {
+		pool := byClass[class]
+		closing = append(closing, policy.Fixed(policy.StepRef{Policy: "vmpool/" + pool.Name, Step: "peerPod"}, step{pool}))
+	}
+	return closing
+}
+
+// step acts only on new pods. An admission policy keeps what it wrote from changing later.
+type step struct{ pool *v1alpha1.VMPool }
+
+func (step) Load(*field.Path) field.ErrorList { return nil }
+
+func (s step) applies(req *plugin.Request, pod *corev1.Pod) bool {
+	return req.Operation == plugin.Create && ptr.Deref(pod.Spec.RuntimeClassName, "") == s.pool.Spec.RuntimeClassName
+}
+
+// Check is reached with a malformed pod only on files: the API server's own error comes first.
+func (s step) Check(_ context.Context, req *plugin.Request, pod *corev1.Pod) error {
+	if !s.applies(req, pod) {
+		return nil
+	}
+	return malformed(pod)
+}
+
+func (s step) Mutate(ctx context.Context, req *plugin.Request, pod *corev1.Pod) error {
+	if !s.applies(req, pod) || malformed(pod) != nil {
+		return nil //nolint:nilerr // left as it is, for the API server to refuse
+	}
+	stated, err := figuresOf(pod)
+	if err != nil {
+		return err
+	}
+	need, err := needOf(s.pool, pod, stated)
+	if err == nil {
+		err = s.reachable(req, need)
+	}
+	class, classErr := req.RuntimeClass(ctx, s.pool.Spec.RuntimeClassName)
+	if err := errors.Join(err, classErr, s.unsupported(pod)); err != nil {
+		return err
+	}
+	record, err := json.Marshal(stated)
+	if err != nil {
+		return err
+	}
+	keepReadable(pod, stated, need)
+	unload(pod, class == nil || class.Overhead == nil || !hasSlot(class.Overhead.PodFixed))
+	metav1.SetMetaDataLabel(&pod.ObjectMeta, v1alpha1.VMPoolLabel, s.pool.Name)
+	metav1.SetMetaDataAnnotation(&pod.ObjectMeta, v1alpha1.ResourcesAnnotation, string(record))
+	pod.Annotations[VCPUsAnnotation], pod.Annotations[MemoryAnnotation] = strconv.FormatInt(need.VCPUs, 10), strconv.FormatInt(need.MemoryMiB, 10)
+	if need.GPUs > 0 {
+		pod.Annotations[GPUsAnnotation] = strconv.FormatInt(need.GPUs, 10)
+	}
+	delete(pod.Annotations, v1alpha1.ReleasedAnnotation)
+	if pod.Spec.NodeSelector == nil && len(s.pool.Spec.NodeSelector) > 0 {
+		pod.Spec.NodeSelector = map[string]string{}
+	}
+	maps.Copy(pod.Spec.NodeSelector, s.pool.Spec.NodeSelector)
+	if gate := (corev1.PodSchedulingGate{Name: v1alpha1.VMGate}); s.enforces() && !slices.Contains(pod.Spec.SchedulingGates, gate) {
+		pod.Spec.SchedulingGates = append(pod.Spec.SchedulingGates, gate)
+	}
+	return nil
+}
+
+func (s step) enforces() bool { return s.pool.Spec.Mode != v1alpha1.VMPoolObserve }
+
+func hasSlot(list corev1.ResourceList) bool {
+	return !list.Name(v1alpha1.VMResource, resource.DecimalSI).IsZero()
+}
+
+// reachable refuses a pod that would wait for ever.
+func (s step) reachable(req *plugin.Request, need v1alpha1.VMShape) error {
+	shape, err := fit(s.pool, need)
+	if err != nil {
+		return err
+	}
+	tenant := req.Namespace.Labels[v1alpha1.TenantLabel]
+	if req.Tenant != nil {
+		tenant = req.Tenant.Name
+	}
+	if breach := limit.OutOfReach(s.pool, limit.Scopes(req.Namespace.Name, tenant), limit.Of(shape)); breach != nil {
+		return plugin.Refuse(specPath, "the pod's VM alone passes %s", breach)
+	}
+	return nil
+}
+
+func (s step) unsupported(pod *corev1.Pod) error {
+	var errs []error
+	if pod.Spec.HostNetwork {
+		errs = append(errs, plugin.Refuse(specPath.Child("hostNetwork"), "a peer pod cannot share its worker's network"))
+	}
+	if len(pod.Spec.ResourceClaims) > 0 {
+		errs = append(errs, plugin.Refuse(specPath.Child("resourceClaims"), "a worker's devices cannot be passed to a peer pod's VM"))
+	}
+	if pod.Spec.NodeName != "" && s.enforces() {
+		errs = append(errs, plugin.Refuse(specPath.Child("nodeName"), "a peer pod must wait for a VM slot, so it cannot name its node; use node affinity"))
+	}
+	for _, key := range slices.Sorted(maps.Keys(s.pool.Spec.NodeSelector)) {
+		// Overriding it could undo a policy that keeps teams apart.
+		if value, given := pod.Spec.NodeSelector[key]; given && value != s.pool.Spec.NodeSelector[key] {
+			errs = append(errs, plugin.Refuse(specPath.Child("nodeSelector").Key(key), "no worker of this pool has that value"))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// unload leaves zeros, not gaps: a LimitRange would fill a gap, and a quota refuses
+// one. A limit that stayed would be added to the annotations by the shim.
+func unload(pod *corev1.Pod, chargeSlot bool) {
+	pod.Spec.Resources = nil
+	for _, c := range plugin.Containers(pod) {
+		for _, list := range []*corev1.ResourceList{&c.Resources.Requests, &c.Resources.Limits} {
+			kept := corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("0"), corev1.ResourceMemory: resource.MustParse("0")}
+			for name, quantity := range *list {
+				if staysOnWorker(name) {
+					kept[name] = quantity
+				}
+			}
+			if *list = kept; chargeSlot && c == &pod.Spec.Containers[0] {
+				kept[v1alpha1.VMResource] = resource.MustParse("1")
+			}
+		}
+	}
+}

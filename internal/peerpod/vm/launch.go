@@ -1,0 +1,135 @@
+package vm
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/narthex-dev/narthex/api/v1alpha1"
+	"github.com/narthex-dev/narthex/internal/peerpod/provider"
+)
+
+const (
+	userDataKey                = "user-data"
+	defaultBootDeadlineSeconds = 300
+)
+
+// launch makes the VM and waits for its address.
+func (c *Controller) launch(ctx context.Context, record *v1alpha1.PodVM) (time.Duration, error) {
+	pool := &v1alpha1.VMPool{}
+	if err := c.Cached.Get(ctx, client.ObjectKey{Name: record.Status.Pool}, pool); err != nil {
+		return 0, err
+	}
+	allowed := time.Duration(cmp.Or(pool.Spec.BootDeadlineSeconds, defaultBootDeadlineSeconds)) * time.Second
+	if time.Since(record.Status.StartedAt.Time) > allowed {
+		return 0, c.fail(ctx, record, strings.TrimSpace(fmt.Sprintf("The VM had no address after %s. %s", allowed, record.Status.Message)))
+	}
+	cloud, err := c.Clouds.For(ctx, pool)
+	var vm provider.VM
+	switch {
+	case err != nil:
+	case record.Status.InstanceID == "":
+		vm, err = c.create(ctx, record, cloud)
+	default:
+		vm, err = cloud.get(ctx, string(record.UID))
+	}
+	switch {
+	case errors.Is(err, provider.ErrRejected):
+		return 0, c.fail(ctx, record, err.Error())
+	case errors.Is(err, provider.ErrNotFound) && unsureFor(record) > 0:
+		return c.PollInterval, nil
+	case errors.Is(err, provider.ErrNotFound) || err == nil && vm.State != provider.Active:
+		return 0, c.fail(ctx, record, "The VM stopped before it had an address.")
+	case apierrors.IsConflict(err):
+		return 0, err
+	case err != nil:
+		return 0, c.stumble(ctx, record, err)
+	case vm.Address == "":
+		return c.PollInterval, nil
+	}
+	record.Status.Address = vm.Address
+	c.tell(record, corev1.EventTypeNormal, "VMRunning", "The pod's VM is running.")
+	return wait.Jitter(watchInterval, 0.5), c.enter(ctx, record, v1alpha1.VMRunning, "")
+}
+
+// create first writes down until when the VM may appear unseen. Should this process
+// die or stall, whoever takes over will not believe "not found" before then.
+func (c *Controller) create(ctx context.Context, record *v1alpha1.PodVM, cloud *Cloud) (vm provider.VM, err error) {
+	userData, err := c.userData(ctx, record)
+	if err != nil {
+		return vm, err
+	}
+	status, earlier := &record.Status, record.Status.UnsureUntil
+	err = cloud.call(ctx, "create", func(ctx context.Context) (err error) {
+		deadline, _ := ctx.Deadline()
+		status.UnsureUntil = new(metav1.NewMicroTime(deadline.Add(cloud.provider.Lag())))
+		if err := c.Live.Status().Update(ctx, record); err != nil {
+			return err
+		}
+		vm, err = cloud.provider.Create(ctx, provider.Request{Key: string(record.UID), Pod: podKey(record).String(), Shape: status.Shape, UserData: userData})
+		return err
+	})
+	// An answer ends the doubt about this call, though not about an earlier one.
+	switch {
+	case err == nil:
+		status.InstanceID, status.Message, status.UnsureUntil = vm.ID, "", new(metav1.NewMicroTime(time.Now().Add(cloud.provider.Lag())))
+		if earlier != nil && status.UnsureUntil.Before(earlier) {
+			status.UnsureUntil = earlier
+		}
+		return vm, c.Live.Status().Update(ctx, record)
+	case errors.Is(err, provider.ErrRejected) || errors.Is(err, provider.ErrThrottled):
+		status.UnsureUntil = earlier
+	}
+	return vm, err
+}
+
+func unsureFor(record *v1alpha1.PodVM) time.Duration {
+	if record.Status.UnsureUntil == nil {
+		return 0
+	}
+	return time.Until(record.Status.UnsureUntil.Time)
+}
+
+func (c *Controller) secretOf(record *v1alpha1.PodVM) *corev1.Secret {
+	return &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: c.Clouds.SecretNamespace, Name: record.UserDataSecret()}}
+}
+
+// userData keeps the document in a Secret, so that every attempt sends the same one.
+// One that is there already is used as it is.
+func (c *Controller) userData(ctx context.Context, record *v1alpha1.PodVM) ([]byte, error) {
+	secret, owner := c.secretOf(record), metav1.OwnerReference{APIVersion: v1alpha1.GroupVersion.String(), Kind: "PodVM", Name: record.Name, UID: record.UID}
+	err := c.Live.Get(ctx, client.ObjectKeyFromObject(secret), secret)
+	if apierrors.IsNotFound(err) {
+		secret.OwnerReferences, secret.Immutable, secret.Data = []metav1.OwnerReference{owner}, new(true), map[string][]byte{userDataKey: []byte("#cloud-config\n")}
+		err = c.Live.Create(ctx, secret)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("keeping the user data: %w", err)
+	}
+	return secret.Data[userDataKey], nil
+}
+
+// watch notices a VM that stops by itself, or that someone else removes.
+func (c *Controller) watch(ctx context.Context, record *v1alpha1.PodVM) (time.Duration, error) {
+	cloud, err := c.cloudOf(ctx, record)
+	if err != nil {
+		return 0, err
+	}
+	switch vm, err := cloud.get(ctx, string(record.UID)); {
+	case errors.Is(err, provider.ErrNotFound) && unsureFor(record) <= 0 || err == nil && vm.State != provider.Active:
+		return 0, c.fail(ctx, record, "The VM has stopped.")
+	case err != nil && !errors.Is(err, provider.ErrNotFound):
+		return 0, err
+	default:
+		return wait.Jitter(watchInterval, 0.5), nil
+	}
+}

@@ -1,0 +1,228 @@
+// Package fakeec2 is the part of EC2 that Narthex calls, with the habits that moto
+// lacks: client tokens, late listings, slow termination, throttling and faults. It
+// counts instances on its own side. The conformance suite holds it to moto's answers.
+package fakeec2
+
+import (
+	"encoding/xml"
+	"fmt"
+	"maps"
+	"net/http"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+)
+
+// Fault is what becomes of one call.
+type Fault int
+
+// The faults. The last two do the work, and keep the answer from the caller.
+const (
+	None Fault = iota
+	Throttle
+	FailBefore
+	FailAfter
+	HangAfter
+)
+
+// Behaviour can be changed while the cloud runs.
+type Behaviour struct {
+	// Lag hides a new instance from listings. Boot and Shutdown are how long those states last.
+	Lag, Boot, Shutdown time.Duration
+	// Fault is called with the cloud locked. It may be nil.
+	Fault func(action string, form url.Values) Fault
+}
+
+// Instance is one instance that is not terminated.
+type Instance struct {
+	ID   string
+	Tags map[string]string
+	// Request is the form that made it.
+	Request url.Values
+
+	made, ends time.Time
+}
+
+// Cloud is an http.Handler.
+type Cloud struct {
+	mu        sync.Mutex
+	behaviour Behaviour
+	instances []*Instance
+	peak      int
+}
+
+// Behave replaces the cloud's behaviour.
+func (c *Cloud) Behave(b Behaviour) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.behaviour = b
+}
+
+// Live returns the instances that are not terminated, whether or not they are listed yet.
+func (c *Cloud) Live() []Instance {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.live()
+}
+
+func (c *Cloud) live() (live []Instance) {
+	for _, i := range c.instances {
+		if c.state(i) != "terminated" {
+			live = append(live, *i)
+		}
+	}
+	return live
+}
+
+// Counts returns how many instances were ever made, and the most that were live at once.
+func (c *Cloud) Counts() (made, peak int) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return len(c.instances), c.peak
+}
+
+// Plant adds an instance behind Narthex's back.
+func (c *Cloud) Plant(tags map[string]string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.add(tags, nil)
+}
+
+func (c *Cloud) add(tags map[string]string, form url.Values) {
+	i := &Instance{ID: fmt.Sprintf("i-%017x", len(c.instances)), Tags: tags, Request: form, made: time.Now()}
+	c.instances = append(c.instances, i)
+	c.peak = max(c.peak, len(c.live()))
+}
+
+func (c *Cloud) state(i *Instance) string {
+	switch {
+	case !i.ends.IsZero() && time.Now().After(i.ends):
+		return "terminated"
+	case !i.ends.IsZero():
+		return "shutting-down"
+	case time.Since(i.made) < c.behaviour.Boot:
+		return "pending"
+	default:
+		return "running"
+	}
+}
+
+func (c *Cloud) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if r.ParseForm() != nil {
+		return
+	}
+	action, fault, body, code := r.Form.Get("Action"), None, "", ""
+	c.mu.Lock()
+	if c.behaviour.Fault != nil {
+		fault = c.behaviour.Fault(action, r.Form)
+	}
+	if fault != Throttle && fault != FailBefore {
+		body, code = c.perform(action, r.Form)
+	}
+	c.mu.Unlock()
+	status := http.StatusBadRequest
+	switch fault {
+	case Throttle:
+		status, code = http.StatusServiceUnavailable, "RequestLimitExceeded"
+	case FailBefore, FailAfter:
+		status, code = http.StatusInternalServerError, "InternalError"
+	case HangAfter:
+		<-r.Context().Done()
+		return
+	case None:
+	}
+	if code != "" {
+		w.WriteHeader(status)
+		fmt.Fprintf(w, "<Response><Errors><Error><Code>%s</Code><Message>simulated</Message></Error></Errors></Response>", code)
+		return
+	}
+	fmt.Fprintf(w, "<%sResponse>%s</%[1]sResponse>", action, body)
+}
+
+// members returns the values of a list, whose keys count from 1.
+func members(form url.Values, format string) (values []string) {
+	for n := 1; form.Has(fmt.Sprintf(format, n)); n++ {
+		values = append(values, form.Get(fmt.Sprintf(format, n)))
+	}
+	return values
+}
+
+func (c *Cloud) perform(action string, form url.Values) (body, errorCode string) {
+	switch action {
+	case "DescribeImages":
+		if strings.Contains(form.Get("ImageId.1"), "0000") {
+			return "", "InvalidAMIID.NotFound"
+		}
+		return "<imagesSet><item><rootDeviceName>/dev/sda1</rootDeviceName></item></imagesSet>", ""
+	case "DescribeInstanceTypes":
+		return `<instanceTypeSet><item><instanceType>m6a.large</instanceType><vCpuInfo><defaultVCpus>2</defaultVCpus></vCpuInfo>
+<memoryInfo><sizeInMiB>8192</sizeInMiB></memoryInfo></item></instanceTypeSet>`, ""
+	case "RunInstances":
+		return c.run(form)
+	case "DescribeInstances":
+		return c.describe(form), ""
+	case "TerminateInstances":
+		for _, i := range c.instances {
+			if slices.Contains(members(form, "InstanceId.%d"), i.ID) && i.ends.IsZero() {
+				i.ends = time.Now().Add(c.behaviour.Shutdown)
+			}
+		}
+		return "", ""
+	default:
+		return "", "InvalidAction"
+	}
+}
+
+func (c *Cloud) run(form url.Values) (body, errorCode string) {
+	index := slices.IndexFunc(c.instances, func(i *Instance) bool { return i.Request.Get("ClientToken") == form.Get("ClientToken") })
+	if index >= 0 && c.instances[index].Request.Encode() != form.Encode() {
+		return "", "IdempotentParameterMismatch"
+	}
+	if index < 0 {
+		tags, values := map[string]string{}, members(form, "TagSpecification.1.Tag.%d.Value")
+		for n, key := range members(form, "TagSpecification.1.Tag.%d.Key") {
+			tags[key] = values[n]
+		}
+		index = len(c.instances)
+		c.add(tags, form)
+	}
+	return c.render(index), ""
+}
+
+// describe gives small pages, which EC2 is free to do.
+func (c *Cloud) describe(form url.Values) string {
+	const pageSize = 50
+	from, _ := strconv.Atoi(form.Get("NextToken"))
+	var items []string
+	next := ""
+	for index := from; index < len(c.instances); index++ {
+		i, shown := c.instances[index], true
+		for n, name := range members(form, "Filter.%d.Name") {
+			shown = shown && i.Tags[strings.TrimPrefix(name, "tag:")] == form.Get(fmt.Sprintf("Filter.%d.Value.1", n+1))
+		}
+		if len(items) == pageSize {
+			next = fmt.Sprintf("<nextToken>%d</nextToken>", index)
+			break
+		}
+		if shown && time.Since(i.made) >= c.behaviour.Lag {
+			items = append(items, "<item>"+c.render(index)+"</item>")
+		}
+	}
+	return "<reservationSet>" + strings.Join(items, "") + "</reservationSet>" + next
+}
+
+func (c *Cloud) render(index int) string {
+	i := c.instances[index]
+	var out strings.Builder
+	fmt.Fprintf(&out, "<instancesSet><item><instanceId>%s</instanceId><instanceState><name>%s</name></instanceState><privateIpAddress>198.19.%d.%d</privateIpAddress><tagSet>",
+		i.ID, c.state(i), index/250, 1+index%250)
+	for _, key := range slices.Sorted(maps.Keys(i.Tags)) {
+		out.WriteString("<item><key>" + key + "</key><value>")
+		_ = xml.EscapeText(&out, []byte(i.Tags[key])) // a Builder cannot fail
+		out.WriteString("</value></item>")
+	}
+	return out.String() + "</tagSet></item></instancesSet>"
+}
