@@ -88,7 +88,7 @@ func BenchmarkAdmission(b *testing.B) {
 		(many.median(noWebhook)/many.added(fixedAnswer))/(one.median(noWebhook)/one.added(fixedAnswer)), 1.2)
 }
 
-func startAdmission(b *testing.B) (*harness.Client, *lab.Replica) {
+func startNarthex(b *testing.B) (*lab.Cluster, *lab.Replica) {
 	b.Helper()
 	binary := buildNarthex(b)
 	programs, err := binaries.Find(b.Context(), os.Stderr)
@@ -100,7 +100,12 @@ func startAdmission(b *testing.B) (*harness.Client, *lab.Replica) {
 	narthex, err := cluster.Launch(b.Context(), binary)
 	harness.Must(b, err)
 	harness.Must(b, narthex.Await(b.Context(), narthex.Ready))
+	return cluster, narthex
+}
 
+func startAdmission(b *testing.B) (*harness.Client, *lab.Replica) {
+	b.Helper()
+	cluster, narthex := startNarthex(b)
 	c := harness.NewClient(b, cluster.Config)
 	c.Add(b, &nodev1.RuntimeClass{ObjectMeta: metav1.ObjectMeta{Name: "sandbox"}, Handler: "sandbox"})
 	for _, variant := range variants {

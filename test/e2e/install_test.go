@@ -64,6 +64,7 @@ func TestAnInstallFromStartToEnd(t *testing.T) {
 		{"an upgrade fails no request", in.upgrade},
 		{"all replicas are lost and return", in.loseEverything},
 		{"an upgrade with no replica up needs only repair", in.upgradeWhileDown},
+		{"a pool gives a peer pod a slot and a VM", in.runPeerPod},
 		{"uninstalling leaves no webhook", in.uninstall},
 	} {
 		if !t.Run(stage.name, stage.run) {
@@ -74,7 +75,7 @@ func TestAnInstallFromStartToEnd(t *testing.T) {
 
 func helm(t *testing.T, verb string, args ...string) {
 	t.Helper()
-	harness.Run(t, "helm", append([]string{verb, "narthex", harness.Root("deploy", "chart"), "--timeout=3m", "--set=certificate.overlap=5s,lockout.interval=5s"}, args...)...)
+	harness.Run(t, "helm", append([]string{verb, "narthex", harness.Root("deploy", "chart"), "--timeout=3m", "--set=certificate.overlap=5s,lockout.interval=5s,env[0].name=AWS_EC2_METADATA_DISABLED", "--set-string=env[0].value=true"}, args...)...)
 }
 
 func (in install) install(t *testing.T) {
@@ -119,6 +120,9 @@ func (in install) checkRights(t *testing.T) {
 		{Verb: "list", Resource: "secrets", Namespace: "kube-system"},
 		{Verb: "list", Resource: "secrets", Namespace: "narthex-secrets"},
 		{Verb: "create", Resource: "secrets", Namespace: "kube-system"},
+		{Verb: "get", Resource: "secrets", Namespace: "kube-system"},
+		{Verb: "patch", Resource: "nodes"},
+		{Verb: "create", Group: "narthex.dev", Resource: "podvms"},
 		{Verb: "create", Resource: "pods", Namespace: "kube-system"},
 		{Verb: "create", Group: webhooks, Resource: "mutatingwebhookconfigurations"},
 		{Verb: "update", Group: webhooks, Resource: "validatingwebhookconfigurations", Name: "another"},

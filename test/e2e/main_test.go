@@ -24,10 +24,15 @@ const workDirVariable = "NARTHEX_E2E_DIR"
 
 var neededPrograms = []string{
 	"unshare", "ip", "mount", "iptables", "conntrack", "containerd", "ctr", "runc", "busybox", "kubelet", "kube-proxy", "helm", "kustomize",
+	"libvirtd", "virtlogd", "virsh", "qemu-system-x86_64", "qemu-img", "dnsmasq", "sshd", "ssh-keygen", "mkfs.vfat", "mcopy", "syslinux", "cpio", "modprobe", "moto_server",
 }
 
 func TestMain(m *testing.M) {
 	if os.Getenv(workDirVariable) != "" {
+		if err := isolate(); err != nil {
+			fmt.Fprintln(os.Stderr, "e2e:", err)
+			os.Exit(1)
+		}
 		os.Exit(m.Run())
 	}
 	if err := runIsolated(context.Background()); err != nil {
@@ -68,7 +73,7 @@ func runIsolated(ctx context.Context) error {
 		"--net", "--mount", "--uts", "--pid", "--mount-proc", "--kill-child", "sh", "-c", `"$@"; exit $?`, "sh",
 	}, os.Args...)...)
 	cmd.Env = append(os.Environ(), workDirVariable+"="+dir, "PATH="+filepath.Join(dir, "bin")+":"+os.Getenv("PATH"),
-		"HELM_CACHE_HOME="+dir, "HELM_CONFIG_HOME="+dir, "HELM_DATA_HOME="+dir, "KUBECONFIG="+filepath.Join(dir, "kubeconfig"))
+		"AWS_EC2_METADATA_DISABLED=true", "HELM_CACHE_HOME="+dir, "HELM_CONFIG_HOME="+dir, "HELM_DATA_HOME="+dir, "KUBECONFIG="+filepath.Join(dir, "kubeconfig"))
 	cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = os.Stdout, os.Stderr, &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	runtime.LockOSThread() // the signal is tied to this thread
 	return cmd.Run()

@@ -34,6 +34,8 @@ root = "%[1]s/containerd"
 sandbox_image = "` + busyboxImage + `"
 restrict_oom_score_adj = true
 disable_apparmor = true
+[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
+runtime_type = "io.containerd.runc.v2"
 [plugins."io.containerd.grpc.v1.cri".cni]
 bin_dir = "%[2]s"
 conf_dir = "%[1]s/cni"
@@ -55,6 +57,8 @@ failSwapOn: false
 resolvConf: ""
 evictionHard: {}
 imageGCHighThresholdPercent: 100
+nodeStatusUpdateFrequency: 1s
+nodeStatusReportFrequency: 1s
 volumePluginDir: /run/volume-plugins
 `
 
@@ -79,7 +83,6 @@ func importImage(t *testing.T, built image.Image) {
 
 func startCluster(t *testing.T) *lab.Cluster {
 	t.Helper()
-	isolate(t)
 	programs, err := binaries.Find(t.Context(), os.Stderr)
 	harness.Must(t, err)
 	cluster, err := lab.Start(t.Context(), lab.Options{Dir: workDir("cluster"), Programs: programs, Address: netip.MustParseAddr(nodeAddress)})
@@ -119,23 +122,25 @@ func startCluster(t *testing.T) *lab.Cluster {
 	return cluster
 }
 
-// isolate gives the node its address, and hides the parts of the machine that it would write to.
-func isolate(t *testing.T) {
-	t.Helper()
-	for _, command := range []string{
+// isolate gives the node its address, and hides the parts of the machine that the tests would write to.
+func isolate() error {
+	commands := []string{
 		"ip link set lo up", "ip link add node type bridge", "ip link set node up",
-		"ip address add " + nodeAddress + "/24 dev node", "ip route add " + lab.ServiceRange + " dev node",
-		"mount --make-rshared /", "mount -t tmpfs tmpfs /run", "mount -t tmpfs tmpfs /var/log", "mount -t tmpfs tmpfs /var/lib",
-	} {
-		words := strings.Fields(command)
-		harness.Run(t, words[0], words[1:]...)
+		"ip address add " + nodeAddress + "/24 dev node", "ip route add " + lab.ServiceRange + " dev node", "mount --make-rshared /",
+	}
+	for _, dir := range []string{"/run", "/var/log", "/var/lib", "/var/cache"} {
+		commands = append(commands, "mount -t tmpfs tmpfs "+dir)
 	}
 	// The kubelet sets these for the whole kernel.
-	for _, name := range []string{"vm/overcommit_memory", "vm/panic_on_oom", "kernel/panic", "kernel/panic_on_oops", "kernel/keys/root_maxkeys", "kernel/keys/root_maxbytes"} {
+	for i, name := range []string{"vm/overcommit_memory", "vm/panic_on_oom", "kernel/panic", "kernel/panic_on_oops", "kernel/keys/root_maxkeys", "kernel/keys/root_maxbytes"} {
 		if _, err := os.Stat("/proc/sys/" + name); err == nil {
-			harness.Run(t, "mount", "--bind", write(t, "sysctl/"+name, "0\n"), "/proc/sys/"+name)
+			commands = append(commands, fmt.Sprintf("echo 0 >/run/sysctl%d", i), fmt.Sprintf("mount --bind /run/sysctl%d /proc/sys/%s", i, name))
 		}
 	}
+	if output, err := exec.CommandContext(context.Background(), "sh", "-exc", strings.Join(commands, "\n")).CombinedOutput(); err != nil {
+		return fmt.Errorf("%w:\n%s", err, output)
+	}
+	return nil
 }
 
 func cniPlugins(t *testing.T) string {

@@ -1,0 +1,178 @@
+//go:build e2e && linux
+
+package e2e
+
+import (
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	certutil "k8s.io/client-go/util/cert"
+	"k8s.io/client-go/util/keyutil"
+
+	"github.com/narthex-dev/narthex/api/v1alpha1"
+	"github.com/narthex-dev/narthex/internal/peerpod/provider"
+	"github.com/narthex-dev/narthex/internal/peerpod/provider/libvirt"
+	"github.com/narthex-dev/narthex/internal/peerpod/provider/providertest"
+	"github.com/narthex-dev/narthex/test/harness"
+)
+
+const (
+	storage = "/var/lib/libvirt/images"
+
+	qemuConfig = `user = "+0"
+group = "+0"
+security_driver = "none"
+cgroup_controllers = []
+namespaces = []
+remember_owner = 0
+max_core = 0
+`
+	daemonConfig = `listen_tls = 1
+listen_addr = "127.0.0.1"
+auth_unix_rw = "none"
+auth_unix_ro = "none"
+ca_file = %q
+cert_file = %q
+key_file = %q
+`
+	// With no forward element the guests can reach nothing but this machine.
+	network = `<network><name>default</name><bridge name="guests" stp="off"/><dns enable="no"/>
+<ip address="10.202.0.1" prefix="24"><dhcp><range start="10.202.0.2" end="10.202.0.200"/></dhcp></ip></network>`
+)
+
+func virsh(t *testing.T, args ...string) string {
+	t.Helper()
+	return harness.Run(t, "virsh", append([]string{"--quiet", "--connect=qemu:///system"}, args...)...)
+}
+
+// issueTLS makes a CA, and one certificate for both the daemon and its client.
+func issueTLS(t *testing.T) map[string][]byte {
+	t.Helper()
+	caKey, caErr := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	key, keyErr := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	ca, err := certutil.NewSelfSignedCACert(certutil.Config{CommonName: "test"}, caKey)
+	harness.Must(t, errors.Join(caErr, keyErr, err))
+	der, err := x509.CreateCertificate(rand.Reader, &x509.Certificate{
+		Subject: pkix.Name{CommonName: "host"}, NotBefore: ca.NotBefore, NotAfter: time.Now().Add(time.Hour), IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}, BasicConstraintsValid: true,
+		KeyUsage: x509.KeyUsageDigitalSignature | x509.KeyUsageKeyEncipherment, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth},
+	}, ca, key.Public(), caKey)
+	caPEM, caErr := certutil.EncodeCertificates(ca)
+	certPEM, certErr := certutil.EncodeCertificates(&x509.Certificate{Raw: der})
+	keyPEM, keyErr := keyutil.MarshalPrivateKeyToPEM(key)
+	harness.Must(t, errors.Join(err, caErr, certErr, keyErr))
+	return map[string][]byte{"ca.crt": caPEM, "tls.crt": certPEM, "tls.key": keyPEM}
+}
+
+// startLibvirt returns the credentials for its TLS port and for an SSH server beside it.
+func startLibvirt(t *testing.T) map[string][]byte {
+	t.Helper()
+	// Only the daemon's own package would make this folder and the user that QEMU runs as.
+	write(t, "etc/libvirt/qemu.conf", qemuConfig)
+	harness.Run(t, "sh", "-ec", `cd "$1"; mkdir etc.work; cp /etc/passwd /etc/group etc/
+echo libvirt-qemu:x:64055:64055::/:/bin/false >>etc/passwd; echo libvirt-qemu:x:64055: >>etc/group; grep -q ^kvm: etc/group || echo kvm:x:64056: >>etc/group
+mount -t tmpfs tmpfs etc.work; cp -a etc etc.work/upper; mkdir etc.work/work
+mount -t overlay overlay -o "lowerdir=/etc,upperdir=$1/etc.work/upper,workdir=$1/etc.work/work" /etc
+if [ -e /dev/kvm ]; then mount --bind /dev/null /dev/kvm; fi; mkdir /run/sshd`, "sh", workDir())
+	secrets := issueTLS(t)
+	file := func(name string) string { return write(t, "libvirt/"+name, string(secrets[name])) }
+	daemon(t, "virtlogd")
+	daemon(t, "libvirtd", "--listen", "--config="+write(t, "libvirt/daemon.conf", fmt.Sprintf(daemonConfig, file("ca.crt"), file("tls.crt"), file("tls.key"))))
+	writeGuest(t, filepath.Join(storage, "guest.img"))
+	harness.Eventually(t, "libvirtd", func() error {
+		return exec.CommandContext(t.Context(), "virsh", "--connect=qemu:///system", "uri").Run()
+	})
+	virsh(t, "pool-create-as", "default", "dir", "--target", storage)
+	virsh(t, "net-create", write(t, "libvirt/network.xml", network))
+
+	key := func(name string) (path string, private, public []byte) {
+		path = workDir("libvirt", name)
+		harness.Run(t, "ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", path)
+		private, privateErr := os.ReadFile(path)
+		public, publicErr := os.ReadFile(path + ".pub")
+		harness.Must(t, errors.Join(privateErr, publicErr))
+		return path, private, public
+	}
+	host, _, hostPublic := key("host")
+	user, userPrivate, userPublic := key("user")
+	secrets["ssh-privatekey"], secrets["known_hosts"], secrets["another host"] = userPrivate, append([]byte("host "), hostPublic...), append([]byte("host "), userPublic...)
+	daemon(t, "sshd", "-De", "-f", "/dev/null", "-h", host, "-o", "ListenAddress=127.0.0.1:2222", "-o", "AuthorizedKeysFile="+user+".pub", "-o", "StrictModes=no")
+	return secrets
+}
+
+func libvirtSubject(credentials map[string][]byte, uri string, change func(*v1alpha1.LibvirtProvider)) providertest.Subject {
+	settings := &v1alpha1.LibvirtProvider{URI: uri, Image: "guest.img", DomainType: "qemu", Firmware: "bios"}
+	change(settings)
+	return providertest.Subject{
+		New: libvirt.New, Shape: v1alpha1.VMShape{VCPUs: 1, MemoryMiB: 256}, MissingImage: "missing.img",
+		Settings: provider.Settings{Credentials: credentials, Pool: &v1alpha1.VMPool{Spec: v1alpha1.VMPoolSpec{Provider: v1alpha1.VMProvider{Libvirt: settings}}}},
+		UserData: func(t *testing.T, vm provider.VM) string {
+			var body []byte
+			harness.Eventually(t, "the guest's page", func() error {
+				response, err := (&http.Client{Timeout: time.Second, Transport: &http.Transport{}}).Get("http://" + vm.Address + "/user-data") //nolint:noctx // it has a timeout
+				if err == nil {
+					defer response.Body.Close()
+					body, err = io.ReadAll(response.Body)
+				}
+				return err
+			})
+			return string(body)
+		},
+		Leftovers: func(t *testing.T) []string {
+			files, _ := filepath.Glob(storage + "/narthex*")
+			firmware, _ := filepath.Glob("/var/lib/libvirt/qemu/nvram/*")
+			return slices.Concat(files, firmware, strings.Fields(virsh(t, "list", "--all", "--name")))
+		},
+	}
+}
+
+func TestTheLibvirtProviderWithBootingGuests(t *testing.T) {
+	credentials, asIs := startLibvirt(t), func(*v1alpha1.LibvirtProvider) {}
+	const local, overSSH = "qemu:///system", "qemu+ssh://root@127.0.0.1:2222/system"
+	t.Run("local", libvirtSubject(nil, local, asIs).Run)
+	t.Run("TLS", libvirtSubject(credentials, "qemu+tls://127.0.0.1/system", asIs).Run)
+	t.Run("SSH", libvirtSubject(credentials, overSSH, asIs).Run)
+
+	t.Run("an unknown host key", func(t *testing.T) {
+		wrong := map[string][]byte{"ssh-privatekey": credentials["ssh-privatekey"], "known_hosts": credentials["another host"]}
+		harness.Contains(t, fmt.Sprint(libvirtSubject(wrong, overSSH, asIs).ForCluster(t, "c").Check(t.Context())), "not in known_hosts")
+	})
+	t.Run("EFI", func(t *testing.T) {
+		s := libvirtSubject(nil, local, func(p *v1alpha1.LibvirtProvider) { p.Firmware = "" })
+		p, r := s.ForCluster(t, "c"), s.Request()
+		_, err := p.Create(t.Context(), r)
+		harness.Must(t, err)
+		s.WantBoot(t, p, r)
+		s.Remove(t, p, r.Key)
+	})
+	t.Run("a failure halfway leaves nothing", func(t *testing.T) {
+		s := libvirtSubject(nil, local, func(p *v1alpha1.LibvirtProvider) { p.Network = "missing" })
+		_, err := s.ForCluster(t, "c").Create(t.Context(), s.Request())
+		if harness.Contains(t, fmt.Sprint(err), "starting the domain"); len(s.Leftovers(t)) > 0 {
+			t.Errorf("left %v", s.Leftovers(t))
+		}
+	})
+	t.Run("a volume that a crash left is found", func(t *testing.T) {
+		s := libvirtSubject(nil, local, asIs)
+		virsh(t, "vol-create-as", "default", "narthex.c.key.root.qcow2", "1M")
+		p := s.ForCluster(t, "c")
+		if keys, err := p.List(t.Context()); err != nil || !slices.Equal(keys, []string{"key"}) {
+			t.Errorf("got %v and %v", keys, err)
+		}
+		s.Remove(t, p, "key")
+	})
+}

@@ -1,0 +1,82 @@
+//go:build e2e && linux
+
+package e2e
+
+import (
+	"context"
+	"encoding/base64"
+	"os"
+	"os/exec"
+	"testing"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/credentials"
+	"github.com/aws/aws-sdk-go-v2/service/ec2"
+	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
+	"k8s.io/apimachinery/pkg/api/resource"
+
+	"github.com/narthex-dev/narthex/api/v1alpha1"
+	"github.com/narthex-dev/narthex/internal/peerpod/provider"
+	"github.com/narthex-dev/narthex/internal/peerpod/provider/providertest"
+	"github.com/narthex-dev/narthex/test/harness"
+)
+
+// daemon runs a program until the test ends, and shows its output if the test fails.
+func daemon(t *testing.T, name string, args ...string) {
+	t.Helper()
+	path, err := exec.LookPath(name) // sshd wants to be started by its whole path
+	harness.Must(t, err)
+	log, err := os.CreateTemp(workDir(), name)
+	harness.Must(t, err)
+	cmd := exec.CommandContext(context.WithoutCancel(t.Context()), path, args...)
+	cmd.Stdout, cmd.Stderr = log, log
+	harness.Must(t, cmd.Start())
+	t.Cleanup(func() {
+		_, _, _ = cmd.Process.Kill(), cmd.Wait(), log.Close() // it may have ended already
+		if t.Failed() {
+			t.Logf("%s:\n%s", name, harness.Run(t, "tail", "-n", "15", log.Name()))
+		}
+	})
+}
+
+func TestTheAWSProviderOnMoto(t *testing.T) {
+	const endpoint = "http://127.0.0.1:5000"
+	daemon(t, "moto_server", "--host=127.0.0.1", "--port=5000")
+	api := ec2.New(ec2.Options{Region: "us-east-1", BaseEndpoint: new(endpoint), Credentials: credentials.NewStaticCredentialsProvider("test", "test", "")})
+	var subnets *ec2.DescribeSubnetsOutput
+	harness.Eventually(t, "moto", func() (err error) {
+		subnets, err = api.DescribeSubnets(t.Context(), nil)
+		return err
+	})
+	images, err := api.DescribeImages(t.Context(), &ec2.DescribeImagesInput{Owners: []string{"amazon"}})
+	harness.Must(t, err)
+
+	s := providertest.AWS(endpoint, *images.Images[0].ImageId, *subnets.Subnets[0].SubnetId)
+	s.Settings.Pool.Spec.Sizing.InstanceTypes = append(s.Settings.Pool.Spec.Sizing.InstanceTypes,
+		v1alpha1.InstanceType{Name: "g4dn.xlarge", VCPUs: 4, Memory: resource.MustParse("16Gi"), GPUs: 1})
+	s.UserData = func(t *testing.T, vm provider.VM) string {
+		attribute, err := api.DescribeInstanceAttribute(t.Context(), &ec2.DescribeInstanceAttributeInput{InstanceId: &vm.ID, Attribute: types.InstanceAttributeNameUserData})
+		harness.Must(t, err)
+		data, err := base64.StdEncoding.DecodeString(aws.ToString(attribute.UserData.Value))
+		harness.Must(t, err)
+		return string(data)
+	}
+	// moto keeps a terminated instance's interface, whatever it was told.
+	s.Leftovers = func(t *testing.T) (left []string) {
+		ours := []types.Filter{{Name: new("tag-key"), Values: []string{"narthex.dev/record"}}}
+		instances, err := api.DescribeInstances(t.Context(), nil)
+		harness.Must(t, err)
+		volumes, err := api.DescribeVolumes(t.Context(), &ec2.DescribeVolumesInput{Filters: ours})
+		harness.Must(t, err)
+		for _, reservation := range instances.Reservations {
+			if reservation.Instances[0].State.Name != types.InstanceStateNameTerminated {
+				left = append(left, *reservation.Instances[0].InstanceId)
+			}
+		}
+		for _, volume := range volumes.Volumes {
+			left = append(left, *volume.VolumeId)
+		}
+		return left
+	}
+	s.Run(t)
+}

@@ -1,0 +1,142 @@
+package peerpods
+
+import (
+	"errors"
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"net/url"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	nodev1 "k8s.io/api/node/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/narthex-dev/narthex/api/v1alpha1"
+	"github.com/narthex-dev/narthex/test/fakeec2"
+	"github.com/narthex-dev/narthex/test/harness"
+)
+
+var (
+	faultVMs  = flag.Int("fault.vms", 40, "how many VMs the fault test makes")
+	faultSeed = flag.Uint64("fault.seed", 1, "the seed of its faults")
+)
+
+// The pods are older than the pool and outnumber its slots, so no gate helps: only
+// the controller's count stands between their requests and the cloud.
+func TestNoFaultBreaksTheLimitOrLeaksAVM(t *testing.T) {
+	const limit, pods = 8, 14
+	f := newFixture(t)
+	f.Add(t, &nodev1.RuntimeClass{ObjectMeta: metav1.ObjectMeta{Name: f.name}, Handler: "h"})
+	var all []*corev1.Pod
+	for i := range pods {
+		all = append(all, f.run(fmt.Sprint("p", i)))
+	}
+	cloud := f.addCloudPool(fmt.Sprintf("limits: {total: %d}, bootDeadlineSeconds: 8", limit))
+
+	crashes, faults := misbehave(cloud)
+
+	var requesters sync.WaitGroup
+	var seen sightings
+	for i, pod := range all {
+		requesters.Go(func() {
+			dice := rand.New(rand.NewPCG(*faultSeed, uint64(i+1)))
+			for made, _ := cloud.Counts(); made < *faultVMs && !t.Failed(); made, _ = cloud.Counts() {
+				f.useOnce(pod, dice, &seen)
+			}
+		})
+	}
+	done := make(chan struct{})
+	go func() { requesters.Wait(); close(done) }()
+	kills, stalls := 0, 0
+	for running := true; running; {
+		select {
+		case <-done:
+			running = false
+		case kill := <-crashes:
+			if kill {
+				kills++
+				f.crash()
+			} else {
+				stalls++
+				defer f.stall().Kill()
+			}
+		}
+	}
+
+	for _, pod := range all {
+		f.remove(pod)
+	}
+	harness.Eventually(t, "the records to go", func() error {
+		var records v1alpha1.PodVMList
+		f.must(f.List(t.Context(), &records))
+		return harness.Expect(len(records.Items) == 0, len(records.Items))
+	})
+	left := cloud.Live()
+	cloud.Behave(fakeec2.Behaviour{})
+	made, peak := cloud.Counts()
+	var secrets corev1.SecretList
+	f.must(f.List(t.Context(), &secrets, client.InNamespace("narthex-secrets")))
+	t.Logf("%d VMs, %d of them seen running, at most %d at once; %d kills and %d stalls; calls by fault: %v", made, seen.running.Load(), peak, kills, stalls, faults)
+	if peak > limit || len(left) > 0 || strings.Contains(secrets.String(), "podvm-") {
+		t.Errorf("at most %d VMs at once under a limit of %d; %d VMs and %d Secrets are left", peak, limit, len(left), len(secrets.Items))
+	}
+	if kills+stalls == 0 || len(faults) < 5 || seen.running.Load() == 0 || seen.atLimit.Load() == 0 {
+		t.Error("too little went wrong, or right, to prove much")
+	}
+}
+
+// misbehave sets off each crash from a cloud call, so that it lands in the middle of a step.
+// True is a kill, and false a stall.
+func misbehave(cloud *fakeec2.Cloud) (<-chan bool, map[fakeec2.Fault]int) {
+	dice, crashes, faults := rand.New(rand.NewPCG(*faultSeed, 0)), make(chan bool, 1), map[fakeec2.Fault]int{}
+	cloud.Behave(fakeec2.Behaviour{Lag: 700 * time.Millisecond, Boot: 200 * time.Millisecond, Shutdown: 200 * time.Millisecond, Fault: func(action string, _ url.Values) fakeec2.Fault {
+		odds := 25
+		if !strings.HasPrefix(action, "Describe") {
+			if odds = 8; dice.IntN(12) == 0 && len(crashes) == 0 {
+				crashes <- dice.IntN(2) == 0
+			}
+		}
+		fault := fakeec2.Fault(dice.IntN(odds))
+		if fault > fakeec2.HangAfter {
+			fault = fakeec2.None
+		}
+		faults[fault]++
+		return fault
+	}})
+	return crashes, faults
+}
+
+type sightings struct{ running, atLimit atomic.Int32 }
+
+// useOnce asks for a VM. It may give up at any phase, and may not say stop.
+func (f *fixture) useOnce(pod *corev1.Pod, dice *rand.Rand, seen *sightings) {
+	record, impatient := harness.PodVM(pod), dice.IntN(3) == 0
+	if err := f.Create(f.Context(), record); err != nil {
+		f.Error(err)
+		return
+	}
+	if err := harness.Await(f.Context(), func() error {
+		err := f.Get(f.Context(), client.ObjectKeyFromObject(record), record)
+		phase := record.Status.Phase
+		if strings.Contains(record.Status.Message, "limits.total") {
+			seen.atLimit.Add(1)
+		}
+		return errors.Join(err, harness.Expect(phase == v1alpha1.VMRunning || phase == v1alpha1.VMFailed || impatient && record.Status.UnsureUntil != nil, record.Status))
+	}); err != nil {
+		f.Error(err)
+	}
+	if record.Status.Phase == v1alpha1.VMRunning {
+		seen.running.Add(1)
+	}
+	if dice.IntN(2) == 0 {
+		if err := f.Delete(f.Context(), record); err != nil {
+			f.Error(err)
+		}
+	}
+}

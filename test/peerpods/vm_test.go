@@ -1,0 +1,266 @@
+package peerpods
+
+import (
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"net/http/httptest"
+	"net/url"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	nodev1 "k8s.io/api/node/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/narthex-dev/narthex/api/v1alpha1"
+	"github.com/narthex-dev/narthex/internal/peerpod/sizing"
+	"github.com/narthex-dev/narthex/test/fakeec2"
+	"github.com/narthex-dev/narthex/test/harness"
+)
+
+// addCloudPool makes a pool on a cloud of its own.
+func (f *fixture) addCloudPool(spec string) *fakeec2.Cloud {
+	f.Helper()
+	cloud := &fakeec2.Cloud{}
+	server := httptest.NewServer(cloud)
+	f.Cleanup(server.Close)
+	f.must(f.Create(f.Context(), &corev1.Secret{
+		ObjectMeta: metav1.ObjectMeta{Namespace: "narthex-secrets", Name: f.name}, StringData: map[string]string{"AWS_ACCESS_KEY_ID": "a", "AWS_SECRET_ACCESS_KEY": "b"},
+	}))
+	f.addPool(spec, "sizing: {images: [ami-other, ami-0000], instanceTypes: [{name: m6a.large, vcpus: 2, memory: 8Gi}]}", fmt.Sprintf(
+		"provider: {aws: {region: test-1, endpoint: %q, image: ami-1, subnetID: s, consistencySeconds: 1, credentialsSecretRef: {name: %s}}}", server.URL, f.name))
+	return cloud
+}
+
+func failing(action string, fault fakeec2.Fault, times int) fakeec2.Behaviour {
+	return fakeec2.Behaviour{Lag: 500 * time.Millisecond, Fault: func(called string, _ url.Values) fakeec2.Fault {
+		if called == action && times != 0 {
+			times--
+			return fault
+		}
+		return fakeec2.None
+	}}
+}
+
+// request does what a node's agent would.
+func (f *fixture) request(pod *corev1.Pod) *v1alpha1.PodVM {
+	f.Helper()
+	record := harness.PodVM(pod)
+	f.must(f.Create(f.Context(), record))
+	return record
+}
+
+func (f *fixture) awaitPhase(record *v1alpha1.PodVM, phase v1alpha1.VMPhase, says string) *v1alpha1.PodVM {
+	f.Helper()
+	harness.Eventually(f, "the VM to be "+string(phase), func() error {
+		record.Status = v1alpha1.PodVMStatus{}
+		f.Reload(f, record)
+		return harness.Expect(record.Status.Phase == phase && strings.Contains(record.Status.Message, says), record.Status)
+	})
+	return record
+}
+
+func (f *fixture) boot(pod *corev1.Pod) *v1alpha1.PodVM {
+	f.Helper()
+	return f.awaitPhase(f.request(pod), v1alpha1.VMRunning, "")
+}
+
+// awaitGone also checks the order: when the record has gone, so have its VM and its Secret.
+func (f *fixture) awaitGone(cloud *fakeec2.Cloud, record *v1alpha1.PodVM) {
+	f.Helper()
+	harness.Eventually(f, "the record to go", func() error {
+		return harness.Expect(apierrors.IsNotFound(f.Get(f.Context(), client.ObjectKeyFromObject(record), record)), record.Status)
+	})
+	for _, instance := range cloud.Live() {
+		if instance.Tags["narthex.dev/record"] == string(record.UID) {
+			f.Fatalf("%s has outlived its record", instance.ID)
+		}
+	}
+	if err := f.Get(f.Context(), client.ObjectKey{Namespace: "narthex-secrets", Name: record.UserDataSecret()}, &corev1.Secret{}); !apierrors.IsNotFound(err) {
+		f.Fatalf("got %v for the user data", err)
+	}
+}
+
+func (f *fixture) wantOneAtATime(cloud *fakeec2.Cloud, made int) {
+	f.Helper()
+	if gotMade, gotPeak := cloud.Counts(); gotMade != made || gotPeak != 1 {
+		f.Errorf("the cloud made %d VMs, %d at once; want %d, one at a time", gotMade, gotPeak, made)
+	}
+}
+
+func TestAVMGoesWhenNobodyNeedsIt(t *testing.T) {
+	f := newFixture(t)
+	cloud := f.addCloudPool("limits: {total: 1}")
+	cloud.Behave(fakeec2.Behaviour{Shutdown: 200 * time.Millisecond})
+	spare := nodeNamed(f.name)
+	ends := map[string]func(*corev1.Pod, *v1alpha1.PodVM){
+		"a stop":                    func(_ *corev1.Pod, record *v1alpha1.PodVM) { f.must(f.Delete(t.Context(), record)) },
+		"the pod finishes":          func(pod *corev1.Pod, _ *v1alpha1.PodVM) { f.finish(pod) },
+		"a second sandbox":          func(pod *corev1.Pod, _ *v1alpha1.PodVM) { f.boot(pod) },
+		"a new pod of the old name": func(pod *corev1.Pod, _ *v1alpha1.PodVM) { f.remove(pod); f.boot(f.run(pod.Name)) },
+		"the node reboots": func(pod *corev1.Pod, _ *v1alpha1.PodVM) {
+			f.must(f.Status().Patch(t.Context(), nodeNamed(pod.Spec.NodeName), f.merge("status: {nodeInfo: {bootID: "+string(pod.UID)+"}}")))
+		},
+	}
+	for _, node := range []string{"node-1", "node-2"} {
+		f.must(f.Status().Patch(t.Context(), nodeNamed(node), f.merge("status: {nodeInfo: {bootID: first}}")))
+	}
+	for name, end := range ends {
+		t.Log(name)
+		pod := f.run(strings.Repeat("n", 253))
+		record := f.boot(pod)
+		end(pod, record)
+		f.awaitGone(cloud, record)
+		f.remove(pod)
+	}
+	f.must(f.Create(t.Context(), spare))
+	pod := f.create("on-the-spare", "schedulerName: none")
+	harness.Eventually(t, "the binding", func() error {
+		return f.SubResource("binding").Create(t.Context(), pod, &corev1.Binding{ObjectMeta: metav1.ObjectMeta{Name: pod.Name}, Target: corev1.ObjectReference{Name: spare.Name}})
+	})
+	f.Reload(t, pod)
+	record := f.boot(pod)
+	f.must(f.Delete(t.Context(), spare))
+	f.awaitGone(cloud, record)
+	f.wantOneAtATime(cloud, len(ends)+3)
+}
+
+func TestACreateWhoseAnswerIsLost(t *testing.T) {
+	f := newFixture(t)
+	cloud := f.addCloudPool("limits: {total: 1}")
+	pod := f.run("p")
+	for _, fault := range []fakeec2.Fault{fakeec2.FailAfter, fakeec2.HangAfter, fakeec2.Throttle} {
+		cloud.Behave(failing("RunInstances", fault, 1))
+		record := f.boot(pod)
+		f.must(f.Delete(t.Context(), record))
+		f.awaitGone(cloud, record)
+	}
+	// Here the stop comes while the call hangs, and before the cloud lists the VM.
+	cloud.Behave(failing("RunInstances", fakeec2.HangAfter, -1))
+	record := f.request(pod)
+	harness.Eventually(t, "the VM", func() error { return harness.Expect(len(cloud.Live()) == 1, "none") })
+	f.must(f.Delete(t.Context(), record))
+	f.crash()
+	f.awaitGone(cloud, record)
+	f.wantOneAtATime(cloud, 4)
+}
+
+func TestAVMThatNeverGetsAnAddress(t *testing.T) {
+	f := newFixture(t)
+	cloud := f.addCloudPool("limits: {total: 5}, bootDeadlineSeconds: 2")
+	cloud.Behave(fakeec2.Behaviour{Boot: time.Hour})
+	pod := f.run("p")
+	var record *v1alpha1.PodVM
+	for range 20 {
+		record = f.request(pod)
+		harness.Eventually(t, "the attempt", func() error {
+			f.Reload(t, record)
+			return harness.Expect(record.Status.InstanceID != "" || record.Status.Phase == v1alpha1.VMFailed, record.Status)
+		})
+	}
+	f.awaitPhase(record, v1alpha1.VMFailed, "no address after 2s")
+	f.awaitEvent(pod, "VMFailed")
+	if _, peak := cloud.Counts(); peak != 1 || len(cloud.Live()) > 0 {
+		t.Errorf("%d VMs at once, and %d left", peak, len(cloud.Live()))
+	}
+	f.must(f.Delete(t.Context(), record))
+	f.awaitGone(cloud, record)
+}
+
+func TestTheSlotStaysTakenUntilTheVMIsGone(t *testing.T) {
+	f := newFixture(t)
+	cloud := f.addCloudPool("limits: {total: 1}")
+	first, second := f.run("first"), f.create("second")
+	record := f.boot(first)
+	cloud.Behave(failing("TerminateInstances", fakeec2.FailBefore, -1))
+	f.remove(first)
+	f.awaitEvent(first, "VMDeleteFailed")
+	f.awaitUse(1, 1)
+	cloud.Behave(fakeec2.Behaviour{})
+	f.awaitGone(cloud, record)
+	f.boot(f.awaitRunning(second))
+
+	// Nor does the pool go before its VMs, or take them from their pods.
+	f.must(f.Delete(t.Context(), &v1alpha1.VMPool{ObjectMeta: metav1.ObjectMeta{Name: f.name}}))
+	f.awaitPool("to wait", func(p *v1alpha1.VMPool) bool {
+		return strings.Contains(fmt.Sprint(p.Status.Conditions), "still hold a slot")
+	})
+	f.wantOneAtATime(cloud, 2)
+	harness.Contains(t, fmt.Sprint(f.changePool("provider: {aws: {region: elsewhere}}")), "is immutable")
+}
+
+func TestTheLimitDoesNotDependOnAdmission(t *testing.T) {
+	f := newFixture(t)
+	f.Add(t, &nodev1.RuntimeClass{ObjectMeta: metav1.ObjectMeta{Name: f.name}, Handler: "h"})
+	first, second, huge := f.run("first"), f.run("second"), f.run("huge", large)
+	cloud := f.addCloudPool("limits: {total: 1}")
+	f.boot(first)
+	record := f.awaitPhase(f.request(second), v1alpha1.VMPending, "limits.total")
+	f.awaitPhase(f.request(huge), v1alpha1.VMFailed, "more than any suitable instance type")
+	second.Spec.NodeName = map[string]string{"node-1": "node-2", "node-2": "node-1"}[second.Spec.NodeName]
+	f.awaitPhase(f.request(second), v1alpha1.VMFailed, "not bound to the node")
+	f.remove(first)
+	f.awaitPhase(record, v1alpha1.VMRunning, "")
+	f.wantOneAtATime(cloud, 2)
+}
+
+func TestEachVMGetsItsOwnImageAndUserData(t *testing.T) {
+	f := newFixture(t)
+	cloud := f.addCloudPool("limits: {total: 3}")
+	withImage := func(image string) *corev1.Pod {
+		pod := f.pod(image)
+		pod.Annotations = map[string]string{sizing.ImageAnnotation: image}
+		f.must(f.Create(t.Context(), pod))
+		return f.awaitRunning(pod)
+	}
+	f.awaitPhase(f.request(withImage("ami-0000")), v1alpha1.VMFailed, "InvalidAMIID.NotFound")
+	f.boot(withImage("ami-other"))
+	record := harness.PodVM(f.run("plain"))
+	f.must(errors.Join(f.Create(t.Context(), &corev1.Secret{
+		ObjectMeta: metav1.ObjectMeta{Namespace: "narthex-secrets", Name: record.UserDataSecret()}, StringData: map[string]string{"user-data": "given"},
+	}), f.Create(t.Context(), record)))
+	f.awaitPhase(record, v1alpha1.VMRunning, "")
+	live := cloud.Live()
+	if got := fmt.Sprint(live[0].Request["ImageId"], live[1].Request["ImageId"], live[1].Request["UserData"]); got != "[ami-other] [ami-1] ["+base64.StdEncoding.EncodeToString([]byte("given"))+"]" {
+		t.Error(got)
+	}
+	f.must(f.Delete(t.Context(), record))
+	f.awaitGone(cloud, record)
+}
+
+func TestTheSweep(t *testing.T) {
+	f := newFixture(t)
+	cloud := f.addCloudPool("limits: {total: 1}")
+	f.boot(f.run("p"))
+	var partial atomic.Int32
+	ours := cloud.Live()[0].Tags["narthex.dev/cluster"]
+	cloud.Behave(failing("DescribeInstances", fakeec2.FailBefore, -1))
+	const strays = 60
+	for i := range strays {
+		cloud.Plant(map[string]string{"narthex.dev/cluster": ours, "narthex.dev/record": fmt.Sprint("stray-", i)})
+	}
+	cloud.Plant(map[string]string{"narthex.dev/cluster": "another", "narthex.dev/record": "stray-0"})
+	cloud.Plant(map[string]string{"Name": "somebody's database"})
+	cloud.Behave(fakeec2.Behaviour{Fault: func(_ string, form url.Values) fakeec2.Fault {
+		if form.Has("NextToken") {
+			partial.Add(1)
+			return fakeec2.FailBefore
+		}
+		return fakeec2.None
+	}})
+	harness.Eventually(t, "partial listings", func() error { return harness.Expect(partial.Load() >= 2, partial.Load()) })
+	if got := len(cloud.Live()); got != strays+3 {
+		t.Fatalf("a partial listing left %d VMs", got)
+	}
+	cloud.Behave(fakeec2.Behaviour{})
+	harness.Eventually(t, "the sweep", func() error { return harness.Expect(len(cloud.Live()) == 3, len(cloud.Live())) })
+	f.removePool()
+	if left := cloud.Live(); len(left) != 2 || left[0].Tags["narthex.dev/cluster"] != "another" {
+		t.Errorf("left %+v", left)
+	}
+}
