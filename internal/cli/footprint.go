@@ -4,6 +4,7 @@ import (
 	"os"
 	"runtime"
 	"runtime/debug"
+	"time"
 )
 
 // limitFootprint trades a little CPU for memory, which every replica holds all day.
@@ -13,4 +14,8 @@ func limitFootprint() {
 		debug.SetGCPercent(40)
 	}
 	releaseStartupCode()
+	// Building the clients, reading the cluster and becoming leader each run much code once.
+	for delay := 25 * time.Millisecond; delay < 10*time.Second; delay *= 2 {
+		time.AfterFunc(delay, releaseStartupCode)
+	}
 }

@@ -7,19 +7,20 @@ import (
 	"github.com/prometheus/procfs"
 )
 
-// releaseStartupCode unmaps the program's code, which the kernel maps again as it
-// is run. Initialising every Kubernetes API package has mapped nearly all of it,
-// and the kernel is slow to reclaim code that stays mapped. It is best effort.
+// releaseStartupCode unmaps the program's code and constants, which the kernel maps again
+// as they are used. Initialising every Kubernetes API package has mapped nearly all of them,
+// and the kernel is slow to reclaim pages that stay mapped. It is best effort.
 func releaseStartupCode() {
 	self, err := procfs.Self()
 	if err != nil {
 		return
 	}
 	mappings, _ := self.ProcMaps()
-	here := reflect.ValueOf(releaseStartupCode).Pointer()
+	code, constants := reflect.ValueOf(releaseStartupCode).Pointer(), reflect.ValueOf("any constant").Pointer()
 	for _, m := range mappings {
+		holds := func(address uintptr) bool { return m.StartAddr <= address && address < m.EndAddr }
 		// Only pages that are read from the file unchanged can be dropped safely.
-		if m.StartAddr <= here && here < m.EndAddr && m.Inode != 0 && !m.Perms.Write {
+		if (holds(code) || holds(constants)) && m.Inode != 0 && !m.Perms.Write {
 			_, _, _ = syscall.Syscall(syscall.SYS_MADVISE, m.StartAddr, m.EndAddr-m.StartAddr, syscall.MADV_DONTNEED)
 		}
 	}
