@@ -35,11 +35,12 @@ linters:
           deny:
             - {pkg: github.com/narthex-dev/narthex/internal, desc: the public packages stand alone}
         libraries:
-          files: ["**/internal/**", "!**/internal/cli/**", "!**/internal/demo/**", "!**/internal/admission/**", "!**/internal/lockout/**", "!**/internal/peerpod/**"]
+          files: ["**/internal/**", "!**/internal/cli/**", "!**/internal/demo/**", "!**/internal/admission/**", "!**/internal/lockout/**", "!**/internal/peerpod/**", "!**/internal/tenant/**"]
           deny:
             - {pkg: github.com/narthex-dev/narthex/internal/admission, desc: a library may not import a part}
             - {pkg: github.com/narthex-dev/narthex/internal/lockout, desc: a library may not import a part}
             - {pkg: github.com/narthex-dev/narthex/internal/peerpod, desc: a library may not import a part}
+            - {pkg: github.com/narthex-dev/narthex/internal/tenant, desc: a library may not import a part}
             - {pkg: github.com/narthex-dev/narthex/internal/cli, desc: only Main imports the command}
         chain:
           files: ["**/internal/policy/**"]

@@ -41,7 +41,7 @@ lint: ## Type-check, vet and lint all code
 
 generate: ## Regenerate deep copies, CRDs and module files
 	go tool -modfile=go.tools.mod controller-gen object crd paths=./api/... output:crd:dir=deploy/chart/generated
-	cp deploy/chart/generated/*.yaml deploy/chart/files/peer-pod-guards.yaml internal/lab/installed/
+	cp deploy/chart/generated/*.yaml deploy/chart/files/*-guards.yaml internal/lab/installed/
 	go mod tidy
 	cd examples/plugin && go mod tidy
 

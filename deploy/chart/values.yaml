@@ -47,6 +47,14 @@ certificate:
   # How long a certificate is trusted before and after it is served.
   overlap: 1m
 
+tenants:
+  # The syncer and the kubelet proxy, with their rights. They idle until there is a Tenant.
+  enabled: true
+  # The HOST:PORT at which tenants' API servers reach the proxy. Defaults to Narthex's Service.
+  proxyAddress: ""
+  # A TLS Secret for the proxy, beside Narthex's pods. Without it the proxy signs its own certificate.
+  proxyCertSecret: ""
+
 peerPods:
   # The controllers for VMPools, with their rights. They idle until there is a pool.
   enabled: true

@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/narthex-dev/narthex/api/v1alpha1"
 	"github.com/narthex-dev/narthex/internal/admission/registration"
 	"github.com/narthex-dev/narthex/internal/podjson"
 	"github.com/narthex-dev/narthex/internal/seal"
@@ -76,6 +77,15 @@ func (c *cluster) RuntimeClass(ctx context.Context, name string) (*nodev1.Runtim
 		return nil, client.IgnoreNotFound(err)
 	}
 	return class, nil
+}
+
+func (c *cluster) TenantLabels(ctx context.Context, name string) (map[string]string, error) {
+	tenant := &v1alpha1.Tenant{}
+	err := c.cached.Get(ctx, client.ObjectKey{Name: name}, tenant, client.UnsafeDisableDeepCopy)
+	if apierrors.IsNotFound(err) {
+		err = c.live.Get(ctx, client.ObjectKey{Name: name}, tenant)
+	}
+	return tenant.Labels, client.IgnoreNotFound(err)
 }
 
 func (c *cluster) IsOwnPod(ctx context.Context, namespace string, pod *podjson.Document) (bool, error) {

@@ -60,6 +60,9 @@ func (o Options) Validate() error {
 	return errors.Join(errs...)
 }
 
+// User is the name by which the API server knows Narthex.
+func (o Options) User() string { return "system:serviceaccount:" + o.Namespace + ":" + o.Service }
+
 func (o Options) endpoint() registration.Endpoint {
 	endpoint := registration.Endpoint{URL: strings.TrimSuffix(o.URL, "/"), TimeoutSeconds: int32(o.WebhookTimeout.Seconds())}
 	if o.URL == "" {

@@ -33,11 +33,12 @@ import (
 	"github.com/narthex-dev/narthex/internal/policy"
 )
 
-// Part adds the controllers of another part of Narthex to a replica.
-type Part func(manager.Manager, *slog.Logger) error
+// Part adds the controllers of the other parts of Narthex to a replica. policies
+// returns those in force, or an error until they have been read.
+type Part func(mgr manager.Manager, policies func() (*policy.Chain, error)) error
 
 // Serve runs one replica until ctx ends and its requests have drained.
-func Serve(ctx context.Context, config *rest.Config, catalog *policy.Catalog, o Options, log *slog.Logger, parts ...Part) error {
+func Serve(ctx context.Context, config *rest.Config, catalog *policy.Catalog, o Options, log *slog.Logger, others Part) error {
 	mgr, err := newManager(config, o)
 	if err != nil {
 		return fmt.Errorf("connecting to the cluster: %w", err)
@@ -51,7 +52,7 @@ func Serve(ctx context.Context, config *rest.Config, catalog *policy.Catalog, o 
 		return err
 	}
 	server := &webhook.Server{TLS: tlsConfig, DrainDelay: o.DrainDelay, Log: log, Handler: (&webhook.Handler{
-		Chain: state.chain, Catalog: catalog, Metrics: webhook.NewMetrics(metrics.Registry), Log: log,
+		Chain: state.chain, Catalog: catalog, Syncer: o.User(), Metrics: webhook.NewMetrics(metrics.Registry), Log: log,
 		Cluster: &cluster{cached: mgr.GetCache(), live: mgr.GetAPIReader(), namespaces: &state.namespaces, endpoint: o.endpoint()},
 	}).Routes()}
 	if err := errors.Join(
@@ -59,13 +60,9 @@ func Serve(ctx context.Context, config *rest.Config, catalog *policy.Catalog, o 
 		mgr.AddHealthzCheck("ping", healthz.Ping),
 		mgr.AddReadyzCheck("webhook", state.readiness(mgr.GetCache(), server.Draining)),
 		addControllers(mgr, state, o),
+		others(mgr, state.policiesOnly),
 	); err != nil {
 		return err
-	}
-	for _, add := range parts {
-		if err := add(mgr, log); err != nil {
-			return err
-		}
 	}
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", o.WebhookAddress)
 	if err != nil {

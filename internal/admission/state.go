@@ -70,6 +70,7 @@ func watch(ctx context.Context, informers cache.Informers, catalog *policy.Catal
 		}),
 		follow(ctx, s, informers, &corev1.Secret{}, s.certificate.Observe, nil),
 		follow(ctx, s, informers, namespaceMetadata(), s.namespaces.put, s.namespaces.remove),
+		follow(ctx, s, informers, &v1alpha1.Tenant{}, nil, nil),
 		follow(ctx, s, informers, &nodev1.RuntimeClass{}, nil, nil),
 		follow(ctx, s, informers, &admissionv1.MutatingWebhookConfiguration{}, nil, nil),
 		follow(ctx, s, informers, &admissionv1.ValidatingWebhookConfiguration{}, nil, nil))
@@ -108,10 +109,18 @@ func (s *state) synced() bool {
 }
 
 func (s *state) chain() (*policy.Chain, error) {
+	policies, err := s.policiesOnly()
+	if err != nil {
+		return nil, err
+	}
+	return s.pools.close(policies), nil
+}
+
+func (s *state) policiesOnly() (*policy.Chain, error) {
 	if !s.synced() {
 		return nil, errors.New("the policies have not been read yet")
 	}
-	return s.pools.close(s.policies.Chain()), nil
+	return s.policies.Chain(), nil
 }
 
 // readiness passes once the replica has the policies and the API server trusts

@@ -12,8 +12,8 @@ import (
 )
 
 type labOptions struct {
-	dir   string
-	nodes int
+	dir            string
+	nodes, tenants int
 }
 
 func labCommand() *cobra.Command {
@@ -30,7 +30,8 @@ func labCommand() *cobra.Command {
 		Long: `Start a lab and leave it running: real etcd, API server, scheduler and controller
 manager on loopback, with simulated nodes and this build of Narthex.
 
-It returns once Narthex is serving, and prints the path of DIR/host.kubeconfig.`,
+It returns once Narthex is serving, and prints the path of DIR/host.kubeconfig.
+Each tenant's is DIR/tenant-N.kubeconfig.`,
 		RunE: action(o.up),
 	}
 	down := &cobra.Command{Use: "down --dir DIR", Short: "Stop a lab and remove its files", RunE: action(o.down)}
@@ -42,6 +43,7 @@ It returns once Narthex is serving, and prints the path of DIR/host.kubeconfig.`
 		cobra.CheckErr(sub.MarkFlagDirname("dir"))
 		if sub != down {
 			sub.Flags().IntVar(&o.nodes, "nodes", 3, "how many nodes to simulate")
+			sub.Flags().IntVar(&o.tenants, "tenants", 0, "how many tenants to start, each with a control plane of its own")
 		}
 		cmd.AddCommand(sub)
 	}
@@ -51,6 +53,9 @@ It returns once Narthex is serving, and prints the path of DIR/host.kubeconfig.`
 func (o *labOptions) up(cmd *cobra.Command, _ []string) error {
 	if o.nodes < 0 || o.nodes > lab.MaxNodes {
 		return badInput(fmt.Errorf("--nodes must be from 0 to %d", lab.MaxNodes))
+	}
+	if o.tenants < 0 || o.tenants > lab.MaxTenants {
+		return badInput(fmt.Errorf("--tenants must be from 0 to %d", lab.MaxTenants))
 	}
 	dir, err := filepath.Abs(o.dir)
 	if err != nil {
@@ -62,7 +67,7 @@ func (o *labOptions) up(cmd *cobra.Command, _ []string) error {
 	}
 	folder := lab.Folder(dir)
 	fmt.Fprintln(cmd.ErrOrStderr(), "Starting the lab.")
-	if err := folder.Up(cmd.Context(), "lab", "supervise", "--dir="+dir, "--nodes="+strconv.Itoa(o.nodes)); err != nil {
+	if err := folder.Up(cmd.Context(), o.tenants, "lab", "supervise", "--dir="+dir, "--nodes="+strconv.Itoa(o.nodes), "--tenants="+strconv.Itoa(o.tenants)); err != nil {
 		return err
 	}
 	fmt.Fprintf(cmd.ErrOrStderr(), "Narthex is serving. Logs are in %s. Set KUBECONFIG to:\n", filepath.Join(folder.State(), "logs"))
@@ -83,5 +88,5 @@ func (o *labOptions) supervise(cmd *cobra.Command, _ []string) error {
 	if err != nil {
 		return err
 	}
-	return lab.Folder(o.dir).Supervise(cmd.Context(), lab.Options{Programs: programs, Nodes: o.nodes}, cmd.OutOrStdout())
+	return lab.Folder(o.dir).Supervise(cmd.Context(), lab.Options{Programs: programs, Nodes: o.nodes}, o.tenants, cmd.OutOrStdout())
 }

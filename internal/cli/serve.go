@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"errors"
 	"log/slog"
 	"time"
@@ -10,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/klog/v2"
 	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"github.com/narthex-dev/narthex/internal/admission"
 	"github.com/narthex-dev/narthex/internal/admission/registration"
@@ -17,11 +19,13 @@ import (
 	"github.com/narthex-dev/narthex/internal/peerpod"
 	"github.com/narthex-dev/narthex/internal/peerpod/sizing"
 	"github.com/narthex-dev/narthex/internal/policy"
+	"github.com/narthex-dev/narthex/internal/tenant"
 )
 
 func serveCommand(catalog *policy.Catalog) *cobra.Command {
 	o := admission.Options{PoolSteps: sizing.Steps}
 	peers := peerpod.Options{Admits: registration.Admits}
+	var tenants tenant.Options
 	var checking monitor.Options
 	cmd := &cobra.Command{
 		Use:   "serve",
@@ -49,6 +53,10 @@ func serveCommand(catalog *policy.Catalog) *cobra.Command {
 	flags.Float64Var(&peers.CloudRate, "cloud-rate", 10, "the most calls a second to one pool's cloud")
 	flags.DurationVar(&peers.PollInterval, "cloud-poll-interval", time.Second, "how often to look at a VM that boots or goes")
 	flags.DurationVar(&peers.SweepInterval, "sweep-interval", 5*time.Minute, "how often to look for VMs that have no record")
+	flags.BoolVar(&tenants.Enabled, "tenants", true, "sync Tenants, and serve their kubelet proxy")
+	flags.StringVar(&tenants.ProxyListen, "proxy-address", ":10250", "where the kubelet proxy listens")
+	flags.StringVar(&tenants.ProxyAddress, "proxy-advertise-address", "", "the HOST:PORT at which tenants reach that proxy (default Narthex's Service)")
+	flags.StringVar(&tenants.ProxyCertDir, "proxy-cert-dir", "", "a `folder` with the proxy's tls.crt and tls.key; without it the proxy signs its own")
 	stepTimeoutFlag(cmd, catalog)
 	levelName := choiceFlag(cmd, "log-level", "", "the least severe messages to log", "info", "debug", "warn", "error")
 
@@ -62,10 +70,15 @@ func serveCommand(catalog *policy.Catalog) *cobra.Command {
 		klog.SetSlogLogger(log)
 		log.Info("starting", "version", buildVersion(), "steps", catalog.Names())
 		peers.Namespace, peers.SecretNamespace = o.Namespace, o.SecretNamespace
+		tenants.SecretNamespace, tenants.User = o.SecretNamespace, o.User()
+		tenants.ProxyAddress = cmp.Or(tenants.ProxyAddress, o.Service+"."+o.Namespace+".svc:10250")
 		limitFootprint()
 		config, err := cluster.config()
 		if err == nil {
-			err = admission.Serve(cmd.Context(), config, catalog, o, log, checking.Add, peers.Add)
+			err = admission.Serve(cmd.Context(), config, catalog, o, log, func(mgr manager.Manager, policies func() (*policy.Chain, error)) error {
+				tenants.Chain = policies
+				return errors.Join(checking.Add(mgr, log), peers.Add(mgr, log), tenants.Add(mgr, log))
+			})
 		}
 		if err != nil {
 			log.Error("stopped", "error", err)

@@ -21,6 +21,7 @@ const nodes = 2
 type tour struct {
 	out     io.Writer
 	client  client.Client
+	cluster *lab.Cluster
 	narthex *lab.Replica
 }
 
@@ -41,7 +42,7 @@ func Run(ctx context.Context, out, progress io.Writer) error {
 		return err
 	}
 	defer cluster.Stop()
-	t := &tour{out: out}
+	t := &tour{out: out, cluster: cluster}
 	if err := cluster.Install(ctx); err != nil {
 		return err
 	}
@@ -64,6 +65,7 @@ func Run(ctx context.Context, out, progress io.Writer) error {
 		{"The operator applies one policy.", t.applyPolicy},
 		{"A team creates a plain pod that asks for the pool \"trusted\".", t.admitPod},
 		{"The team tries a privileged pod from another registry.", t.refusePod},
+		{"A tenant with its own API server creates the same pod. It gets the policy, and cannot tell.", t.hostTenant},
 		{"The operator makes that sandbox a cloud VM for each pod, two at most. The team starts three pods.", t.limitVMs},
 		{"Narthex is killed. Only the pods that its policy matches are held up.", t.failClosed},
 		{"With Narthex still down, the operator runs: narthex suspend untrusted --for 1h", t.suspend},

@@ -33,6 +33,9 @@ type Options struct {
 	// DialServices puts cluster IPs on loopback and lets the API server dial Services.
 	// The caller must see to it that an ExternalName leads to loopback too.
 	DialServices bool
+
+	// tenantServices makes it a tenant's control plane, with that Service range.
+	tenantServices netip.Prefix
 }
 
 // Cluster is a running control plane.
@@ -41,14 +44,14 @@ type Cluster struct {
 	Config     *rest.Config
 	Kubeconfig string
 	Client     kubernetes.Interface
-	// ControllerManager and Scheduler are exposed so that a caller can pause them.
-	ControllerManager, Scheduler *Process
+	// These are exposed so that a caller can pause them.
+	APIServer, ControllerManager, Scheduler *Process
 
 	dir       string
 	programs  binaries.Paths
 	server    string
 	authority *authority
-	apiServer *Process
+	address   netip.Addr
 	stopNodes func()
 
 	mu        sync.Mutex
@@ -61,7 +64,7 @@ func Start(ctx context.Context, o Options) (*Cluster, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &Cluster{dir: dir, programs: o.Programs, stopNodes: func() {}}
+	c := &Cluster{dir: dir, programs: o.Programs, address: o.Address, stopNodes: func() {}}
 	if err := os.MkdirAll(c.path("logs"), 0o700); err != nil {
 		return nil, err
 	}

@@ -3,7 +3,6 @@ package lab
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"net"
 	"net/netip"
@@ -20,7 +19,9 @@ import (
 // ServiceRange holds the cluster IPs.
 const ServiceRange = "10.96.0.0/16"
 
-var apiServerClusterIP = net.IPv4(10, 96, 0, 1)
+func (o Options) services() netip.Prefix {
+	return cmp.Or(o.tenantServices, netip.MustParsePrefix(ServiceRange))
+}
 
 // noEgress sends what the API server would dial in the cluster to a socket that
 // does not exist. The addresses of simulated pods may belong to somebody's real network.
@@ -42,7 +43,7 @@ func (c *Cluster) startControlPlane(ctx context.Context, o Options) error {
 	}
 	api := netip.AddrPortFrom(host, ports[2].Port())
 	c.server = "https://" + api.String()
-	if err := c.writeCredentials(host); err != nil {
+	if err := c.writeCredentials(host, o.services().Addr().Next()); err != nil {
 		return err
 	}
 	etcd, err := c.startEtcd(o, "https://"+ports[0].String(), "https://"+ports[1].String())
@@ -55,7 +56,10 @@ func (c *Cluster) startControlPlane(ctx context.Context, o Options) error {
 	if err := c.startAPIServer(ctx, o, "https://"+ports[0].String(), api); err != nil {
 		return err
 	}
-	if err := errors.Join(c.StartScheduler(), c.StartControllerManager()); err != nil {
+	if err = c.StartControllerManager(); err == nil && !o.tenantServices.IsValid() {
+		err = c.StartScheduler()
+	}
+	if err != nil {
 		return err
 	}
 	return c.ControllerManager.Await(ctx, func(ctx context.Context) error {
@@ -64,9 +68,9 @@ func (c *Cluster) startControlPlane(ctx context.Context, o Options) error {
 	})
 }
 
-func (c *Cluster) writeCredentials(host netip.Addr) error {
+func (c *Cluster) writeCredentials(host, clusterIP netip.Addr) error {
 	// One certificate serves for etcd, and for the API server as a server and as a client.
-	server, err := c.authority.issue("kube-apiserver", []string{"system:masters"}, loopback.AsSlice(), host.AsSlice(), apiServerClusterIP)
+	server, err := c.authority.issue("kube-apiserver", []string{"system:masters"}, loopback.AsSlice(), host.AsSlice(), clusterIP.AsSlice())
 	if err != nil {
 		return err
 	}
@@ -108,7 +112,7 @@ func (c *Cluster) startAPIServer(ctx context.Context, o Options, etcdURL string,
 		"--tls-cert-file=server.crt", "--tls-private-key-file=server.key", "--client-ca-file=ca.crt",
 		"--kubelet-client-certificate=server.crt", "--kubelet-client-key=server.key", "--kubelet-preferred-address-types=InternalIP",
 		"--service-account-key-file=tokens.key", "--service-account-signing-key-file=tokens.key",
-		"--service-account-issuer=https://kubernetes.default.svc", "--service-cluster-ip-range=" + ServiceRange,
+		"--service-account-issuer=https://kubernetes.default.svc", "--service-cluster-ip-range=" + o.services().String(),
 		"--authorization-mode=Node,RBAC", "--allow-privileged",
 	}
 	switch {
@@ -120,10 +124,10 @@ func (c *Cluster) startAPIServer(ctx context.Context, o Options, etcdURL string,
 		args = append(args, "--enable-aggregator-routing", "--endpoint-reconciler-type=none", "--egress-selector-config-file=egress.yaml")
 	}
 	var err error
-	if c.apiServer, err = c.Run(binaries.APIServer, o.Programs[binaries.APIServer], args...); err != nil {
+	if c.APIServer, err = c.Run(binaries.APIServer, o.Programs[binaries.APIServer], args...); err != nil {
 		return err
 	}
-	return c.apiServer.Await(ctx, func(ctx context.Context) error {
+	return c.APIServer.Await(ctx, func(ctx context.Context) error {
 		return c.Client.Discovery().RESTClient().Get().AbsPath("/readyz").Do(ctx).Error()
 	})
 }

@@ -17,11 +17,15 @@ import (
 )
 
 // Folder is a user's folder in which a lab is left running. The lab writes
-// nothing there but the kubeconfig and one folder of its own.
+// nothing there but kubeconfigs and one folder of its own.
 type Folder string
 
 // Kubeconfig is the path of the administrator's kubeconfig.
 func (f Folder) Kubeconfig() string { return filepath.Join(string(f), "host.kubeconfig") }
+
+func (f Folder) tenantKubeconfig(n int) string {
+	return filepath.Join(string(f), fmt.Sprintf("tenant-%d.kubeconfig", n))
+}
 
 // State is the folder with the lab's data and logs.
 func (f Folder) State() string { return filepath.Join(string(f), "narthex-lab") }
@@ -35,14 +39,18 @@ func (f Folder) isLab() bool {
 
 // Up starts the running binary with args, which must make it call Supervise, in
 // a session of its own. It returns once the lab is ready.
-func (f Folder) Up(ctx context.Context, args ...string) error {
+func (f Folder) Up(ctx context.Context, tenants int, args ...string) error {
 	if pid, err := f.supervisor(); err != nil || pid != 0 {
 		return cmp.Or(err, fmt.Errorf("a lab is already running in %s", f))
 	}
 	if err := f.clear(); err != nil { // what a killed lab left
 		return err
 	}
-	for _, path := range []string{f.Kubeconfig(), f.State()} {
+	paths := []string{f.Kubeconfig(), f.State()}
+	for n := 1; n <= tenants; n++ {
+		paths = append(paths, f.tenantKubeconfig(n))
+	}
+	for _, path := range paths {
 		if _, err := os.Lstat(path); err == nil {
 			return fmt.Errorf("%s exists and is not a lab's; choose another folder", path)
 		}
@@ -84,7 +92,7 @@ func (f Folder) detach(ctx context.Context, args []string) error {
 }
 
 // Supervise runs a lab with Narthex until ctx ends, and writes a line to ready when it is up.
-func (f Folder) Supervise(ctx context.Context, o Options, ready io.Writer) error {
+func (f Folder) Supervise(ctx context.Context, o Options, tenants int, ready io.Writer) error {
 	lock, err := os.OpenFile(f.lockFile(), os.O_RDWR, 0)
 	if err != nil {
 		return err
@@ -105,11 +113,16 @@ func (f Folder) Supervise(ctx context.Context, o Options, ready io.Writer) error
 	if _, err := cluster.Serve(ctx); err != nil {
 		return err
 	}
-	kubeconfig, err := os.ReadFile(cluster.Kubeconfig)
-	if err == nil {
-		err = os.WriteFile(f.Kubeconfig(), kubeconfig, 0o600)
+	for n := 1; n <= tenants; n++ {
+		tenant, err := cluster.StartTenant(ctx, n)
+		if err != nil {
+			return err
+		}
+		if err := cmp.Or(cluster.Register(ctx, tenant), publish(tenant.Kubeconfig, f.tenantKubeconfig(n))); err != nil {
+			return err
+		}
 	}
-	if err != nil {
+	if err := publish(cluster.Kubeconfig, f.Kubeconfig()); err != nil {
 		return err
 	}
 	if _, err := fmt.Fprintln(ready, "ready"); err != nil {
@@ -117,6 +130,14 @@ func (f Folder) Supervise(ctx context.Context, o Options, ready io.Writer) error
 	}
 	<-ctx.Done()
 	return nil
+}
+
+func publish(kubeconfig, as string) error {
+	data, err := os.ReadFile(kubeconfig)
+	if err != nil {
+		return err
+	}
+	return os.WriteFile(as, data, 0o600)
 }
 
 // Down stops the lab and removes its files. It reports whether there was one.
@@ -160,5 +181,11 @@ func (f Folder) clear() error {
 	if !f.isLab() {
 		return nil
 	}
-	return errors.Join(os.RemoveAll(f.Kubeconfig()), os.RemoveAll(f.State()))
+	var errs []error
+	for n := 1; n <= MaxTenants; n++ {
+		if _, err := os.Stat(filepath.Join(f.State(), fmt.Sprint("tenant-", n))); err == nil {
+			errs = append(errs, os.RemoveAll(f.tenantKubeconfig(n)))
+		}
+	}
+	return errors.Join(append(errs, os.RemoveAll(f.Kubeconfig()), os.RemoveAll(f.State()))...)
 }

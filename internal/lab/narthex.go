@@ -57,8 +57,8 @@ func (c *Cluster) Install(ctx context.Context) error {
 			return fmt.Errorf("installing %s: %w", object.GetName(), err)
 		}
 	}
-	return c.apiServer.Await(ctx, func(context.Context) (err error) {
-		for _, kind := range []string{v1alpha1.PodPolicyKind, v1alpha1.VMPoolKind, "PodVM"} {
+	return c.APIServer.Await(ctx, func(context.Context) (err error) {
+		for _, kind := range []string{v1alpha1.PodPolicyKind, v1alpha1.VMPoolKind, "PodVM", "Tenant"} {
 			_, missing := writer.RESTMapper().RESTMapping(v1alpha1.GroupVersion.WithKind(kind).GroupKind(), v1alpha1.GroupVersion.Version)
 			err = errors.Join(err, missing)
 		}
@@ -69,7 +69,7 @@ func (c *Cluster) Install(ctx context.Context) error {
 // Replica is one running "narthex serve".
 type Replica struct {
 	*Process
-	WebhookAddress, MetricsAddress, HealthAddress string
+	WebhookAddress, MetricsAddress, HealthAddress, ProxyAddress string
 }
 
 // Serve starts the running binary as a replica, with any plugins that it has,
@@ -88,7 +88,7 @@ func (c *Cluster) Serve(ctx context.Context, args ...string) (*Replica, error) {
 
 // Launch starts a replica from the given binary and does not wait for it.
 func (c *Cluster) Launch(ctx context.Context, binary string, args ...string) (*Replica, error) {
-	addresses, err := FreeAddresses(ctx, loopback, 3)
+	addresses, err := FreeAddresses(ctx, loopback, 4)
 	if err != nil {
 		return nil, err
 	}
@@ -97,10 +97,11 @@ func (c *Cluster) Launch(ctx context.Context, binary string, args ...string) (*R
 	if err != nil {
 		return nil, err
 	}
-	r := &Replica{WebhookAddress: addresses[0].String(), MetricsAddress: addresses[1].String(), HealthAddress: addresses[2].String()}
+	r := &Replica{WebhookAddress: addresses[0].String(), MetricsAddress: addresses[1].String(), HealthAddress: addresses[2].String(), ProxyAddress: addresses[3].String()}
 	r.Process, err = c.Run("narthex", binary, append([]string{
 		"serve", "--kubeconfig=" + kubeconfig, "--drain-delay=0s", "--webhook-url=https://" + r.WebhookAddress,
 		"--webhook-address=" + r.WebhookAddress, "--metrics-address=" + r.MetricsAddress, "--health-address=" + r.HealthAddress,
+		"--proxy-address=" + r.ProxyAddress, "--proxy-advertise-address=" + r.ProxyAddress,
 	}, args...)...)
 	return r, err
 }

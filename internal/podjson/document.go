@@ -56,6 +56,14 @@ func Decode(data []byte) (*Document, error) {
 	return doc, nil
 }
 
+// Of returns the document of a pod that was never JSON, and so has no unknown fields.
+func Of(pod *corev1.Pod) *Document {
+	return &Document{
+		Pod: pod, unknown: func() []typedjson.Unknown { return nil },
+		tree: sync.OnceValues(func() (map[string]any, error) { return runtime.DefaultUnstructuredConverter.ToUnstructured(pod) }),
+	}
+}
+
 // Edits returns the changes that turn the document's JSON into edited, in the
 // order in which they must be made.
 func (d *Document) Edits(edited *corev1.Pod) []Change {

@@ -100,6 +100,20 @@ func (c *Chain) Run(ctx context.Context, in Input) Result {
 	return result
 }
 
+// Enforcing names the policies that enforce on a pod.
+func (c *Chain) Enforcing(in Input) (names []string) {
+	for _, p := range c.plan(&in, in.Pod, in.Pod.Pod, v1alpha1.ModeEnforce).policies {
+		names = append(names, p.Name)
+	}
+	return names
+}
+
+// Objections runs only the checks, on the pod as it is. What they say owes nothing to any mutation.
+func (c *Chain) Objections(ctx context.Context, in Input) []Finding {
+	failures, _ := c.plan(&in, in.Pod, in.Pod.Pod, v1alpha1.ModeEnforce).check(ctx, in.Pod.Pod)
+	return failures
+}
+
 // withDefaults returns pod as the API server hands it to the next webhook.
 func withDefaults(pod *corev1.Pod) *corev1.Pod {
 	pod = pod.DeepCopy()

@@ -33,6 +33,9 @@ func Fixed(ref StepRef, only plugin.Step) *Policy {
 	return &Policy{Name: ref.Policy, Outline: Outline{Mode: v1alpha1.ModeEnforce}, steps: []*step{s}}
 }
 
+// Closing returns only what Then put at the end of c.
+func (c *Chain) Closing() *Chain { return &Chain{closing: c.closing} }
+
 // Then returns c with policies from Fixed at its end.
 func (c *Chain) Then(closing []*Policy) *Chain {
 	longer := *c

@@ -66,13 +66,12 @@ func (r *pass) mutate(ctx context.Context) Result {
 
 func (r *pass) mutateFrom(ctx context.Context, pod *corev1.Pod) Result {
 	result := Result{Pod: pod, Exempted: r.exempted, Failures: slices.Clone(r.blocked)}
-	var sidecars []string
 	for _, s := range r.steps {
 		if s.mutator == nil {
 			continue
 		}
 		req, edited := r.request(s), result.Pod.DeepCopy()
-		req.Sidecars = sidecars
+		req.Sidecars = result.Sidecars
 		failures := findings(s.ref, s.guard.run(ctx, func(ctx context.Context) error { return s.mutator.Mutate(ctx, req, edited) }))
 		if onlyConflicts(failures) {
 			failures = append(failures, findings(s.ref, r.overreach(result.Pod, edited))...)
@@ -80,7 +79,7 @@ func (r *pass) mutateFrom(ctx context.Context, pod *corev1.Pod) Result {
 		if onlyConflicts(failures) {
 			result.accept(Record{StepRef: s.ref, Before: result.Pod, After: edited})
 			result.Warnings = append(result.Warnings, notes(s.ref, req)...)
-			sidecars = req.Sidecars
+			result.Sidecars = req.Sidecars
 		}
 		result.Failures = append(result.Failures, failures...)
 	}

@@ -17,6 +17,8 @@ type Result struct {
 	Pod *corev1.Pod
 	// Records has one entry for each mutation that ran, in order.
 	Records []Record
+	// Sidecars names the containers that the steps placed.
+	Sidecars []string
 	// Exempted lists the steps that an exemption skipped.
 	Exempted []StepRef
 	// Failures refuse the pod.

@@ -22,7 +22,7 @@ import (
 
 const probePod = `{"metadata":{"name":"probe","namespace":"probe"},"spec":{"containers":[{"name":"probe","image":"probe.invalid/probe:1"}]}}`
 
-var labelReference = regexp.MustCompile(`"fromNamespaceLabel"\s*:\s*"([^"]+)"`)
+var labelReference = regexp.MustCompile(`"from(?:Namespace|Tenant)Label"\s*:\s*"([^"]+)"`)
 
 func addProbeLabels(labels map[string]string, settings []byte) {
 	for _, match := range labelReference.FindAllSubmatch(settings, -1) {
@@ -38,6 +38,7 @@ func probe(ctx context.Context, policies ...*Policy) (*pass, Result) {
 	}
 	poddefault.Apply(doc.Pod)
 	in := &Input{Operation: plugin.Create, Pod: doc, Namespace: plugin.Namespace{Name: doc.Pod.Namespace, Labels: map[string]string{}}}
+	in.Tenant = &plugin.Tenant{Name: "probe", Labels: in.Namespace.Labels}
 	run := &pass{chain: &Chain{}, in: in, source: doc, original: doc.Pod}
 	for _, p := range NewChain(policies).policies {
 		run.steps = append(run.steps, p.steps...)

@@ -45,7 +45,13 @@ func (f *fixture) must(err error) { f.Helper(); harness.Must(f, err) }
 func (f *fixture) ctx() context.Context { return context.WithoutCancel(f.Context()) }
 
 func (f *fixture) namespace(suffix string, labels map[string]string) string {
-	f.AddNamespace(f, f.name+"-"+suffix, labels)
+	creator := f.Client
+	if labels[v1alpha1.TenantLabel] != "" {
+		config, err := cluster.ConfigFor("system:serviceaccount:kube-system:narthex", "system:masters")
+		f.must(err)
+		creator, labels["narthex.dev/tenant-id"] = harness.NewClient(f, config), "id"
+	}
+	creator.AddNamespace(f, f.name+"-"+suffix, labels)
 	return f.name + "-" + suffix
 }
 

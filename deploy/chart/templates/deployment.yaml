@@ -1,8 +1,9 @@
 {{- $selector := include "narthex.selector" . | fromYaml }}
 {{- $apart := dict "topologyKey" "kubernetes.io/hostname" "labelSelector" (dict "matchLabels" $selector) }}
 {{- $mounted := dict }}
-{{- with .Values.webhook.clientCAConfigMap }}{{ $_ := set $mounted "client-ca" . }}{{ end }}
-{{- if .Values.lockout.enabled }}{{ $_ := set $mounted "lockout" "narthex" }}{{ end }}
+{{- with .Values.webhook.clientCAConfigMap }}{{ $_ := set $mounted "client-ca" (dict "configMap" (dict "name" .)) }}{{ end }}
+{{- if .Values.lockout.enabled }}{{ $_ := set $mounted "lockout" (dict "configMap" (dict "name" "narthex")) }}{{ end }}
+{{- with .Values.tenants.proxyCertSecret }}{{ $_ := set $mounted "proxy-cert" (dict "secret" (dict "secretName" .)) }}{{ end }}
 apiVersion: apps/v1
 kind: Deployment
 metadata: {{- include "narthex.metadata" . | nindent 2 }}
@@ -69,6 +70,13 @@ spec:
             - --cloud-rate={{ .Values.peerPods.cloudRate }}
             - --cloud-timeout={{ .Values.peerPods.cloudTimeout }}
             - --sweep-interval={{ .Values.peerPods.sweepInterval }}
+            - --tenants={{ .Values.tenants.enabled }}
+            {{- with .Values.tenants.proxyAddress }}
+            - --proxy-advertise-address={{ . }}
+            {{- end }}
+            {{- if .Values.tenants.proxyCertSecret }}
+            - --proxy-cert-dir=/proxy-cert
+            {{- end }}
             - --log-level={{ .Values.logLevel }}
             {{- if .Values.lockout.enabled }}
             - --check-interval={{ .Values.lockout.interval }}
@@ -85,6 +93,7 @@ spec:
           ports:
             - {name: webhook, containerPort: {{ .Values.webhook.port }}}
             - {name: metrics, containerPort: 8080}
+            - {name: kubelet-proxy, containerPort: 10250}
             - {name: health, containerPort: 8081}
           readinessProbe:
             httpGet: {path: /readyz, port: health}
@@ -108,7 +117,7 @@ spec:
             - {name: {{ $name }}, mountPath: /{{ $name }}, readOnly: true}
             {{- end }}
       volumes:
-            {{- range $name, $configMap := . }}
-        - {name: {{ $name }}, configMap: {name: {{ quote $configMap }}}}
+            {{- range $name, $source := . }}
+        - {{ merge (dict "name" $name) $source | toJson }}
             {{- end }}
           {{- end }}

@@ -12,6 +12,7 @@ metadata:
   labels: {{- include "narthex.labels" . | nindent 4 }}
 rules:
   - {apiGroups: [narthex.dev], resources: [podpolicies, vmpools], verbs: [list, watch]}
+  - {apiGroups: [narthex.dev], resources: [tenants], verbs: [get, list, watch]}
   - {apiGroups: [narthex.dev], resources: [podpolicies/status], verbs: [update]}
   - {apiGroups: [""], resources: [namespaces], verbs: [get, list, watch]}
   - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [get, list, watch]}

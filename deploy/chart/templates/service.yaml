@@ -6,3 +6,6 @@ spec:
   ports:
     - {name: webhook, port: 443, targetPort: webhook}
     - {name: metrics, port: 8080, targetPort: metrics}
+    {{- if .Values.tenants.enabled }}
+    - {name: kubelet-proxy, port: 10250, targetPort: kubelet-proxy}
+    {{- end }}

@@ -70,13 +70,24 @@ func cover(policies []store.Record, mode v1alpha1.Mode, at time.Time) []scope.Sc
 	var scopes []scope.Scope
 	for _, record := range policies {
 		for _, outline := range record.Outlines {
-			// No pod that reaches this webhook has a tenant.
-			if outline.Mode == mode && record.Status.SuspensionAt(at) == nil && !outline.Scope.Reads(scope.TenantName) {
-				scopes = append(scopes, outline.Scope)
+			if outline.Mode == mode && record.Status.SuspensionAt(at) == nil {
+				scopes = append(scopes, onHost(outline.Scope))
 			}
 		}
 	}
 	return scope.Cover(scopes, mostScopes)
+}
+
+// onHost says a scope as the API server can: a tenant's name is a label of its namespaces,
+// and its own labels are left to the webhook.
+func onHost(s scope.Scope) (said scope.Scope) {
+	for _, r := range s.Without(scope.Tenant) {
+		if r.Subject == scope.TenantName {
+			r.Label = scope.Label{Subject: scope.Namespace, Key: v1alpha1.TenantLabel}
+		}
+		said = said.And(r)
+	}
+	return said
 }
 
 // rearming makes suspensions end on time even if Narthex is down by then. CEL has

@@ -34,6 +34,8 @@ type Cluster interface {
 	NamespaceLabels(ctx context.Context, name string) (map[string]string, error)
 	// RuntimeClass returns nil if there is no such class.
 	RuntimeClass(ctx context.Context, name string) (*nodev1.RuntimeClass, error)
+	// TenantLabels returns nil if there is no such Tenant.
+	TenantLabels(ctx context.Context, name string) (map[string]string, error)
 	// IsOwnPod reports whether a new pod is exactly one of Narthex's own.
 	IsOwnPod(ctx context.Context, namespace string, pod *podjson.Document) (bool, error)
 }
@@ -43,6 +45,8 @@ type Handler struct {
 	// Chain returns an error until the policies have been read.
 	Chain   func() (*policy.Chain, error)
 	Catalog *policy.Catalog
+	// Syncer is the user that has run the policies on its pods already.
+	Syncer  string
 	Cluster Cluster
 	Metrics *Metrics
 	Log     *slog.Logger
@@ -56,8 +60,11 @@ type request struct {
 	Name        string                      `json:"name"`
 	Namespace   string                      `json:"namespace"`
 	Operation   admissionv1.Operation       `json:"operation"`
-	Object      jsontext.Value              `json:"object"`
-	OldObject   jsontext.Value              `json:"oldObject"`
+	UserInfo    struct {
+		Username string `json:"username"`
+	} `json:"userInfo"`
+	Object    jsontext.Value `json:"object"`
+	OldObject jsontext.Value `json:"oldObject"`
 }
 
 type reviewer func(context.Context, *policy.Chain, *request) (*admissionv1.AdmissionResponse, error)
@@ -65,7 +72,7 @@ type reviewer func(context.Context, *policy.Chain, *request) (*admissionv1.Admis
 // Routes returns the handler for all the webhooks.
 func (h *Handler) Routes() http.Handler {
 	mux := http.NewServeMux()
-	mux.Handle("POST "+registration.MutatePath, h.serve("mutate", h.pods(h.mutate)))
+	mux.Handle("POST "+registration.MutatePath, h.serve("mutate", h.sparingSyncer(h.pods(h.mutate))))
 	mux.Handle("POST "+registration.ValidatePath, h.serve("validate", h.pods(h.validate)))
 	mux.Handle("POST "+registration.WarnPath, h.serve("warn", h.pods(h.warn)))
 	mux.Handle("POST "+registration.PolicyPath, h.serve("policy", h.reviewPolicy))

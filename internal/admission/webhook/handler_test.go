@@ -47,6 +47,8 @@ func (oneNamespace) RuntimeClass(context.Context, string) (*nodev1.RuntimeClass,
 	return nil, nil
 }
 
+func (oneNamespace) TenantLabels(context.Context, string) (map[string]string, error) { return nil, nil }
+
 func (oneNamespace) IsOwnPod(context.Context, string, *podjson.Document) (bool, error) {
 	return false, nil
 }

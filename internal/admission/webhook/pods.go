@@ -11,6 +11,7 @@ import (
 	admissionv1 "k8s.io/api/admission/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/narthex-dev/narthex/api/v1alpha1"
 	"github.com/narthex-dev/narthex/internal/podjson"
 	"github.com/narthex-dev/narthex/internal/policy"
 	"github.com/narthex-dev/narthex/plugin"
@@ -40,7 +41,24 @@ func (h *Handler) pods(review podReviewer) reviewer {
 		if in.Namespace.Labels, err = h.Cluster.NamespaceLabels(ctx, req.Namespace); err != nil {
 			return nil, err
 		}
+		if name := in.Namespace.Labels[v1alpha1.TenantLabel]; name != "" {
+			in.Tenant = &plugin.Tenant{Name: name}
+			if in.Tenant.Labels, err = h.Cluster.TenantLabels(ctx, name); err != nil {
+				return nil, err
+			}
+		}
 		return review(ctx, chain, in)
+	}
+}
+
+// sparingSyncer goes by the authenticated user, never by a mark on the pod. It is for
+// the mutations only: the checks run for everyone, and would refuse a pod that lacks an edit.
+func (h *Handler) sparingSyncer(review reviewer) reviewer {
+	return func(ctx context.Context, chain *policy.Chain, req *request) (*admissionv1.AdmissionResponse, error) {
+		if h.Syncer != "" && req.UserInfo.Username == h.Syncer {
+			chain = chain.Closing()
+		}
+		return review(ctx, chain, req)
 	}
 }
 

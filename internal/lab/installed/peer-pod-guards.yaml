@@ -44,7 +44,7 @@ spec:
   policyName: narthex-peer-pods
   validationActions: [Deny]
 ---
-# RBAC cannot narrow Narthex's rights over pods to lifting a gate and deleting an unbound peer pod.
+# RBAC cannot narrow Narthex's rights over the host's own pods to lifting a gate and deleting an unbound peer pod.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -52,6 +52,8 @@ metadata:
 spec:
   failurePolicy: Fail
   matchConstraints:
+    namespaceSelector:
+      matchExpressions: [{key: narthex.dev/tenant-id, operator: DoesNotExist}]
     resourceRules:
       - {operations: [UPDATE, DELETE], apiGroups: [""], apiVersions: [v1], resources: [pods]}
   matchConditions:

@@ -1,0 +1,182 @@
+package v1alpha1
+
+import (
+	corev1 "k8s.io/api/core/v1"
+	networkingv1 "k8s.io/api/networking/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// Tenant is an API server of somebody else's, whose pods run in this cluster.
+//
+// +kubebuilder:object:root=true
+// +kubebuilder:resource:scope=Cluster,categories=narthex
+// +kubebuilder:subresource:status
+// +kubebuilder:validation:XValidation:rule="self.metadata.name.matches('^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$')",message="the name must be a DNS label"
+// +kubebuilder:printcolumn:name=Ready,type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].status`
+// +kubebuilder:printcolumn:name=Reason,type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].reason`
+// +kubebuilder:printcolumn:name=Namespaces,type=string,JSONPath=`.status.used.namespaces`
+// +kubebuilder:printcolumn:name=Pods,type=string,JSONPath=`.status.used.pods`
+// +kubebuilder:printcolumn:name=Age,type=date,JSONPath=`.metadata.creationTimestamp`
+// +kubebuilder:printcolumn:name=Message,type=string,priority=1,JSONPath=`.status.conditions[?(@.type=="Ready")].message`
+type Tenant struct {
+	metav1.TypeMeta   `json:",inline"`
+	metav1.ObjectMeta `json:"metadata,omitempty"`
+
+	// spec says how to reach the tenant, and what it may do.
+	Spec TenantSpec `json:"spec"`
+
+	// status says whether it is being synced, and what it uses.
+	// +optional
+	Status TenantStatus `json:"status,omitzero"`
+}
+
+// TenantSpec is the desired state of a Tenant.
+// +kubebuilder:validation:XValidation:rule="has(self.adopt) == has(oldSelf.adopt) && (!has(self.adopt) || self.adopt == oldSelf.adopt)",message="adopt is immutable"
+type TenantSpec struct {
+	// kubeconfigSecretRef names a Secret with an administrator's kubeconfig, under the key
+	// kubeconfig, admin.conf, value or config. Its credentials must be inline.
+	KubeconfigSecretRef SecretRef `json:"kubeconfigSecretRef"`
+
+	// opaqueMetaPrefixes are label and annotation keys, or their domains, that never cross.
+	// +optional
+	// +listType=set
+	OpaqueMetaPrefixes []string `json:"opaqueMetaPrefixes,omitempty"`
+	// transparentMetaPrefixes are those that go only from the host pod up to the tenant's.
+	// +optional
+	// +listType=set
+	TransparentMetaPrefixes []string `json:"transparentMetaPrefixes,omitempty"`
+
+	// requiredPolicies hold each new pod back until these PodPolicies enforce on it.
+	// +optional
+	// +listType=set
+	RequiredPolicies []string `json:"requiredPolicies,omitempty"`
+
+	// deletionPolicy is Retain, the default, or Delete, which removes the host namespaces with the Tenant.
+	// +optional
+	// +kubebuilder:validation:Enum=Retain;Delete
+	DeletionPolicy string `json:"deletionPolicy,omitempty"`
+	// adopt takes over what an earlier Tenant of this name left. It is that one's status.origin.
+	// +optional
+	// +kubebuilder:validation:MaxLength=64
+	Adopt string `json:"adopt,omitempty"`
+
+	// network says how the two sides reach each other.
+	// +optional
+	Network TenantNetwork `json:"network,omitzero"`
+	// isolation is what each host namespace gets before its first pod.
+	// +optional
+	Isolation TenantIsolation `json:"isolation,omitzero"`
+	// quota is for the whole tenant. It has pods, services, persistentvolumeclaims, namespaces,
+	// requests.NAME and limits.NAME. The first four default to 1000, 100, 50 and 50.
+	// +optional
+	Quota corev1.ResourceList `json:"quota,omitempty"`
+	// allow lists the host's things that the tenant may name.
+	// +optional
+	Allow TenantAllowance `json:"allow,omitzero"`
+}
+
+// TenantNetwork holds the addresses that a kubeconfig does not give.
+type TenantNetwork struct {
+	// apiServerAddress is the IP:PORT at which pods reach the tenant's API server. The default is the kubeconfig's.
+	// +optional
+	APIServerAddress string `json:"apiServerAddress,omitempty"`
+	// serviceCIDR is the tenant's Service range, which must be a slice of the host's and no
+	// other tenant's. Without it, only headless Services are synced.
+	// +optional
+	ServiceCIDR string `json:"serviceCIDR,omitempty"`
+	// clusterDomain is that of the tenant's DNS. The default is cluster.local.
+	// +optional
+	ClusterDomain string `json:"clusterDomain,omitempty"`
+	// kubeletClientCA is the CA, in PEM, of the certificate that the tenant's API server shows
+	// to kubelets. Without it there are no logs, exec, attach or port-forward.
+	// +optional
+	KubeletClientCA string `json:"kubeletClientCA,omitempty"`
+	// proxyAddress is the HOST:PORT at which that API server reaches Narthex. The default is Narthex's Service.
+	// +optional
+	ProxyAddress string `json:"proxyAddress,omitempty"`
+}
+
+// TenantIsolation is the operator's side of each host namespace.
+type TenantIsolation struct {
+	// podSecurity is the level that the host enforces on the finished pod. The default is
+	// baseline. What the tenant itself writes is always held to baseline.
+	// +optional
+	// +kubebuilder:validation:Enum=privileged;baseline;restricted
+	PodSecurity string `json:"podSecurity,omitempty"`
+	// namespaceLabels go on each host namespace.
+	// +optional
+	NamespaceLabels map[string]string `json:"namespaceLabels,omitempty"`
+	// egress is allowed beside the tenant's own pods and API server.
+	// +optional
+	// +listType=atomic
+	Egress []networkingv1.NetworkPolicyEgressRule `json:"egress,omitempty"`
+	// ingress is allowed beside the tenant's own pods.
+	// +optional
+	// +listType=atomic
+	Ingress []networkingv1.NetworkPolicyIngressRule `json:"ingress,omitempty"`
+}
+
+// TenantAllowance is empty by default.
+type TenantAllowance struct {
+	// storageClasses are published to the tenant. The first is its default.
+	// +optional
+	// +listType=atomic
+	StorageClasses []string `json:"storageClasses,omitempty"`
+	// runtimeClasses may be named by its pods.
+	// +optional
+	// +listType=set
+	RuntimeClasses []string `json:"runtimeClasses,omitempty"`
+	// priorityClasses are passed down, unless they start with "system-". Others are dropped.
+	// +optional
+	// +listType=set
+	PriorityClasses []string `json:"priorityClasses,omitempty"`
+	// tolerationKeys are the taints that its pods may tolerate. Other tolerations are dropped.
+	// +optional
+	// +listType=set
+	TolerationKeys []string `json:"tolerationKeys,omitempty"`
+	// nodeLabels are published beside the host name, system, architecture, zone and region.
+	// +optional
+	// +listType=set
+	NodeLabels []string `json:"nodeLabels,omitempty"`
+	// endpointCIDRs are the addresses that a Service without a selector may point at.
+	// +optional
+	// +listType=set
+	EndpointCIDRs []string `json:"endpointCIDRs,omitempty"`
+	// externalServices lets NodePort and LoadBalancer Services keep their type on the host.
+	// +optional
+	ExternalServices bool `json:"externalServices,omitempty"`
+	// maxGraceSeconds caps a pod's termination grace period. The default is 300.
+	// +optional
+	// +kubebuilder:validation:Minimum=1
+	MaxGraceSeconds int64 `json:"maxGraceSeconds,omitempty"`
+}
+
+// TenantStatus is the observed state of a Tenant.
+type TenantStatus struct {
+	// origin is what the names of its host namespaces derive from.
+	// +optional
+	Origin string `json:"origin,omitempty"`
+	// cluster is the UID of the tenant's kube-system namespace. An API server with another is not synced.
+	// +optional
+	Cluster string `json:"cluster,omitempty"`
+	// used is counted against the quota.
+	// +optional
+	Used corev1.ResourceList `json:"used,omitempty"`
+	// quota is the one in force, with its defaults.
+	// +optional
+	Quota corev1.ResourceList `json:"quota,omitempty"`
+	// conditions has Ready.
+	// +optional
+	// +listType=map
+	// +listMapKey=type
+	Conditions []metav1.Condition `json:"conditions,omitempty"`
+}
+
+// TenantList is a list of Tenants.
+//
+// +kubebuilder:object:root=true
+type TenantList struct {
+	metav1.TypeMeta `json:",inline"`
+	metav1.ListMeta `json:"metadata,omitempty"`
+	Items           []Tenant `json:"items"`
+}

@@ -1,0 +1,34 @@
+{{- if .Values.tenants.enabled }}
+{{- $namespace := include "narthex.namespace" . | trimAll "\"" }}
+{{ .Files.Get "files/tenant-guards.yaml" | replace "serviceaccount:kube-system:" (printf "serviceaccount:%s:" $namespace) }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: narthex-tenants
+  labels: {{- include "narthex.labels" . | nindent 4 }}
+rules:
+  - {apiGroups: [narthex.dev], resources: [tenants, tenants/status], verbs: [update]}
+  - {apiGroups: [""], resources: [pods, services, persistentvolumeclaims, nodes, events], verbs: [list, watch]}
+  - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch]}
+  - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [list, watch]}
+  # The policy narthex-tenants narrows these to tenants' namespaces.
+  - {apiGroups: [""], resources: [namespaces], verbs: [create, update, delete]}
+  - {apiGroups: [rbac.authorization.k8s.io], resources: [rolebindings], verbs: [create]}
+  - {apiGroups: [rbac.authorization.k8s.io], resources: [rolebindings], resourceNames: [narthex-tenant], verbs: [get, update]}
+  - {apiGroups: [rbac.authorization.k8s.io], resources: [clusterroles], resourceNames: [narthex-tenant], verbs: [bind]}
+  - {apiGroups: [""], resources: [pods], verbs: [get]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: narthex-tenants
+  labels: {{- include "narthex.labels" . | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: narthex-tenants}
+subjects:
+  - {kind: ServiceAccount, name: narthex, namespace: {{ quote $namespace }}}
+
+{{ include "narthex.role" (dict "root" . "name" "narthex-kubeconfigs" "namespace" (quote .Values.secretNamespace)) }}
+rules:
+  - {apiGroups: [""], resources: [secrets], verbs: [get]}
+{{- end }}

@@ -1,0 +1,167 @@
+// Package proxy stands in for the kubelets that a tenant's API server believes it has.
+// It serves logs, exec, attach and port-forward through the host's API server.
+package proxy
+
+import (
+	"context"
+	"crypto/x509"
+	"io"
+	"log"
+	"net/http"
+	"net/http/httputil"
+	"net/url"
+	"slices"
+	"strings"
+	"sync"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/client-go/rest"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/narthex-dev/narthex/api/v1alpha1"
+	"github.com/narthex-dev/narthex/internal/tenant/translate"
+)
+
+const mostStreams = 100
+
+// routes has the host's subresource for each kubelet path, and each parameter's name there.
+var routes = map[string]struct {
+	subresource string
+	parameters  map[string]string
+}{
+	"containerLogs": {"log", map[string]string{
+		"follow": "follow", "previous": "previous", "timestamps": "timestamps", "sinceSeconds": "sinceSeconds", "sinceTime": "sinceTime",
+		"tailLines": "tailLines", "limitBytes": "limitBytes", "stream": "stream",
+	}},
+	"exec":        {"exec", map[string]string{"command": "command", "input": "stdin", "output": "stdout", "error": "stderr", "tty": "tty"}},
+	"attach":      {"attach", map[string]string{"input": "stdin", "output": "stdout", "error": "stderr", "tty": "tty"}},
+	"portForward": {"portforward", map[string]string{"port": "ports"}},
+}
+
+// Proxy is an http.Handler for a TLS server that asks for client certificates.
+type Proxy struct {
+	tenants, pods client.Reader
+	host          *url.URL
+	transport     http.RoundTripper
+
+	mu      sync.Mutex
+	streams map[string]int
+}
+
+// New returns a Proxy. pods must not read from a cache.
+func New(host *rest.Config, tenants, pods client.Reader) (p *Proxy, err error) {
+	host = rest.CopyConfig(host)
+	host.NextProtos = []string{"http/1.1"} // upgrades need it
+	p = &Proxy{tenants: tenants, pods: pods, streams: map[string]int{}}
+	if p.host, _, err = rest.DefaultServerUrlFor(host); err == nil {
+		p.transport, err = rest.TransportFor(host)
+	}
+	return p, err
+}
+
+// identify goes by the issuing CA, which the operator gave. A tenant can put any name in a certificate.
+func (p *Proxy) identify(ctx context.Context, chain []*x509.Certificate) (found *v1alpha1.Tenant) {
+	var tenants v1alpha1.TenantList
+	if len(chain) == 0 || p.tenants.List(ctx, &tenants) != nil {
+		return nil
+	}
+	options := x509.VerifyOptions{Intermediates: x509.NewCertPool(), KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}}
+	for _, certificate := range chain[1:] {
+		options.Intermediates.AddCert(certificate)
+	}
+	for i, t := range tenants.Items {
+		if options.Roots = x509.NewCertPool(); !options.Roots.AppendCertsFromPEM([]byte(t.Spec.Network.KubeletClientCA)) || t.DeletionTimestamp != nil {
+			continue
+		}
+		if _, err := chain[0].Verify(options); err == nil {
+			if found != nil {
+				return nil // two tenants share this CA, so it proves neither
+			}
+			found = &tenants.Items[i]
+		}
+	}
+	// That CA may also sign for the tenant's ordinary users, who must not get around its RBAC.
+	if found != nil && !slices.Contains(chain[0].Subject.Organization, "system:masters") && !strings.Contains(chain[0].Subject.CommonName, "apiserver") {
+		return nil
+	}
+	return found
+}
+
+func (p *Proxy) count(tenant string, change int) int {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.streams[tenant] += change
+	return p.streams[tenant]
+}
+
+func (p *Proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	tenant := p.identify(r.Context(), r.TLS.PeerCertificates)
+	if tenant == nil {
+		http.Error(w, "the client's certificate is not that of a tenant's API server", http.StatusUnauthorized)
+		return
+	}
+	target := p.target(r, tenant)
+	if target == nil {
+		http.Error(w, "there is no such pod, container or path", http.StatusNotFound)
+		return
+	}
+	defer p.count(tenant.Name, -1)
+	if p.count(tenant.Name, 1) > mostStreams {
+		http.Error(w, "the cluster has too many streams open", http.StatusTooManyRequests)
+		return
+	}
+	(&httputil.ReverseProxy{
+		Transport: p.transport, FlushInterval: -1, ErrorLog: log.New(io.Discard, "", 0), ModifyResponse: withoutHostsWords,
+		Rewrite: func(pr *httputil.ProxyRequest) {
+			pr.Out.URL, pr.Out.Host = target, ""
+			for name := range pr.Out.Header {
+				if name != "Connection" && name != "Upgrade" && name != "X-Stream-Protocol-Version" && !strings.HasPrefix(name, "Sec-Websocket-") {
+					pr.Out.Header.Del(name)
+				}
+			}
+		},
+	}).ServeHTTP(w, r)
+}
+
+// target builds the host's URL from checked parts, or returns nil. A tenant can send any path through nodes/proxy.
+func (p *Proxy) target(r *http.Request, tenant *v1alpha1.Tenant) *url.URL {
+	parts := strings.Split(strings.TrimPrefix(r.URL.Path, "/"), "/")
+	route, known := routes[parts[0]]
+	wholePod := route.subresource == "portforward"
+	if !known || len(parts) != map[bool]int{true: 3, false: 4}[wholePod] || r.Method != http.MethodGet && r.Method != http.MethodPost ||
+		len(validation.IsDNS1123Label(parts[1]))+len(validation.IsDNS1123Subdomain(parts[2])) > 0 {
+		return nil
+	}
+	pod := &corev1.Pod{}
+	if p.pods.Get(r.Context(), client.ObjectKey{Namespace: translate.HostNamespace(tenant, parts[1]), Name: parts[2]}, pod) != nil || !translate.Owns(tenant, pod) {
+		return nil
+	}
+	query, asked := url.Values{}, r.URL.Query()
+	if !wholePod {
+		if query.Set("container", parts[3]); !translate.RecordOf(pod).Shows(parts[3]) {
+			return nil
+		}
+	}
+	for name, onHost := range route.parameters {
+		if asked.Has(name) {
+			query[onHost] = asked[name]
+		}
+	}
+	target := p.host.JoinPath("api", "v1", "namespaces", pod.Namespace, "pods", pod.Name, route.subresource)
+	target.Path, target.RawQuery = "/"+strings.TrimPrefix(target.Path, "/"), query.Encode()
+	return target
+}
+
+func withoutHostsWords(response *http.Response) error {
+	for _, name := range []string{"Audit-Id", "Warning", "X-Kubernetes-Pf-Flowschema-Uid", "X-Kubernetes-Pf-Prioritylevel-Uid"} {
+		response.Header.Del(name)
+	}
+	if response.StatusCode < http.StatusMultipleChoices {
+		return nil
+	}
+	const words = "the container is not running, or its node cannot be reached"
+	body := response.Body
+	response.Body, response.ContentLength, response.Header = io.NopCloser(strings.NewReader(words)), int64(len(words)), http.Header{"Content-Type": {"text/plain"}}
+	return body.Close()
+}

@@ -1,0 +1,151 @@
+// Package tenant runs the pods of other API servers in this cluster, under its pod
+// policy. The leader syncs them all, and every replica serves the kubelet proxy.
+package tenant
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"io"
+	"log"
+	"log/slog"
+	"maps"
+	"net"
+	"net/http"
+	"path/filepath"
+	"sync"
+	"time"
+
+	nodev1 "k8s.io/api/node/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+	toolscache "k8s.io/client-go/tools/cache"
+	certutil "k8s.io/client-go/util/cert"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+
+	"github.com/narthex-dev/narthex/api/v1alpha1"
+	"github.com/narthex-dev/narthex/internal/policy"
+	"github.com/narthex-dev/narthex/internal/tenant/proxy"
+	"github.com/narthex-dev/narthex/internal/tenant/syncer"
+)
+
+// Options configure the syncer and the proxy.
+type Options struct {
+	Enabled         bool
+	SecretNamespace string
+	// User is the name by which the host knows Narthex.
+	User string
+	// ProxyListen is where the proxy listens, and ProxyAddress the HOST:PORT that tenants are given.
+	ProxyListen, ProxyAddress string
+	// ProxyCertDir has tls.crt and tls.key. Without it the proxy signs its own, as a kubelet does.
+	ProxyCertDir string
+	// Chain returns the policies in force, without the pools' steps: the host's webhook runs those.
+	Chain func() (*policy.Chain, error)
+}
+
+type leader struct {
+	Options
+	log    *slog.Logger
+	cached cache.Cache
+	host   *syncer.Host
+}
+
+// Add puts the proxy and the syncer into mgr.
+func (o Options) Add(mgr manager.Manager, log *slog.Logger) error {
+	if !o.Enabled {
+		return nil
+	}
+	config := rest.CopyConfig(mgr.GetConfig())
+	config.ContentType = runtime.ContentTypeProtobuf
+	clients, clientsErr := kubernetes.NewForConfigAndClient(config, mgr.GetHTTPClient())
+	live, liveErr := client.New(mgr.GetConfig(), client.Options{HTTPClient: mgr.GetHTTPClient(), Scheme: mgr.GetScheme(), Mapper: mgr.GetRESTMapper(), FieldOwner: "narthex"})
+	handler, proxyErr := proxy.New(mgr.GetConfig(), mgr.GetCache(), mgr.GetAPIReader())
+	l := &leader{Options: o, log: log, cached: mgr.GetCache(), host: &syncer.Host{Live: live, Chain: o.Chain, User: o.User, ProxyAddress: o.ProxyAddress, Log: log}}
+	l.host.RuntimeClass = func(ctx context.Context, name string) (*nodev1.RuntimeClass, error) {
+		class := &nodev1.RuntimeClass{}
+		if err := l.cached.Get(ctx, client.ObjectKey{Name: name}, class); err != nil {
+			return nil, client.IgnoreNotFound(err)
+		}
+		return class, nil
+	}
+	return errors.Join(clientsErr, liveErr, proxyErr,
+		mgr.Add(proxyServer{Options: o, handler: handler}),
+		mgr.Add(manager.RunnableFunc(func(ctx context.Context) error { return l.run(ctx, clients) })))
+}
+
+func (l *leader) run(ctx context.Context, clients kubernetes.Interface) error {
+	informer, err := l.cached.GetInformer(ctx, &v1alpha1.Tenant{})
+	if err != nil {
+		return err
+	}
+	// A cluster without a tenant watches nothing more.
+	start := sync.OnceValue(func() error { return l.host.Start(ctx, clients) })
+	var running sync.WaitGroup
+	keepers := map[string]*keeper{} // the informer calls one handler at a time
+	wake := func(object any) {
+		name, _ := toolscache.DeletionHandlingObjectToName(object)
+		if ctx.Err() != nil {
+			return
+		}
+		if keepers[name.Name] == nil {
+			k := &keeper{leader: l, name: name.Name, changed: make(chan struct{}, 1)}
+			keepers[name.Name] = k
+			running.Go(func() {
+				if start() == nil {
+					k.run(ctx)
+				}
+			})
+		}
+		select {
+		case keepers[name.Name].changed <- struct{}{}:
+		default:
+		}
+	}
+	_, err = informer.AddEventHandler(toolscache.ResourceEventHandlerFuncs{AddFunc: wake, DeleteFunc: wake, UpdateFunc: func(old, object any) {
+		if before, now := old.(*v1alpha1.Tenant), object.(*v1alpha1.Tenant); before.Generation != now.Generation || before.UID != now.UID || !maps.Equal(before.Labels, now.Labels) {
+			wake(object)
+		}
+	}})
+	if err == nil {
+		<-ctx.Done()
+		running.Wait()
+	}
+	return err
+}
+
+type proxyServer struct {
+	Options
+	handler http.Handler
+}
+
+func (proxyServer) NeedLeaderElection() bool { return false }
+
+func (p proxyServer) Start(ctx context.Context) error {
+	host, _, _ := net.SplitHostPort(p.ProxyAddress)
+	own := sync.OnceValues(func() (*tls.Certificate, error) {
+		cert, key, err := certutil.GenerateSelfSignedCertKey(host, nil, nil)
+		pair, pairErr := tls.X509KeyPair(cert, key)
+		return &pair, cmp.Or(err, pairErr)
+	})
+	server := &http.Server{
+		Addr: p.ProxyListen, Handler: p.handler, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute, ErrorLog: log.New(io.Discard, "", 0),
+		Protocols: new(http.Protocols),
+		TLSConfig: &tls.Config{MinVersion: tls.VersionTLS12, ClientAuth: tls.RequireAnyClientCert, GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) {
+			if p.ProxyCertDir == "" {
+				return own()
+			}
+			pair, err := tls.LoadX509KeyPair(filepath.Join(p.ProxyCertDir, "tls.crt"), filepath.Join(p.ProxyCertDir, "tls.key"))
+			return &pair, err
+		}},
+	}
+	server.Protocols.SetHTTP1(true)
+	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
+	if err := server.ListenAndServeTLS("", ""); !errors.Is(err, http.ErrServerClosed) {
+		return err
+	}
+	return nil
+}

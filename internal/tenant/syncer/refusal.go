@@ -1,0 +1,49 @@
+package syncer
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/client-go/tools/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/narthex-dev/narthex/internal/tenant/translate"
+)
+
+const refusedReason = "Refused"
+
+// safeText returns the parts of err that are meant for the tenant.
+func safeText(err error) string {
+	if joined, ok := err.(interface{ Unwrap() []error }); ok {
+		var parts []string
+		for _, each := range joined.Unwrap() {
+			if text := safeText(each); text != "" && !slices.Contains(parts, text) {
+				parts = append(parts, text)
+			}
+		}
+		return strings.Join(parts, "; ")
+	}
+	refusal, _ := errors.AsType[translate.Refusal](err)
+	return string(refusal)
+}
+
+func (s *Session) tell(k key, err error) {
+	object, exists, _ := s.watched[k.kind].GetStore().GetByKey(cache.NewObjectName(k.namespace, k.name).String())
+	if text := safeText(err); text != "" && exists {
+		version := map[translate.Kind]string{sliceKind: "discovery.k8s.io/v1"}[k.kind]
+		about := &corev1.ObjectReference{APIVersion: cmp.Or(version, "v1"), Kind: string(k.kind), Namespace: k.namespace, Name: k.name, UID: object.(client.Object).GetUID()}
+		s.events.Eventf(about, corev1.EventTypeWarning, refusedReason, "%.1000s", text)
+	}
+}
+
+// fromHost gives a host's refusal fixed words for the tenant. Its own are for the operator's log.
+func fromHost(err error, words string) error {
+	if apierrors.IsInvalid(err) || apierrors.IsBadRequest(err) || apierrors.IsForbidden(err) && !strings.Contains(err.Error(), " cannot ") {
+		return errors.Join(translate.Refusal(words), err)
+	}
+	return err
+}

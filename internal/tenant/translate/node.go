@@ -1,0 +1,50 @@
+package translate
+
+import (
+	"net/netip"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// ManagedLabel marks the Nodes and StorageClasses that Narthex makes in a tenant.
+const ManagedLabel = "narthex.dev/managed"
+
+// NodeIsReady reports whether a node says so.
+func NodeIsReady(node *corev1.Node) bool {
+	for _, c := range node.Status.Conditions {
+		if c.Type == corev1.NodeReady {
+			return c.Status == corev1.ConditionTrue
+		}
+	}
+	return false
+}
+
+// Node returns the tenant's view of a host's node. Its kubelet is the proxy.
+func (t *Tenant) Node(host *corev1.Node, proxyHost string, proxyPort int32) *corev1.Node {
+	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: host.Name, Labels: map[string]string{ManagedLabel: "true"}}}
+	for key, value := range host.Labels {
+		if t.Publishes(key) {
+			node.Labels[key] = value
+		}
+	}
+	capacity := corev1.ResourceList{}
+	for _, name := range []corev1.ResourceName{corev1.ResourceCPU, corev1.ResourceMemory, corev1.ResourcePods} {
+		capacity[name] = host.Status.Allocatable[name]
+	}
+	ready := corev1.NodeCondition{Type: corev1.NodeReady, Status: corev1.ConditionFalse, LastHeartbeatTime: metav1.Now(), LastTransitionTime: metav1.Now()}
+	if NodeIsReady(host) {
+		ready.Status = corev1.ConditionTrue
+	}
+	address := corev1.NodeAddress{Type: corev1.NodeHostName, Address: proxyHost}
+	if _, err := netip.ParseAddr(proxyHost); err == nil {
+		address.Type = corev1.NodeInternalIP
+	}
+	info := host.Status.NodeInfo
+	node.Status = corev1.NodeStatus{
+		Capacity: capacity, Allocatable: capacity, Conditions: []corev1.NodeCondition{ready}, Addresses: []corev1.NodeAddress{address},
+		DaemonEndpoints: corev1.NodeDaemonEndpoints{KubeletEndpoint: corev1.DaemonEndpoint{Port: proxyPort}},
+		NodeInfo:        corev1.NodeSystemInfo{KubeletVersion: info.KubeletVersion, OperatingSystem: info.OperatingSystem, Architecture: info.Architecture},
+	}
+	return node
+}

@@ -1,0 +1,96 @@
+package translate
+
+import (
+	"maps"
+	"net/netip"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+)
+
+// SliceManager marks the EndpointSlices that Narthex writes on the host.
+const SliceManager = "narthex.dev"
+
+// routes reports whether a Service's cluster IP is one that the host serves for the tenant.
+func (t *Tenant) routes(service *corev1.Service) bool {
+	if service == nil {
+		return false
+	}
+	ip, err := netip.ParseAddr(service.Spec.ClusterIP)
+	return err == nil && t.Services.Contains(ip)
+}
+
+// IsAPI reports whether a namespace and name are those of the API server's own Service.
+func IsAPI(namespace, name string) bool {
+	return namespace == metav1.NamespaceDefault && name == "kubernetes"
+}
+
+// Service returns the host's Service, with the cluster IP that the tenant sees. It is nil for
+// an ExternalName, which the tenant's DNS answers alone. existing may be nil.
+func (t *Tenant) Service(source, existing *corev1.Service) (*corev1.Service, error) {
+	from := source.Spec.DeepCopy()
+	switch {
+	case from.Type == corev1.ServiceTypeExternalName:
+		return nil, nil
+	case len(from.ExternalIPs) > 0:
+		return nil, refuse("spec.externalIPs is not allowed")
+	case from.ClusterIP != corev1.ClusterIPNone && !t.routes(source):
+		return nil, refuse("the cluster IP %s is outside the range that the host routes for this cluster", from.ClusterIP)
+	}
+	host := &corev1.Service{ObjectMeta: t.Stamped(source), Spec: corev1.ServiceSpec{
+		Type: corev1.ServiceTypeClusterIP, ClusterIP: from.ClusterIP, Ports: from.Ports, PublishNotReadyAddresses: from.PublishNotReadyAddresses,
+		SessionAffinity: from.SessionAffinity, SessionAffinityConfig: from.SessionAffinityConfig, InternalTrafficPolicy: from.InternalTrafficPolicy,
+	}}
+	if len(from.Selector) > 0 && !IsAPI(source.Namespace, source.Name) {
+		host.Spec.Selector = labels.Merge(from.Selector, labels.Set{IDLabel: t.ID})
+	}
+	external := t.Spec.Allow.ExternalServices && (from.Type == corev1.ServiceTypeNodePort || from.Type == corev1.ServiceTypeLoadBalancer)
+	if external {
+		host.Spec.Type, host.Spec.ExternalTrafficPolicy, host.Spec.LoadBalancerSourceRanges = from.Type, from.ExternalTrafficPolicy, from.LoadBalancerSourceRanges
+	}
+	for i := range host.Spec.Ports {
+		port := &host.Spec.Ports[i]
+		if port.NodePort = 0; !external || existing == nil {
+			continue
+		}
+		if same := slices.IndexFunc(existing.Spec.Ports, func(p corev1.ServicePort) bool { return p.Port == port.Port && p.Protocol == port.Protocol }); same >= 0 {
+			port.NodePort = existing.Spec.Ports[same].NodePort
+		}
+	}
+	return host, t.selectable(slices.Collect(maps.Keys(from.Selector)))
+}
+
+// EndpointSlice returns the host's copy of a slice that the tenant wrote for a Service without a selector.
+func (t *Tenant) EndpointSlice(source *discoveryv1.EndpointSlice) (*discoveryv1.EndpointSlice, error) {
+	service := source.Labels[discoveryv1.LabelServiceName]
+	host := &discoveryv1.EndpointSlice{ObjectMeta: t.Stamped(source), AddressType: source.AddressType, Ports: source.DeepCopy().Ports}
+	host.Labels[discoveryv1.LabelServiceName], host.Labels[discoveryv1.LabelManagedBy] = service, SliceManager
+	for _, endpoint := range source.Endpoints {
+		for _, text := range endpoint.Addresses {
+			if ip, err := netip.ParseAddr(text); err != nil || !slices.ContainsFunc(t.endpoints, func(p netip.Prefix) bool { return p.Contains(ip) }) {
+				return nil, refuse("the address %s is not allowed", text)
+			}
+		}
+		host.Endpoints = append(host.Endpoints, discoveryv1.Endpoint{Addresses: endpoint.Addresses, Conditions: endpoint.Conditions})
+	}
+	return host, nil
+}
+
+// APISlice leads the tenant's "kubernetes" Service to the address that the operator gave,
+// whatever the tenant says. It is nil for loopback, which no pod could reach.
+func (t *Tenant) APISlice(service *corev1.Service) *discoveryv1.EndpointSlice {
+	address := t.APIServer.Addr()
+	if address.IsLoopback() || !t.routes(service) || len(service.Spec.Ports) == 0 {
+		return nil
+	}
+	host := &discoveryv1.EndpointSlice{
+		ObjectMeta: t.Stamped(service), AddressType: map[bool]discoveryv1.AddressType{true: discoveryv1.AddressTypeIPv4, false: discoveryv1.AddressTypeIPv6}[address.Is4()],
+		Endpoints: []discoveryv1.Endpoint{{Addresses: []string{address.String()}}},
+		Ports:     []discoveryv1.EndpointPort{{Name: &service.Spec.Ports[0].Name, Port: new(int32(t.APIServer.Port())), Protocol: new(corev1.ProtocolTCP)}},
+	}
+	host.Labels[discoveryv1.LabelServiceName], host.Labels[discoveryv1.LabelManagedBy] = service.Name, SliceManager
+	return host
+}

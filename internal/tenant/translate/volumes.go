@@ -1,0 +1,131 @@
+package translate
+
+import (
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+	"k8s.io/utils/ptr"
+)
+
+// Kind is a kind of object that is synced.
+type Kind string
+
+// The kinds that a pod refers to.
+const (
+	ConfigMap Kind = "ConfigMap"
+	Secret    Kind = "Secret"
+	Claim     Kind = "PersistentVolumeClaim"
+)
+
+const (
+	// RootCA is the host's own in every namespace, so the tenant's goes by hostRootCA.
+	RootCA     = "kube-root-ca.crt"
+	hostRootCA = ReservedPrefix + RootCA
+	// TokensPrefix starts the name of the Secret that holds one pod's tokens.
+	TokensPrefix = ReservedPrefix + "tokens-"
+)
+
+// Reference is an object of the pod's namespace, by its name in the tenant.
+type Reference struct {
+	Kind     Kind
+	Name     string
+	Optional bool
+}
+
+// Token is one that the tenant's API server must issue, and its key in the pod's Secret.
+type Token struct {
+	Key string
+	corev1.ServiceAccountTokenProjection
+}
+
+// HostName returns what a tenant's object is called on the host.
+func HostName(kind Kind, name string) string {
+	if kind == ConfigMap && name == RootCA {
+		return hostRootCA
+	}
+	return name
+}
+
+// TenantName undoes HostName.
+func TenantName(kind Kind, name string) string {
+	if kind == ConfigMap && name == hostRootCA {
+		return RootCA
+	}
+	return name
+}
+
+// TokensSecret names the Secret for the tokens of the tenant's pod with that UID.
+func TokensSecret(pod types.UID) string { return TokensPrefix + hash(string(pod)) }
+
+func (p *podTranslation) refer(kind Kind, name *string, optional *bool) {
+	p.reserved(field.NewPath(string(kind)+" "+*name), *name)
+	if ref := (Reference{kind, *name, ptr.Deref(optional, false)}); *name != "" && !slices.Contains(p.out.References, ref) {
+		p.out.References = append(p.out.References, ref)
+	}
+	*name = HostName(kind, *name)
+}
+
+func (p *podTranslation) volume(v *corev1.Volume) {
+	at := specPath.Child("volumes").Key(v.Name)
+	p.check(judge(at, &v.VolumeSource))
+	p.reserved(at, v.Name)
+	if v.Ephemeral != nil {
+		// The tenant's controller makes the claim. The host's would make a second.
+		v.Ephemeral, v.PersistentVolumeClaim = nil, &corev1.PersistentVolumeClaimVolumeSource{ClaimName: p.source.Name + "-" + v.Name}
+	}
+	if v.PersistentVolumeClaim != nil {
+		p.refer(Claim, &v.PersistentVolumeClaim.ClaimName, nil)
+	}
+	if v.Secret != nil {
+		p.refer(Secret, &v.Secret.SecretName, v.Secret.Optional)
+	}
+	if v.ConfigMap != nil {
+		p.refer(ConfigMap, &v.ConfigMap.Name, v.ConfigMap.Optional)
+	}
+	if v.DownwardAPI != nil {
+		p.downwardFiles(at, v.DownwardAPI.Items)
+	}
+	if v.Projected != nil {
+		for i := range v.Projected.Sources {
+			p.projection(at.Child("projected", "sources").Index(i), &v.Projected.Sources[i], fmt.Sprintf("%s.%d", v.Name, i))
+		}
+	}
+}
+
+func (p *podTranslation) projection(at *field.Path, source *corev1.VolumeProjection, key string) {
+	p.check(judge(at, source))
+	if source.Secret != nil {
+		p.refer(Secret, &source.Secret.Name, source.Secret.Optional)
+	}
+	if source.ConfigMap != nil {
+		p.refer(ConfigMap, &source.ConfigMap.Name, source.ConfigMap.Optional)
+	}
+	if source.DownwardAPI != nil {
+		p.downwardFiles(at, source.DownwardAPI.Items)
+	}
+	if token := source.ServiceAccountToken; token != nil {
+		p.out.Tokens = append(p.out.Tokens, Token{key, *token})
+		source.ServiceAccountToken, source.Secret = nil, &corev1.SecretProjection{
+			LocalObjectReference: corev1.LocalObjectReference{Name: TokensSecret(p.source.UID)}, Items: []corev1.KeyToPath{{Key: key, Path: token.Path}},
+		}
+	}
+}
+
+func (p *podTranslation) downwardFiles(at *field.Path, files []corev1.DownwardAPIVolumeFile) {
+	for _, file := range files {
+		p.downward(at, file.FieldRef, file.ResourceFieldRef)
+	}
+}
+
+// References lists what a pod refers to, debug containers included, whether or not it may run.
+func (t *Tenant) References(source *corev1.Pod) []Reference {
+	translated, _ := t.Pod(source, Surroundings{})
+	for _, c := range source.Spec.EphemeralContainers {
+		added, _ := t.EphemeralContainer(source, c, Surroundings{})
+		translated.References = append(translated.References, added.References...)
+	}
+	return translated.References
+}
