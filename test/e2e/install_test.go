@@ -59,6 +59,7 @@ func TestAnInstallFromStartToEnd(t *testing.T) {
 		{"it checks the cluster for lockouts", in.checkLockouts},
 		{"a mutated pod runs", in.runPod},
 		{"a Job with a sidecar completes", in.runJob},
+		{"a tenant's workloads run", in.hostTenant},
 		{"nodeName does not escape the pool", in.tryNodeName},
 		{"replacing a replica and the certificate fails no request", in.replaceAndRotate},
 		{"an upgrade fails no request", in.upgrade},

@@ -1,0 +1,184 @@
+package tenants
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/util/retry"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/yaml"
+
+	"github.com/narthex-dev/narthex/internal/lab"
+	"github.com/narthex-dev/narthex/internal/tenant/translate"
+	"github.com/narthex-dev/narthex/test/harness"
+)
+
+// operatorsObjects have MARK in every value that ends up in a pod.
+var operatorsObjects = []string{
+	`{apiVersion: node.k8s.io/v1, kind: RuntimeClass, metadata: {name: MARK}, handler: MARK}`,
+	`{apiVersion: scheduling.k8s.io/v1, kind: PriorityClass, metadata: {name: MARK}, value: 7}`,
+	`{apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: standard}, provisioner: example.com/MARK, parameters: {MARK: MARK}}`, `
+apiVersion: narthex.dev/v1alpha1
+kind: PodPolicy
+metadata: {name: MARK}
+spec:
+  match: {tenants: ["*"]}
+  steps:
+  - {uses: nodeSelector, with: {labels: {pool: {fromTenantLabel: pool}}}}
+  - {uses: tolerations, with: {add: [{key: MARK, value: MARK}]}}
+  - {uses: runtimeClass, with: {name: MARK}}
+  - {uses: priorityClass, with: {name: MARK}}
+  - {uses: metadata, with: {labels: {MARK: MARK}, annotations: {MARK: MARK, note: MARK}}}
+  - uses: sidecar
+    with:
+      container: {name: MARK, image: example.com/MARK:1, volumeMounts: [{name: MARK, mountPath: /MARK}]}
+      volumes: [{name: MARK, secret: {secretName: MARK, optional: true}}]
+  - {uses: env, with: {vars: [{name: MARK, value: MARK}]}}
+  - {uses: images, with: {allow: [example.com]}}
+`}
+
+var namespaces atomic.Int32
+
+// fixture is a new namespace in one tenant.
+type fixture struct {
+	*testing.T
+	lab           *lab.Tenant
+	host, tenant  *harness.Client
+	own, hostSide string
+}
+
+func in(t *testing.T, tenant *lab.Tenant) *fixture {
+	t.Helper()
+	f := &fixture{T: t, lab: tenant, host: harness.NewClient(t, cluster.Config), tenant: harness.NewClient(t, tenant.Config), own: fmt.Sprint("team-", namespaces.Add(1))}
+	f.hostSide = translate.HostNamespace(tenant.Object, f.own)
+	for _, text := range operatorsObjects {
+		f.must(client.IgnoreAlreadyExists(f.host.Create(t.Context(), harness.Parse(t, "%s", strings.ReplaceAll(text, "MARK", marker)))))
+	}
+	f.host.AwaitPolicy(t, marker, "Active")
+	f.tenant.AddNamespace(t, f.own, map[string]string{"istio-injection": "disabled", "pod-security.kubernetes.io/enforce": "privileged"})
+	return f
+}
+
+func (f *fixture) must(err error) {
+	f.Helper()
+	harness.Must(f, err)
+}
+
+// write creates an object in the tenant, from YAML that has no namespace.
+func (f *fixture) write(text string) {
+	f.Helper()
+	object := harness.Parse(f, "%s", text)
+	object.SetNamespace(f.own)
+	f.must(f.tenant.Create(f.Context(), object))
+}
+
+// add creates a minimal pod in the tenant, with YAML laid over it.
+func (f *fixture) add(name, over string) *corev1.Pod {
+	f.Helper()
+	pod := harness.Pod(f.own, name)
+	f.must(yaml.UnmarshalStrict([]byte(over), pod))
+	f.must(f.tenant.Create(f.Context(), pod))
+	return pod
+}
+
+func (f *fixture) await(c client.Client, namespace, name string, holds func(*corev1.Pod) bool) (pod *corev1.Pod) {
+	f.Helper()
+	harness.Eventually(f, namespace+"/"+name, func() error {
+		pod = &corev1.Pod{}
+		if err := c.Get(f.Context(), client.ObjectKey{Namespace: namespace, Name: name}, pod); err != nil {
+			return err
+		}
+		return harness.Expect(holds(pod), pod)
+	})
+	return pod
+}
+
+func (f *fixture) seen(name string, holds func(*corev1.Pod) bool) *corev1.Pod {
+	f.Helper()
+	return f.await(f.tenant, f.own, name, holds)
+}
+
+func (f *fixture) onHost(name string, holds func(*corev1.Pod) bool) *corev1.Pod {
+	f.Helper()
+	return f.await(f.host, f.hostSide, name, holds)
+}
+
+func (f *fixture) lacks(c client.Client, object client.Object, namespace, name string) error {
+	err := c.Get(f.Context(), client.ObjectKey{Namespace: namespace, Name: name}, object)
+	return harness.Expect(apierrors.IsNotFound(err), fmt.Sprint(name, " is there, or ", err))
+}
+
+func (f *fixture) awaitGone(c client.Client, pod *corev1.Pod) {
+	f.Helper()
+	harness.Eventually(f, "the pod to go", func() error { return f.lacks(c, &corev1.Pod{}, pod.Namespace, pod.Name) })
+}
+
+// told waits for an event about an object of the tenant's.
+func (f *fixture) told(name, words string) {
+	f.Helper()
+	harness.Eventually(f, "an event with "+words, func() error {
+		var events corev1.EventList
+		err := f.tenant.List(f.Context(), &events, client.InNamespace(f.own), client.MatchingFields{"involvedObject.name": name})
+		return harness.Expect(err == nil && slices.ContainsFunc(events.Items, func(e corev1.Event) bool { return strings.Contains(e.Message, words) }), events.Items)
+	})
+}
+
+func (f *fixture) patch(c client.Client, object client.Object, patch string) {
+	f.Helper()
+	data, err := yaml.YAMLToJSON([]byte(patch))
+	f.must(err)
+	f.must(c.Patch(f.Context(), object, client.RawPatch(types.StrategicMergePatchType, data)))
+}
+
+// report plays the kubelet.
+func (f *fixture) report(pod *corev1.Pod, change func(*corev1.Pod)) {
+	f.Helper()
+	f.must(retry.RetryOnConflict(retry.DefaultBackoff, func() error {
+		f.host.Reload(f, pod)
+		change(pod)
+		return f.host.Status().Update(f.Context(), pod)
+	}))
+}
+
+// run takes a new pod of the manual tenant as far as Running.
+func (f *fixture) run(name, over string) (own, host *corev1.Pod) {
+	f.Helper()
+	f.add(name, over)
+	host = f.onHost(name, bound)
+	f.report(host, func(p *corev1.Pod) { lab.MarkRunning(p, "10.244.9.9") })
+	return f.seen(name, running), host
+}
+
+// outage kills Narthex, lets something happen, and starts a new leader.
+func (f *fixture) outage(meanwhile func()) {
+	f.Helper()
+	replica.Kill()
+	defer func() {
+		f.patch(f.host, &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: "kube-system", Name: "narthex"}}, `{spec: {holderIdentity: ""}}`)
+		var err error
+		replica, err = cluster.Serve(context.WithoutCancel(f.Context()), serveFlags...)
+		f.must(err)
+	}()
+	meanwhile()
+}
+
+func exists(*corev1.Pod) bool        { return true }
+func bound(p *corev1.Pod) bool       { return p.Spec.NodeName != "" }
+func running(p *corev1.Pod) bool     { return p.Status.Phase == corev1.PodRunning }
+func terminating(p *corev1.Pod) bool { return p.DeletionTimestamp != nil }
+
+func condition(p *corev1.Pod, kind corev1.PodConditionType) corev1.PodCondition {
+	if i := slices.IndexFunc(p.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == kind }); i >= 0 {
+		return p.Status.Conditions[i]
+	}
+	return corev1.PodCondition{}
+}
