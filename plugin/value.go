@@ -49,6 +49,9 @@ func (v Value) MarshalJSON() ([]byte, error) {
 	return json.Marshal(v.Text)
 }
 
+// Literal reports whether the value is Text, and so the same for every pod.
+func (v Value) Literal() bool { return v.FromNamespaceLabel == "" && v.FromTenantLabel == "" }
+
 // Validate checks the label's key, or passes the text to checkText, which
 // returns what is wrong with it. A nil checkText accepts any text.
 func (v Value) Validate(at *field.Path, checkText func(string) []string) field.ErrorList {

@@ -16,6 +16,8 @@ const (
 	ReleasedAnnotation = "vm.narthex.dev/released-at"
 	// TenantLabel names the tenant that a Namespace belongs to.
 	TenantLabel = "narthex.dev/tenant"
+	// ChainedAnnotation is how many containers a tenant's pod had when the syncer ran the chain on it.
+	ChainedAnnotation = "tenant.narthex.dev/chained"
 	// VMFinalizer keeps a PodVM until its VM is gone, and a VMPool until its PodVMs are.
 	VMFinalizer = "narthex.dev/vms"
 )

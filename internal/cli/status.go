@@ -13,6 +13,7 @@ import (
 	"github.com/narthex-dev/narthex/internal/admission/registration"
 	"github.com/narthex-dev/narthex/internal/health"
 	"github.com/narthex-dev/narthex/internal/peerpod"
+	"github.com/narthex-dev/narthex/internal/tenant"
 )
 
 func statusCommand() *cobra.Command {
@@ -29,7 +30,7 @@ func statusCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		checks := append(operate.Health(cmd.Context(), c), peerpod.Options{Admits: registration.Admits}.Health(cmd.Context(), c)...)
+		checks := slices.Concat(operate.Health(cmd.Context(), c), peerpod.Options{Admits: registration.Admits}.Health(cmd.Context(), c), tenant.Health(cmd.Context(), c))
 		healthy := !slices.ContainsFunc(checks, func(c health.Check) bool { return c.State == health.Failed })
 		if output.value == "json" {
 			encoder := json.NewEncoder(cmd.OutOrStdout())

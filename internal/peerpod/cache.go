@@ -14,6 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"github.com/narthex-dev/narthex/api/v1alpha1"
+	"github.com/narthex-dev/narthex/internal/changes"
 	"github.com/narthex-dev/narthex/internal/peerpod/capacity"
 	"github.com/narthex-dev/narthex/internal/peerpod/sizing"
 )
@@ -99,25 +100,7 @@ func follow[T client.Object](ctx context.Context, informers cache.Informers, kin
 	if err != nil {
 		return err
 	}
-	pass := func(object any, gone bool) {
-		if tombstone, missed := object.(toolscache.DeletedFinalStateUnknown); missed {
-			object = tombstone.Obj
-		}
-		if typed, ok := object.(T); ok {
-			record(typed, gone)
-		}
-	}
-	handle, err := informer.AddEventHandler(toolscache.ResourceEventHandlerFuncs{
-		AddFunc:    func(object any) { pass(object, false) },
-		DeleteFunc: func(object any) { pass(object, true) },
-		UpdateFunc: func(old, object any) {
-			// After a gap in the watch, an object that was recreated comes as an update.
-			if before, now := old.(client.Object), object.(client.Object); before.GetUID() != now.GetUID() {
-				pass(old, true)
-			}
-			pass(object, false)
-		},
-	})
+	handle, err := informer.AddEventHandler(changes.To(record))
 	if err == nil && !toolscache.WaitForCacheSync(ctx.Done(), handle.HasSynced) {
 		err = ctx.Err()
 	}

@@ -33,6 +33,8 @@ const (
 	mostObjects = 50_000
 	// newestMinor is that of the API types. A newer server's fields would be dropped unseen.
 	newestMinor = 37
+	// reasonInvalid is for the operator's own mistakes.
+	reasonInvalid = "Invalid"
 )
 
 // keeper looks after one Tenant, in a goroutine of its own, so that one that hangs delays no other.
@@ -108,7 +110,7 @@ func (k *keeper) tend(ctx context.Context, t *v1alpha1.Tenant) (settled bool, er
 func (k *keeper) keepSession(ctx context.Context, t *v1alpha1.Tenant) *trouble {
 	secret := &corev1.Secret{}
 	if err := k.host.Live.Get(ctx, client.ObjectKey{Namespace: k.SecretNamespace, Name: t.Spec.KubeconfigSecretRef.Name}, secret); err != nil {
-		return &trouble{"Invalid", fmt.Errorf("reading the kubeconfig in %s: %w", k.SecretNamespace, err)}
+		return &trouble{reasonInvalid, fmt.Errorf("reading the kubeconfig in %s: %w", k.SecretNamespace, err)}
 	}
 	current := fmt.Sprint(t.UID, t.Generation, t.Labels, secret.ResourceVersion)
 	if k.session != nil && k.session.Objects() > mostObjects {
@@ -155,13 +157,13 @@ func (k *keeper) begin(ctx context.Context, t *v1alpha1.Tenant, secret *corev1.S
 		k.clients, err = connect(config)
 	}
 	if err != nil {
-		return &trouble{"Invalid", err}
+		return &trouble{reasonInvalid, err}
 	}
 	if problem := k.probe(ctx, t); problem != nil {
 		return problem
 	}
 	if k.session, err = k.host.Begin(ctx, parsed, k.clients); err != nil {
-		return &trouble{"Invalid", err}
+		return &trouble{reasonInvalid, err}
 	}
 	return nil
 }

@@ -3,26 +3,17 @@
 package tenant
 
 import (
-	"cmp"
 	"context"
-	"crypto/tls"
 	"errors"
-	"io"
-	"log"
 	"log/slog"
 	"maps"
-	"net"
-	"net/http"
-	"path/filepath"
 	"sync"
-	"time"
 
 	nodev1 "k8s.io/api/node/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 	toolscache "k8s.io/client-go/tools/cache"
-	certutil "k8s.io/client-go/util/cert"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
@@ -115,37 +106,4 @@ func (l *leader) run(ctx context.Context, clients kubernetes.Interface) error {
 		running.Wait()
 	}
 	return err
-}
-
-type proxyServer struct {
-	Options
-	handler http.Handler
-}
-
-func (proxyServer) NeedLeaderElection() bool { return false }
-
-func (p proxyServer) Start(ctx context.Context) error {
-	host, _, _ := net.SplitHostPort(p.ProxyAddress)
-	own := sync.OnceValues(func() (*tls.Certificate, error) {
-		cert, key, err := certutil.GenerateSelfSignedCertKey(host, nil, nil)
-		pair, pairErr := tls.X509KeyPair(cert, key)
-		return &pair, cmp.Or(err, pairErr)
-	})
-	server := &http.Server{
-		Addr: p.ProxyListen, Handler: p.handler, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute, ErrorLog: log.New(io.Discard, "", 0),
-		Protocols: new(http.Protocols),
-		TLSConfig: &tls.Config{MinVersion: tls.VersionTLS12, ClientAuth: tls.RequireAnyClientCert, GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) {
-			if p.ProxyCertDir == "" {
-				return own()
-			}
-			pair, err := tls.LoadX509KeyPair(filepath.Join(p.ProxyCertDir, "tls.crt"), filepath.Join(p.ProxyCertDir, "tls.key"))
-			return &pair, err
-		}},
-	}
-	server.Protocols.SetHTTP1(true)
-	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
-	if err := server.ListenAndServeTLS("", ""); !errors.Is(err, http.ErrServerClosed) {
-		return err
-	}
-	return nil
 }

@@ -5,8 +5,6 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
-	"regexp"
-	"strconv"
 	"testing"
 	"time"
 
@@ -68,7 +66,7 @@ func BenchmarkAdmission(b *testing.B) {
 	c, narthex := startAdmission(b)
 
 	one := measure(b, c, "One policy", "bench")
-	resident := peakResident(b, narthex.PID())
+	resident := harness.UsageOf(b, narthex.PID()).PeakResident / 1e6
 	for i := range otherPolicies {
 		// The selectors vary in shape, and name namespaces that do not exist.
 		match := []string{"{matchLabels: {team: t%d}}", "{matchLabels: {team: t%d, stage: prod}}", "{matchExpressions: [{key: owner, operator: In, values: [o%d]}]}"}[i%3]
@@ -78,7 +76,7 @@ func BenchmarkAdmission(b *testing.B) {
 	c.AwaitPolicy(b, last, v1alpha1.ReasonActive)
 	many := measure(b, c, "With 1,000 more policies that do not match", last)
 
-	fmt.Printf("\nPeak resident memory with 1,001 policies: %.1f MB\n", peakResident(b, narthex.PID()))
+	fmt.Printf("\nPeak resident memory with 1,001 policies: %.1f MB\n", harness.UsageOf(b, narthex.PID()).PeakResident/1e6)
 	target(b, "Time that Narthex's mutating call adds / the fixed answer's", one.added(mutatingCall)/one.added(fixedAnswer), 1.25)
 	target(b, "Narthex's peak resident memory, MB", resident, 50)
 	// The fixed answer is the yardstick, since the machine's speed drifts between the two halves.
@@ -189,14 +187,4 @@ func measure(b *testing.B, c *harness.Client, title, lastPolicy string) latencie
 		fmt.Printf("%-24s %7.0f µs %7.0f µs %7d µs\n", v, samples.median(v)/1e3, samples.added(v)/1e3, quantile(samples[v], 0.99).Microseconds())
 	}
 	return samples
-}
-
-// peakResident is the kernel's high-water mark, which counts the program's own pages too.
-func peakResident(b *testing.B, pid int) float64 {
-	b.Helper()
-	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
-	harness.Must(b, err)
-	kibibytes, err := strconv.ParseFloat(string(regexp.MustCompile(`VmHWM:\s*(\d+)`).FindSubmatch(status)[1]), 64)
-	harness.Must(b, err)
-	return kibibytes * 1024 / 1e6
 }

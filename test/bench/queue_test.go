@@ -48,7 +48,7 @@ func BenchmarkRelease(b *testing.B) {
 
 	q.measure(50) // to warm up
 	short, long := q.measure(50), q.measure(5000)
-	fmt.Printf("Peak resident memory with 5,000 waiting: %.1f MB\n", peakResident(b, narthex.PID()))
+	fmt.Printf("Peak resident memory with 5,000 waiting: %.1f MB\n", harness.UsageOf(b, narthex.PID()).PeakResident/1e6)
 	target(b, "Time to release the next pod / one pod update, with 5,000 waiting", long, 6)
 	target(b, "That ratio with 5,000 waiting / with 50", long/short, 1.2)
 }

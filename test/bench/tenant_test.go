@@ -1,10 +1,8 @@
 package bench
 
 import (
+	"errors"
 	"fmt"
-	"os"
-	"regexp"
-	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -32,23 +30,6 @@ const (
 	clientsPerTenant = 4
 	idleTenants      = 100
 )
-
-// usage reads a process's private resident bytes and its CPU time.
-func usage(b *testing.B, pid int) (private float64, cpu time.Duration) {
-	b.Helper()
-	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
-	harness.Must(b, err)
-	stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
-	harness.Must(b, err)
-	number := func(text string) float64 {
-		n, err := strconv.ParseFloat(text, 64)
-		harness.Must(b, err)
-		return n
-	}
-	const tick = 10 * time.Millisecond
-	fields := strings.Fields(string(stat))
-	return 1024 * number(regexp.MustCompile(`RssAnon:\s*(\d+)`).FindStringSubmatch(string(status))[1]), time.Duration(number(fields[13])+number(fields[14])) * tick
-}
 
 func startTenants(b *testing.B, host *lab.Cluster, count int) (tenants []*lab.Tenant) {
 	b.Helper()
@@ -163,38 +144,48 @@ func BenchmarkTenantBurst(b *testing.B) {
 	}
 	timed("first-", 100, nil)
 	writesBefore := writes()
-	memoryBefore, cpuBefore := usage(b, narthex.PID())
+	before := harness.UsageOf(b, narthex.PID())
 	synced := timed("synced-", burstPods, nil)
-	memory, cpu := usage(b, narthex.PID())
+	after := harness.UsageOf(b, narthex.PID())
 	fmt.Printf("%d pods: directly %v, through the syncer %v; for each, %.2f writes after the tenant's own and %v of CPU\n",
-		burstPods, direct, synced, (writes()-writesBefore)/burstPods-1, (cpu-cpuBefore)/burstPods)
+		burstPods, direct, synced, (writes()-writesBefore)/burstPods-1, (after.CPU-before.CPU)/burstPods)
 	target(b, "the burst's time through the syncer, over its time directly", synced.Seconds()/direct.Seconds(), 1.25)
-	target(b, "private memory for each pod, in KB", (memory-memoryBefore)/burstPods/1e3, 20)
+	target(b, "private memory for each pod, in KB", (after.Private-before.Private)/burstPods/1e3, 20)
+}
 
-	latency := func(prefix string) time.Duration {
+// BenchmarkTenantFlood also floods a tenant that is not registered. That shows what the flood
+// costs the other tenant by sharing the machine, with Narthex taking no part in it.
+func BenchmarkTenantFlood(b *testing.B) {
+	host, _ := startNarthex(b)
+	host.Scheduler.Kill()
+	log.SetLogger(logr.Discard())
+	tenants, arrived := startTenants(b, host, 3), watchArrivals(b, host)
+	harness.Must(b, errors.Join(host.Register(b.Context(), tenants[0]), host.Register(b.Context(), tenants[1])))
+	latency := func(prefix string, flooding ...*lab.Tenant) time.Duration {
+		var flood errgroup.Group
+		var enough atomic.Bool
+		flood.Go(func() (err error) {
+			for wave := 0; err == nil && len(flooding) > 0 && !enough.Load(); wave++ {
+				err = burst(b, flooding, fmt.Sprint("flood-", wave, "-"), 100, nil)
+			}
+			return err
+		})
 		var samples []time.Duration
-		for i := range 200 {
+		for i := range 500 {
 			start, pod := time.Now(), harness.Pod("default", fmt.Sprint(prefix, i))
 			_, err := tenants[0].Client.CoreV1().Pods("default").Create(b.Context(), pod, metav1.CreateOptions{})
 			harness.Must(b, err)
 			samples = append(samples, (<-arrived.of(pod.Name)).Sub(start))
 		}
+		enough.Store(true)
+		harness.Must(b, flood.Wait())
+		fmt.Printf("%s: median %v, p99 %v\n", prefix, quantile(samples, 0.5), quantile(samples, 0.99))
 		return quantile(samples, 0.99)
 	}
-	quiet := latency("quiet-")
-	var flood errgroup.Group
-	var enough atomic.Bool
-	flood.Go(func() (err error) {
-		for wave := 0; err == nil && !enough.Load(); wave++ {
-			err = burst(b, tenants[1:2], fmt.Sprint("flood-", wave, "-"), 100, nil)
-		}
-		return err
-	})
-	flooded := latency("beside-")
-	enough.Store(true)
-	harness.Must(b, flood.Wait())
-	fmt.Printf("one pod's way to the host, p99: quiet %v, beside a flood %v\n", quiet, flooded)
-	target(b, "p99 beside another tenant's flood, over the quiet one", flooded.Seconds()/quiet.Seconds(), 3)
+	latency("warm")
+	quiet := latency("quiet")
+	latency("unregistered", tenants[2])
+	target(b, "p99 beside another tenant's flood, over the quiet one", latency("flooded", tenants[1]).Seconds()/quiet.Seconds(), 3)
 }
 
 func BenchmarkTenantIdle(b *testing.B) {
@@ -202,7 +193,7 @@ func BenchmarkTenantIdle(b *testing.B) {
 	shared := startTenants(b, host, 1)[0]
 	template := shared.Object.DeepCopy()
 	template.Spec.Network.ServiceCIDR = ""
-	before, _ := usage(b, narthex.PID())
+	before := harness.UsageOf(b, narthex.PID()).Private
 	var registering errgroup.Group
 	for n := range idleTenants {
 		tenant := &lab.Tenant{Cluster: shared.Cluster, Object: template.DeepCopy()}
@@ -210,6 +201,6 @@ func BenchmarkTenantIdle(b *testing.B) {
 		registering.Go(func() error { return host.Register(b.Context(), tenant) })
 	}
 	harness.Must(b, registering.Wait())
-	after, _ := usage(b, narthex.PID())
+	after := harness.UsageOf(b, narthex.PID()).Private
 	target(b, "private memory for each idle tenant, in MB", (after-before)/idleTenants/1e6, 3)
 }

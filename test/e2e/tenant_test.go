@@ -19,6 +19,7 @@ import (
 
 	"github.com/narthex-dev/narthex/internal/image"
 	"github.com/narthex-dev/narthex/internal/lab"
+	"github.com/narthex-dev/narthex/internal/tenant/translate"
 	"github.com/narthex-dev/narthex/test/harness"
 )
 
@@ -119,7 +120,7 @@ func (in install) hostTenant(t *testing.T) {
 		t.Errorf("the policy shows in:\n%s", pods)
 	}
 	g.forwardPort(t)
-	g.refuseOthers(t)
+	in.refuseOthers(t, g)
 
 	stolen := rest.AnonymousClientConfig(in.cluster.Config)
 	stolen.BearerToken = g.prints(t, ".", inStore("cat", "/var/run/secrets/kubernetes.io/serviceaccount/token")...)
@@ -162,10 +163,25 @@ func (g guestCluster) forwardPort(t *testing.T) {
 }
 
 // refuseOthers goes around the tenant's API server's own checks, as its administrator can.
-func (g guestCluster) refuseOthers(t *testing.T) {
+func (in install) refuseOthers(t *testing.T, g guestCluster) {
+	neighbour, err := in.cluster.StartTenant(t.Context(), 2)
+	harness.Must(t, err)
+	defer neighbour.Stop()
+	spec := &neighbour.Object.Spec
+	spec.Isolation, spec.DeletionPolicy, spec.Network.ProxyAddress = g.Object.Spec.Isolation, "Delete", g.Object.Spec.Network.ProxyAddress
+	harness.Must(t, in.cluster.Register(t.Context(), neighbour))
+	defer func() { harness.Must(t, in.Delete(t.Context(), neighbour.Object)) }()
+	other := guestCluster{neighbour}
+	other.prints(t, "created", "run", "theirs", "--image="+busyboxImage, `--overrides={"spec": {"terminationGracePeriodSeconds": 1}}`, "--", "sleep", "3600")
+	other.prints(t, "mine", "exec", "theirs", "--", "/busybox", "echo", "mine")
+
 	const kubelet = "/api/v1/nodes/" + nodeName + "/proxy"
 	g.prints(t, "", "get", "--raw", kubelet+"/containerLogs/default/store-0/app")
-	for _, path := range []string{"/containerLogs/default/store-0/proxy", "/exec/default/store-0/proxy", "/containerLogs/default/greeter/app", "/pods", "/logs/"} {
+	paths := []string{"/containerLogs/default/store-0/proxy", "/exec/default/store-0/proxy", "/containerLogs/default/greeter/app", "/pods", "/logs/"}
+	for _, namespace := range []string{"default", translate.HostNamespace(neighbour.Object, "default")} {
+		paths = append(paths, "/containerLogs/"+namespace+"/theirs/theirs", "/exec/"+namespace+"/theirs/theirs", "/portForward/"+namespace+"/theirs")
+	}
+	for _, path := range paths {
 		harness.Contains(t, harness.Try(t, g.command(t, "get", "--raw", kubelet+path)).Stderr, "NotFound")
 	}
 }

@@ -4,6 +4,10 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"testing"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/narthex-dev/narthex/internal/lab"
 	"github.com/narthex-dev/narthex/internal/lab/binaries"
@@ -18,6 +22,17 @@ func InLab(suite func(context.Context, *lab.Cluster) (int, error)) int {
 		return 1
 	}
 	return status
+}
+
+// Depose starts a replica and makes it the leader at once, whatever the old one is doing.
+func Depose(tb testing.TB, cluster *lab.Cluster, flags ...string) *lab.Replica {
+	tb.Helper()
+	ctx := context.WithoutCancel(tb.Context())
+	_, err := cluster.Client.CoordinationV1().Leases(metav1.NamespaceSystem).Patch(ctx, "narthex", types.MergePatchType, []byte(`{"spec":{"holderIdentity":""}}`), metav1.PatchOptions{})
+	Must(tb, err)
+	replica, err := cluster.Serve(ctx, flags...)
+	Must(tb, err)
+	return replica
 }
 
 func inLab(ctx context.Context, suite func(context.Context, *lab.Cluster) (int, error)) (int, error) {

@@ -8,9 +8,14 @@ import (
 	"syscall"
 	"testing"
 
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/rand"
 	"k8s.io/client-go/tools/clientcmd"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/narthex-dev/narthex/api/v1alpha1"
 	"github.com/narthex-dev/narthex/test/harness"
 )
 
@@ -69,7 +74,7 @@ func TestTheExamplePluginWorksInRenderAndInALab(t *testing.T) {
 	policyFile := filepath.Join(example, "policy.yaml")
 	harness.Contains(t, harness.Run(t, binary, "render", "-p", policyFile, "-f", harness.Root("examples", "workloads")), `example.com/billed-to: "4711"`)
 
-	kubeconfig := strings.TrimSpace(harness.Run(t, binary, "lab", "up", "--dir", dir, "--nodes", "1"))
+	kubeconfig := strings.TrimSpace(harness.Run(t, binary, "lab", "up", "--dir", dir, "--nodes", "1", "--tenants", "1"))
 	defer func() {
 		harness.Run(t, binary, "lab", "down", "--dir", dir)
 		wantNothingLeft(t, dir)
@@ -78,7 +83,7 @@ func TestTheExamplePluginWorksInRenderAndInALab(t *testing.T) {
 		t.Fatalf("it printed %q", kubeconfig)
 	}
 	harness.Contains(t, narthexExits(t, 1, "lab", "up", "--dir", dir), "already running")
-	harness.Contains(t, narthexExits(t, 0, "status", "--kubeconfig", kubeconfig), "0 of 0 in force")
+	harness.Contains(t, narthexExits(t, 0, "status", "--kubeconfig", kubeconfig), "0 of 0 in force", "syncing 0 pods")
 
 	config, err := clientcmd.BuildConfigFromFlags("", kubeconfig)
 	harness.Must(t, err)
@@ -90,6 +95,18 @@ func TestTheExamplePluginWorksInRenderAndInALab(t *testing.T) {
 	harness.Eventually(t, "the plugin's refusal", func() error {
 		err := c.Create(t.Context(), harness.Pod("frozen", "p"), client.DryRunAll)
 		return harness.Expect(err != nil && strings.HasSuffix(err.Error(), `step "costCenter": new pods cannot be billed; ask the platform team`), err)
+	})
+
+	// The same plugin runs in the syncer.
+	harness.Must(t, c.Patch(t.Context(), &v1alpha1.Tenant{ObjectMeta: metav1.ObjectMeta{Name: "tenant-1"}}, client.RawPatch(types.MergePatchType,
+		[]byte(`{"spec": {"isolation": {"namespaceLabels": {"tier": "untrusted", "example.com/cost-center": "4711"}}}}`))))
+	config, err = clientcmd.BuildConfigFromFlags("", filepath.Join(dir, "tenant-1.kubeconfig"))
+	harness.Must(t, err)
+	tenant := harness.NewClient(t, config)
+	harness.Eventually(t, "a tenant's pod to be billed", func() error {
+		var billed corev1.PodList
+		err := errors.Join(tenant.Create(t.Context(), harness.Pod("default", "p-"+rand.String(8))), c.List(t.Context(), &billed, client.MatchingLabels{"example.com/billed-to": "4711"}))
+		return errors.Join(err, harness.Expect(len(billed.Items) > 0, "no such pod"))
 	})
 }
 

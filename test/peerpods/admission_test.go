@@ -102,7 +102,7 @@ func TestOrdinaryPodsDoNotNeedTheController(t *testing.T) {
 	f := newFixture(t)
 	f.addPool(external, "limits: {total: 1}")
 	replica.Kill()
-	defer f.depose()
+	defer func() { replica = harness.Depose(f, cluster, serveFlags...) }()
 	f.remove(f.run("ordinary", "runtimeClassName: null"))
 	harness.Contains(t, fmt.Sprint(f.Create(t.Context(), f.pod("peer"))), "failed calling webhook")
 	f.awaitStatus(1, "failed webhook")

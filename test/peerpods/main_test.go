@@ -9,10 +9,6 @@ import (
 	"syscall"
 	"testing"
 
-	coordinationv1 "k8s.io/api/coordination/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"sigs.k8s.io/controller-runtime/pkg/client"
-
 	"github.com/narthex-dev/narthex"
 	"github.com/narthex-dev/narthex/internal/lab"
 	"github.com/narthex-dev/narthex/test/harness"
@@ -41,20 +37,10 @@ func TestMain(m *testing.M) {
 	}))
 }
 
-// depose makes a new replica the leader at once, whatever the old one is doing.
-func (f *fixture) depose() {
-	f.Helper()
-	lease := &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: "kube-system", Name: "narthex"}}
-	f.must(f.Patch(context.WithoutCancel(f.Context()), lease, client.RawPatch("application/merge-patch+json", []byte(`{"spec":{"holderIdentity":""}}`))))
-	var err error
-	replica, err = cluster.Serve(context.WithoutCancel(f.Context()), serveFlags...)
-	f.must(err)
-}
-
 func (f *fixture) crash() {
 	f.Helper()
 	replica.Kill()
-	f.depose()
+	replica = harness.Depose(f, cluster, serveFlags...)
 }
 
 // stall freezes the leader while another takes over, and then lets it run on, believing that it leads.
@@ -62,7 +48,7 @@ func (f *fixture) stall() (old *lab.Replica) {
 	f.Helper()
 	old = replica
 	old.Signal(syscall.SIGSTOP)
-	f.depose()
+	replica = harness.Depose(f, cluster, serveFlags...)
 	old.Signal(syscall.SIGCONT)
 	return old
 }

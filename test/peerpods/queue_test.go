@@ -124,7 +124,7 @@ func TestANewLeaderHonoursTheOldOnesGrant(t *testing.T) {
 	f.must(f.changePool("limits: {total: 1}"))
 	fence := &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: "kube-system", Name: "narthex-vm-slots"}}
 	f.must(f.Patch(t.Context(), fence, f.merge("metadata: {annotations: {narthex.dev/granted: "+string(promised.UID)+"}}")))
-	f.depose()
+	replica = harness.Depose(f, cluster, serveFlags...)
 	f.awaitRunning(promised)
 	f.awaitEvent(older, "limits.total")
 	f.awaitUse(1, 1)

@@ -5,6 +5,9 @@ import (
 	"fmt"
 	"maps"
 	"math/rand/v2"
+	"os"
+	"os/exec"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -87,10 +90,32 @@ func TestAStalledTenantLosesNothingAndDelaysNobody(t *testing.T) {
 		f.must(f.host.Get(t.Context(), client.ObjectKeyFromObject(manual.Object), tenant))
 		return harness.Expect(meta.FindStatusCondition(tenant.Status.Conditions, v1alpha1.ConditionReady).Reason == "Unreachable", tenant.Status)
 	})
+	status := harness.Try(t, exec.CommandContext(t.Context(), os.Args[0], "status", "--kubeconfig="+cluster.Kubeconfig)).Stdout
+	harness.Contains(t, strings.Join(strings.Fields(status), " "), "ok tenants", "ok tenant tenant-1 syncing", "warning tenant tenant-2 Unreachable")
 	f.report(host, func(p *corev1.Pod) { p.Status.ContainerStatuses[0].RestartCount = 1 })
 	manual.APIServer.Signal(syscall.SIGCONT)
 	f.seen("web", func(p *corev1.Pod) bool { return p.Status.ContainerStatuses[0].RestartCount == 1 })
 	f.onHost("web", func(p *corev1.Pod) bool { return p.UID == host.UID && !terminating(p) })
+}
+
+// The flood is all there when the leader starts, so a single queue would put the other tenant's pod behind it.
+func TestAFloodDelaysOnlyItsOwnTenant(t *testing.T) {
+	const flood = 300
+	f, other := in(t, automatic), in(t, manual)
+	other.run("first", "")
+	f.outage(func() {
+		for i := range flood {
+			f.add(fmt.Sprint("flood-", i), `spec: {nodeSelector: {kubernetes.io/os: none}}`)
+		}
+	})
+	harness.Eventually(t, "the flood to begin", func() error { return harness.Expect(len(f.pods(f.host, f.hostSide)) > 0, "no pod") })
+	other.add("web", "")
+	other.onHost("web", exists)
+	if ahead := len(f.pods(f.host, f.hostSide)); ahead == flood {
+		t.Error("the pod came after all of the flood")
+	}
+	f.must(f.tenant.DeleteAllOf(t.Context(), &corev1.Pod{}, client.InNamespace(f.own)))
+	harness.Eventually(t, "the flood to end", func() error { return harness.Expect(len(f.pods(f.host, f.hostSide)) == 0, "some pods") })
 }
 
 func TestAtRestOnlyLeasesAreWritten(t *testing.T) {

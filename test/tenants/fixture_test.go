@@ -1,17 +1,14 @@
 package tenants
 
 import (
-	"context"
 	"fmt"
 	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
 
-	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/util/retry"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -162,12 +159,7 @@ func (f *fixture) run(name, over string) (own, host *corev1.Pod) {
 func (f *fixture) outage(meanwhile func()) {
 	f.Helper()
 	replica.Kill()
-	defer func() {
-		f.patch(f.host, &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: "kube-system", Name: "narthex"}}, `{spec: {holderIdentity: ""}}`)
-		var err error
-		replica, err = cluster.Serve(context.WithoutCancel(f.Context()), serveFlags...)
-		f.must(err)
-	}()
+	defer func() { replica = harness.Depose(f, cluster, serveFlags...) }()
 	meanwhile()
 }
 

@@ -16,8 +16,8 @@ import (
 	"github.com/narthex-dev/narthex/test/harness"
 )
 
-// everything returns all that the tenant's API server lists, as JSON by resource.
-func (f *fixture) everything() map[string]string {
+// seesNoMarker searches all that the tenant's API server lists, and returns it as JSON by resource.
+func (f *fixture) seesNoMarker() map[string]string {
 	f.Helper()
 	discovery, all := f.lab.Client.Discovery(), map[string]string{}
 	groups, err := discovery.ServerPreferredResources()
@@ -31,6 +31,11 @@ func (f *fixture) everything() map[string]string {
 				f.must(err)
 				all[at] = string(data)
 			}
+		}
+	}
+	for resource, text := range all {
+		if at := strings.Index(text, marker); at >= 0 {
+			f.Errorf("%s shows %s", resource, text[max(at-200, 0):min(at+50, len(text))])
 		}
 	}
 	return all
@@ -72,14 +77,9 @@ spec:
 	if !strings.HasPrefix(files[0], `app="web"`) || strings.Contains(files[0], marker) || files[1] != "mine" || host.Annotations["note"] != marker {
 		t.Errorf("the pod reads %q of itself", files)
 	}
-	all := f.everything()
+	all := f.seesNoMarker()
 	harness.Contains(t, all["/api/v1/nodes"], host.Spec.NodeName)
 	harness.Contains(t, all["/apis/storage.k8s.io/v1/storageclasses"], "standard")
-	for resource, text := range all {
-		if at := strings.Index(text, marker); at >= 0 {
-			t.Errorf("%s shows %s", resource, text[max(at-200, 0):min(at+50, len(text))])
-		}
-	}
 }
 
 func TestTheProxyServesOnlyATenantsOwnContainers(t *testing.T) {

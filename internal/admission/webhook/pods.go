@@ -3,8 +3,10 @@ package webhook
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"fmt"
 	"net/http"
+	"strconv"
 	"strings"
 	"time"
 
@@ -55,11 +57,22 @@ func (h *Handler) pods(review podReviewer) reviewer {
 // the mutations only: the checks run for everyone, and would refuse a pod that lacks an edit.
 func (h *Handler) sparingSyncer(review reviewer) reviewer {
 	return func(ctx context.Context, chain *policy.Chain, req *request) (*admissionv1.AdmissionResponse, error) {
-		if h.Syncer != "" && req.UserInfo.Username == h.Syncer {
+		if h.Syncer != "" && req.UserInfo.Username == h.Syncer && !hasGrown(req.Object) {
 			chain = chain.Closing()
 		}
 		return review(ctx, chain, req)
 	}
+}
+
+// hasGrown reports whether another webhook has added a container, which the syncer's chain never saw.
+func hasGrown(object []byte) bool {
+	var pod struct {
+		Metadata struct{ Annotations map[string]string }
+		Spec     struct{ InitContainers, Containers []struct{} }
+	}
+	_ = json.Unmarshal(object, &pod) // the review reports a pod that cannot be read
+	chained, err := strconv.Atoi(pod.Metadata.Annotations[v1alpha1.ChainedAnnotation])
+	return err == nil && len(pod.Spec.InitContainers)+len(pod.Spec.Containers) > chained
 }
 
 func operationOf(req *request) (plugin.Operation, error) {

@@ -49,7 +49,7 @@ func (r nodeRequirement) validate(at *field.Path) field.ErrorList {
 			errs = append(errs, field.Forbidden(at.Child("values"), "Exists and DoesNotExist take no values"))
 		}
 	case corev1.NodeSelectorOpGt, corev1.NodeSelectorOpLt:
-		if len(r.Values) != 1 || r.Values[0].FromNamespaceLabel+r.Values[0].FromTenantLabel == "" && !isInteger(r.Values[0].Text) {
+		if len(r.Values) != 1 || r.Values[0].Literal() && !isInteger(r.Values[0].Text) {
 			errs = append(errs, typedjson.Problem(at.Child("values"), "Gt and Lt need one whole number"))
 		}
 	default:

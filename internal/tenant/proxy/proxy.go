@@ -17,13 +17,14 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/client-go/rest"
+	"k8s.io/utils/lru"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/narthex-dev/narthex/api/v1alpha1"
 	"github.com/narthex-dev/narthex/internal/tenant/translate"
 )
 
-const mostStreams = 100
+const mostStreams, mostRoots = 100, 4096
 
 // routes has the host's subresource for each kubelet path, and each parameter's name there.
 var routes = map[string]struct {
@@ -47,13 +48,15 @@ type Proxy struct {
 
 	mu      sync.Mutex
 	streams map[string]int
+	// roots has the parsed form of each CA that has been seen.
+	roots *lru.Cache
 }
 
 // New returns a Proxy. pods must not read from a cache.
 func New(host *rest.Config, tenants, pods client.Reader) (p *Proxy, err error) {
 	host = rest.CopyConfig(host)
 	host.NextProtos = []string{"http/1.1"} // upgrades need it
-	p = &Proxy{tenants: tenants, pods: pods, streams: map[string]int{}}
+	p = &Proxy{tenants: tenants, pods: pods, streams: map[string]int{}, roots: lru.New(mostRoots)}
 	if p.host, _, err = rest.DefaultServerUrlFor(host); err == nil {
 		p.transport, err = rest.TransportFor(host)
 	}
@@ -63,7 +66,7 @@ func New(host *rest.Config, tenants, pods client.Reader) (p *Proxy, err error) {
 // identify goes by the issuing CA, which the operator gave. A tenant can put any name in a certificate.
 func (p *Proxy) identify(ctx context.Context, chain []*x509.Certificate) (found *v1alpha1.Tenant) {
 	var tenants v1alpha1.TenantList
-	if len(chain) == 0 || p.tenants.List(ctx, &tenants) != nil {
+	if len(chain) == 0 || p.tenants.List(ctx, &tenants, client.UnsafeDisableDeepCopy) != nil {
 		return nil
 	}
 	options := x509.VerifyOptions{Intermediates: x509.NewCertPool(), KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}}
@@ -71,10 +74,8 @@ func (p *Proxy) identify(ctx context.Context, chain []*x509.Certificate) (found 
 		options.Intermediates.AddCert(certificate)
 	}
 	for i, t := range tenants.Items {
-		if options.Roots = x509.NewCertPool(); !options.Roots.AppendCertsFromPEM([]byte(t.Spec.Network.KubeletClientCA)) || t.DeletionTimestamp != nil {
-			continue
-		}
-		if _, err := chain[0].Verify(options); err == nil {
+		options.Roots = p.pool(t.Spec.Network.KubeletClientCA)
+		if _, err := chain[0].Verify(options); err == nil && t.DeletionTimestamp == nil {
 			if found != nil {
 				return nil // two tenants share this CA, so it proves neither
 			}
@@ -86,6 +87,17 @@ func (p *Proxy) identify(ctx context.Context, chain []*x509.Certificate) (found 
 		return nil
 	}
 	return found
+}
+
+// pool never returns nil, which would stand for the system's roots.
+func (p *Proxy) pool(pem string) *x509.CertPool {
+	if known, found := p.roots.Get(pem); found {
+		return known.(*x509.CertPool)
+	}
+	pool := x509.NewCertPool()
+	pool.AppendCertsFromPEM([]byte(pem))
+	p.roots.Add(pem, pool)
+	return pool
 }
 
 func (p *Proxy) count(tenant string, change int) int {

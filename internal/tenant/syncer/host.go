@@ -19,6 +19,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/narthex-dev/narthex/internal/changes"
 	"github.com/narthex-dev/narthex/internal/policy"
 	"github.com/narthex-dev/narthex/internal/tenant/translate"
 )
@@ -39,6 +40,7 @@ type Host struct {
 
 	stamped        map[translate.Kind]cache.SharedIndexInformer
 	nodes, classes cache.SharedIndexInformer
+	turns          turns
 
 	mu       sync.RWMutex
 	sessions map[string]*Session
@@ -105,17 +107,7 @@ func withoutManagedFields(object any) (any, error) {
 }
 
 func onChange[T client.Object](informer cache.SharedIndexInformer, handle func(object T, gone bool)) error {
-	pass := func(object any, gone bool) {
-		if tombstone, missed := object.(cache.DeletedFinalStateUnknown); missed {
-			object = tombstone.Obj
-		}
-		if typed, ok := object.(T); ok {
-			handle(typed, gone)
-		}
-	}
-	_, err := informer.AddEventHandler(cache.ResourceEventHandlerFuncs{
-		AddFunc: func(o any) { pass(o, false) }, UpdateFunc: func(_, o any) { pass(o, false) }, DeleteFunc: func(o any) { pass(o, true) },
-	})
+	_, err := informer.AddEventHandler(changes.To(handle))
 	return err
 }
 

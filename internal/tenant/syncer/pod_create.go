@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -14,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/tools/cache"
 
+	"github.com/narthex-dev/narthex/api/v1alpha1"
 	"github.com/narthex-dev/narthex/internal/podjson"
 	"github.com/narthex-dev/narthex/internal/policy"
 	"github.com/narthex-dev/narthex/internal/tenant/translate"
@@ -46,6 +48,7 @@ func (s *Session) create(ctx context.Context, k key, source *corev1.Pod) error {
 	if err := translate.Finish(source, translated, host, result.Sidecars); err != nil {
 		return err
 	}
+	host.Annotations[v1alpha1.ChainedAnnotation] = strconv.Itoa(len(host.Spec.InitContainers) + len(host.Spec.Containers))
 	if err := s.provide(ctx, k.namespace, translated.References); err != nil {
 		return err
 	}

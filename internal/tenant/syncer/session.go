@@ -119,8 +119,8 @@ func (h *Host) Begin(ctx context.Context, tenant *translate.Tenant, clients Clie
 		h.register(tenant.ID, s)
 		s.recount()
 		close(s.synced)
-		for range workers {
-			running.Go(func() { s.work(ctx) })
+		for worker := range workers {
+			running.Go(func() { s.work(ctx, worker) })
 		}
 		running.Go(func() { wait.UntilWithContext(ctx, s.renewLeases, leaseInterval) })
 		wait.JitterUntilWithContext(ctx, s.scan, scanInterval, 0.5, true)
@@ -155,8 +155,14 @@ func (s *Session) hurry(k key, after time.Duration) {
 	s.queue.AddWithOpts(priorityqueue.AddOpts{Priority: new(urgent), After: after}, k)
 }
 
-func (s *Session) work(ctx context.Context) {
-	for k, stopped := s.queue.Get(); !stopped; k, stopped = s.queue.Get() {
+func (s *Session) work(ctx context.Context, worker int) {
+	for {
+		s.host.turns.giveWay(ctx, worker, s.queue.Len)
+		k, stopped := s.queue.Get()
+		if stopped {
+			return
+		}
+		s.host.turns.begin(s.queue.Len())
 		switch err := s.sync(ctx, k); {
 		case err == nil:
 			s.queue.Forget(k)

@@ -1,0 +1,141 @@
+package tenants
+
+import (
+	"fmt"
+	"maps"
+	"net/http/httptest"
+	"net/netip"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	registrationv1 "k8s.io/api/admissionregistration/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	certutil "k8s.io/client-go/util/cert"
+	"k8s.io/client-go/util/retry"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/narthex-dev/narthex/api/v1alpha1"
+	"github.com/narthex-dev/narthex/internal/tenant/translate"
+	"github.com/narthex-dev/narthex/test/harness"
+)
+
+// No API server issues a token for less than ten minutes, so the test moves the renewal forward.
+func TestATokenIsRenewedWhenItIsDue(t *testing.T) {
+	const renewAt = "tenant.narthex.dev/renew-at"
+	f := in(t, automatic)
+	own := f.add("web", "")
+	f.seen("web", running)
+	tokens := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: f.hostSide, Name: translate.TokensSecret(own.UID)}}
+	f.outage(func() {
+		f.patch(f.host, tokens, fmt.Sprintf(`metadata: {annotations: {%s: %q}}`, renewAt, time.Now().Add(5*time.Second).Format(time.RFC3339)))
+	})
+	first := maps.Clone(tokens.DeepCopy().Data)
+	harness.Eventually(t, "a new token", func() error {
+		f.host.Reload(t, tokens)
+		return harness.Expect(len(tokens.Data) == len(first) && !maps.EqualFunc(tokens.Data, first, slices.Equal), tokens.Annotations)
+	})
+	next, err := time.Parse(time.RFC3339, tokens.Annotations[renewAt])
+	f.must(err)
+	f.must(harness.Expect(time.Until(next) > 30*time.Minute, next))
+}
+
+func TestATenantsGatesWorkAsInAnyCluster(t *testing.T) {
+	const ready = "example.com/ready"
+	f := in(t, manual)
+	own := f.add("gated", `spec: {schedulingGates: [{name: example.com/wait}], readinessGates: [{conditionType: `+ready+`}]}`)
+	f.run("later", "")
+	f.must(f.lacks(f.host, &corev1.Pod{}, f.hostSide, "gated"))
+	f.patch(f.tenant, own, `spec: {schedulingGates: null}`)
+	f.seen("gated", bound)
+	f.must(retry.RetryOnConflict(retry.DefaultBackoff, func() error {
+		f.tenant.Reload(t, own)
+		translate.SetCondition(&own.Status, corev1.PodCondition{Type: ready, Status: corev1.ConditionTrue})
+		return f.tenant.Status().Update(t.Context(), own)
+	}))
+	f.onHost("gated", func(p *corev1.Pod) bool {
+		return len(p.Spec.ReadinessGates) == 1 && condition(p, ready).Status == corev1.ConditionTrue
+	})
+}
+
+func TestWhatAHostWebhookAddsIsHiddenAndKept(t *testing.T) {
+	f := in(t, manual)
+	mesh := httptest.NewTLSServer(harness.PodWebhook(func(pod *corev1.Pod) error {
+		if pod.Name == "refused" {
+			return fmt.Errorf("%s says no", marker)
+		}
+		pod.Labels["mesh"], pod.Annotations["mesh"] = marker, marker
+		pod.Spec.Containers = slices.Insert(pod.Spec.Containers, 0, corev1.Container{Name: "mesh-" + marker, Image: "example.com/" + marker})
+		return nil
+	}, marker))
+	defer mesh.Close()
+	bundle, err := certutil.EncodeCertificates(mesh.Certificate())
+	f.must(err)
+	f.run("first", "")
+	f.patch(f.host, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: f.hostSide}}, `metadata: {labels: {test: mesh}}`)
+	f.host.Add(t, &registrationv1.MutatingWebhookConfiguration{
+		ObjectMeta: metav1.ObjectMeta{Name: "mesh"},
+		Webhooks:   []registrationv1.MutatingWebhook{harness.OnNewPods("mesh", registrationv1.WebhookClientConfig{URL: &mesh.URL, CABundle: bundle})},
+	})
+	harness.Eventually(t, "the webhook", func() error {
+		err := f.host.Create(t.Context(), f.hostProbe("refused"), client.DryRunAll)
+		return harness.Expect(err != nil && strings.Contains(err.Error(), "says no"), err)
+	})
+	f.add("refused", "")
+	f.told("refused", "the host does not accept the pod")
+	own, _ := f.run("web", "")
+	f.patch(f.tenant, own, `metadata: {labels: {later: "yes"}}`)
+	host := f.onHost("web", func(p *corev1.Pod) bool { return p.Labels["later"] == "yes" })
+	f.must(harness.Expect(len(host.Spec.Containers) == 2 && len(host.Spec.Containers[0].Env) == 1 && host.Labels["mesh"] == marker && host.Annotations["mesh"] == marker, host))
+	f.seesNoMarker()
+}
+
+func (f *fixture) hostProbe(name string) *corev1.Pod {
+	pod := harness.Pod(f.hostSide, name)
+	pod.Spec.ServiceAccountName = translate.ServiceAccount
+	return pod
+}
+
+func TestAServiceWhoseAddressIsTakenIsReported(t *testing.T) {
+	f := in(t, automatic)
+	address := netip.MustParsePrefix(automatic.Object.Spec.Network.ServiceCIDR).Addr().Next().Next().Next()
+	service := `{apiVersion: v1, kind: Service, metadata: {namespace: default, name: taken}, spec: {clusterIP: ` + address.String() + `, ports: [{port: 80}]}}`
+	operators := harness.Parse(t, "%s", service)
+	f.host.Add(t, operators)
+	f.write(service)
+	f.told("taken", "its cluster IP is taken")
+	f.must(f.host.Delete(t.Context(), operators))
+	harness.Eventually(t, "the Service", func() error {
+		return f.host.Get(t.Context(), client.ObjectKey{Namespace: f.hostSide, Name: "taken"}, &corev1.Service{})
+	})
+}
+
+func TestAPoolsLimitForATenantSpansItsNamespaces(t *testing.T) {
+	f, sibling, other := in(t, automatic), in(t, automatic), in(t, manual)
+	f.host.Add(t, harness.Parse(t, `{apiVersion: narthex.dev/v1alpha1, kind: VMPool, metadata: {name: %s}, spec: {runtimeClassName: %[1]s-vm, limits: {total: 9, perTenant: 1}, provider: {external: {}}}}`, marker))
+	f.host.Add(t, harness.Parse(t, `{apiVersion: narthex.dev/v1alpha1, kind: PodPolicy, metadata: {name: vm}, spec: {order: 999,
+  match: {tenants: ["*"], podSelector: {matchLabels: {vm: "yes"}}}, steps: [{uses: runtimeClass, with: {name: %s-vm}}]}}`, marker))
+	f.host.AwaitPolicy(t, "vm", "Active")
+	harness.Eventually(t, "sizing", func() error {
+		probe := harness.Pod("default", "probe")
+		probe.Spec.RuntimeClassName = new(marker + "-vm")
+		err := f.host.Create(t.Context(), probe, client.DryRunAll)
+		return harness.Expect(err == nil && probe.Labels[v1alpha1.VMPoolLabel] == marker, err)
+	})
+	const peer = `metadata: {labels: {vm: "yes"}}`
+	first := f.add("first", peer)
+	f.seen("first", running)
+	second := sibling.add("second", peer)
+	sibling.onHost("second", exists)
+	theirs := other.add("theirs", peer)
+	other.seen("theirs", bound)
+	f.must(harness.Expect(len(sibling.onHost("second", exists).Spec.SchedulingGates) == 1, "the second pod was let through"))
+	f.seesNoMarker()
+	f.must(f.tenant.Delete(t.Context(), first))
+	sibling.seen("second", running)
+	f.must(f.tenant.Delete(t.Context(), second))
+	f.must(other.tenant.Delete(t.Context(), theirs))
+	f.must(f.host.Delete(t.Context(), other.onHost("theirs", terminating), atOnce))
+}
