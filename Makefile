@@ -3,13 +3,14 @@ export CGO_ENABLED := 0
 IMAGE ?= localhost/narthex:dev
 GOARCH ?= $(shell go env GOARCH)
 FUZZTIME ?= 1m
+BENCH ?= .
 GENERATED := api/v1alpha1/zz_generated.deepcopy.go deploy/chart/generated internal/lab/installed \
 	go.mod go.sum examples/plugin/go.mod examples/plugin/go.sum
 
-.PHONY: help build test e2e faults race fuzz bench lint generate verify image
+.PHONY: help build test e2e faults race fuzz bench bench-agent lint generate verify image
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z0-9]+:.*## / {printf "%-9s %s\n", $$1, $$2}' Makefile
+	@awk -F ':.*## ' '/^[-a-z0-9]+:.*## / {printf "%-12s %s\n", $$1, $$2}' Makefile
 
 build: ## Build bin/narthex
 	go build -o bin/narthex ./cmd/narthex
@@ -18,7 +19,7 @@ test: ## Run the unit and integration tests
 	go test -timeout 20m ./...
 
 e2e: ## Run the end-to-end tests, as root
-	go test -tags e2e -count 1 -timeout 15m -v ./test/e2e
+	go test -tags e2e -count 1 -timeout 25m -v ./test/e2e
 
 faults: ## Make 300 VMs under crashes and cloud faults
 	go test -count 1 -timeout 30m -v -run TestNoFault ./test/peerpods -fault.vms 300
@@ -26,12 +27,16 @@ faults: ## Make 300 VMs under crashes and cloud faults
 race: ## Run the unit and integration tests with the race detector
 	CGO_ENABLED=1 go test -race -shuffle on -timeout 30m ./...
 
-fuzz: ## Fuzz the manifest reader and the webhook handler, for FUZZTIME each
+fuzz: ## Fuzz the manifest reader, the webhook handler and the relay, for FUZZTIME each
 	go test -run '^$$' -fuzz FuzzParse -fuzztime $(FUZZTIME) ./internal/manifest
 	go test -run '^$$' -fuzz FuzzHandler -fuzztime $(FUZZTIME) ./internal/admission/webhook
+	go test -run '^$$' -fuzz FuzzForward -fuzztime $(FUZZTIME) ./internal/peerpod/agent/relay
 
-bench: ## Measure admission, render, check and the VM queue against their limits
-	go test -run '^$$' -bench . -benchtime 1x -timeout 30m ./test/bench
+bench: ## Measure admission, render, check, the VM queue and tenants against their limits
+	go test -run '^$$' -bench '$(BENCH)' -benchtime 1x -timeout 30m ./test/bench
+
+bench-agent: ## Measure the agent against its limits, as root
+	go test -tags e2e -run '^$$' -bench . -benchtime 1x -timeout 30m ./test/e2e
 
 lint: ## Type-check, vet and lint all code
 	go build ./...

@@ -14,6 +14,10 @@ const (
 	ResourcesAnnotation = "vm.narthex.dev/resources"
 	// ReleasedAnnotation is when a peer pod was given its slot.
 	ReleasedAnnotation = "vm.narthex.dev/released-at"
+	// AgentReportAnnotation is how an agent tells a PodVM's pod that the sandbox is AgentReady, or why it is not.
+	AgentReportAnnotation = "vm.narthex.dev/agent-report"
+	// AgentReady is the report that the VM has been reached.
+	AgentReady = "Ready"
 	// TenantLabel names the tenant that a Namespace belongs to.
 	TenantLabel = "narthex.dev/tenant"
 	// ChainedAnnotation is how many containers a tenant's pod had when the syncer ran the chain on it.

@@ -59,6 +59,9 @@ type PodVMSpec struct {
 	NodeName string `json:"nodeName"`
 	// requestedAt orders the sandboxes of one pod. Only the latest keeps a VM.
 	RequestedAt metav1.MicroTime `json:"requestedAt"`
+	// connection is written by the node's agent. Without it the VM gets no pod VM configuration.
+	// +optional
+	Connection *VMConnection `json:"connection,omitempty"`
 }
 
 // PodRef names one pod, and no later one of its name.
@@ -131,6 +134,12 @@ type PodVMStatus struct {
 	// address is the VM's private IP address.
 	// +optional
 	Address string `json:"address,omitempty"`
+	// serverCertificate is what the VM proves itself with, in PEM. Its key is only in the user data.
+	// +optional
+	ServerCertificate string `json:"serverCertificate,omitempty"`
+	// agentReport is the last of the agent's reports that the pod has been told of.
+	// +optional
+	AgentReport string `json:"agentReport,omitempty"`
 }
 
 // VMShape is the size and kind of one VM.

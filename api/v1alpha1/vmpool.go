@@ -85,8 +85,23 @@ type VMPoolSpec struct {
 	// +kubebuilder:validation:Minimum=1
 	BootDeadlineSeconds int32 `json:"bootDeadlineSeconds,omitempty"`
 
+	// guest is passed to the pod VM image.
+	// +optional
+	Guest VMGuest `json:"guest,omitzero"`
+
 	// provider makes the VMs.
 	Provider VMProvider `json:"provider"`
+}
+
+// VMGuest configures the software in a pool's VMs.
+type VMGuest struct {
+	// initdata is for pods that have none of their own: TOML, gzipped and then in base64.
+	// +optional
+	// +kubebuilder:validation:MaxLength=262144
+	Initdata string `json:"initdata,omitempty"`
+	// scratchSpace has each VM keep images and writable layers on an encrypted disk.
+	// +optional
+	ScratchSpace bool `json:"scratchSpace,omitempty"`
 }
 
 // VMLimits are counted in VMs, and optionally in what the VMs have. An absent one is no limit.

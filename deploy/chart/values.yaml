@@ -64,6 +64,26 @@ peerPods:
   # How often to look for VMs that have no record.
   sweepInterval: 5m
 
+agent:
+  # A privileged DaemonSet that takes the place of cloud-api-adaptor, for pools whose provider is not "external".
+  enabled: false
+  nodeSelector:
+    narthex.dev/agent: "true"
+  tolerations:
+    - {operator: Exists}
+  # Where the controller may read pods' pull secrets, or ["*"]. It may read any Secret there.
+  pullSecretNamespaces: []
+  # The interface at which VMs reach a worker. Defaults to the one with the default route.
+  tunnelInterface: ""
+  # Calico in VXLAN mode needs another port.
+  tunnelPort: 4789
+  forwarderPort: 15150
+  # How long a VM that has an address may take to answer.
+  connectTimeout: 5m
+  resources:
+    requests: {cpu: 10m, memory: 48Mi}
+    limits: {memory: 256Mi}
+
 lockout:
   # The leader checks whether the cluster would restart after losing its nodes.
   # For that it may list pods and workloads in every namespace.

@@ -8,10 +8,8 @@ import (
 	"io"
 	"strings"
 
-	"github.com/go-logr/logr"
 	"github.com/spf13/cobra"
 	"k8s.io/cli-runtime/pkg/genericiooptions"
-	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/narthex-dev/narthex/internal/policy"
 	"github.com/narthex-dev/narthex/internal/policy/steps"
@@ -81,6 +79,8 @@ func NewCommand(catalog *policy.Catalog) *cobra.Command {
 		sealCommand(),
 		drillCommand(),
 		serveCommand(catalog),
+		agentCommand(),
+		relayCommand(),
 		statusCommand(),
 		suspendCommand(),
 		resumeCommand(),
@@ -102,9 +102,6 @@ func action(run func(cmd *cobra.Command, args []string) error) func(*cobra.Comma
 		return exitError{exitFailed, err}
 	}
 }
-
-// quietLibraries is for the commands that report in their own words.
-func quietLibraries(*cobra.Command, []string) { log.SetLogger(logr.Discard()) }
 
 func printError(out io.Writer, err error) {
 	fmt.Fprintln(out, "narthex: "+strings.ReplaceAll(strings.TrimSpace(err.Error()), "\n", "\n  "))

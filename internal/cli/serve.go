@@ -3,14 +3,10 @@ package cli
 import (
 	"cmp"
 	"errors"
-	"log/slog"
 	"time"
 
-	"github.com/go-logr/logr"
 	"github.com/spf13/cobra"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/klog/v2"
-	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"github.com/narthex-dev/narthex/internal/admission"
@@ -58,16 +54,13 @@ func serveCommand(catalog *policy.Catalog) *cobra.Command {
 	flags.StringVar(&tenants.ProxyAddress, "proxy-advertise-address", "", "the HOST:PORT at which tenants reach that proxy (default Narthex's Service)")
 	flags.StringVar(&tenants.ProxyCertDir, "proxy-cert-dir", "", "a `folder` with the proxy's tls.crt and tls.key; without it the proxy signs its own")
 	stepTimeoutFlag(cmd, catalog)
-	levelName := choiceFlag(cmd, "log-level", "", "the least severe messages to log", "info", "debug", "warn", "error")
+	logger := logFlag(cmd)
 
 	cmd.RunE = action(func(cmd *cobra.Command, _ []string) error {
-		var level slog.Level
-		if err := errors.Join(o.Validate(), peers.Validate(), level.UnmarshalText([]byte(levelName.value))); err != nil {
+		if err := errors.Join(o.Validate(), peers.Validate()); err != nil {
 			return badInput(err)
 		}
-		log := slog.New(slog.NewJSONHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: level}))
-		ctrllog.SetLogger(logr.FromSlogHandler(log.Handler()))
-		klog.SetSlogLogger(log)
+		log := logger()
 		log.Info("starting", "version", buildVersion(), "steps", catalog.Names())
 		peers.Namespace, peers.SecretNamespace = o.Namespace, o.SecretNamespace
 		tenants.SecretNamespace, tenants.User = o.SecretNamespace, o.User()
@@ -80,11 +73,7 @@ func serveCommand(catalog *policy.Catalog) *cobra.Command {
 				return errors.Join(checking.Add(mgr, log), peers.Add(mgr, log), tenants.Add(mgr, log))
 			})
 		}
-		if err != nil {
-			log.Error("stopped", "error", err)
-			return exitError{status: exitFailed}
-		}
-		return nil
+		return stopped(log, err)
 	})
 	return cmd
 }

@@ -58,7 +58,7 @@ func (l *leader) addControllers(ctx context.Context) error {
 		named("podvm", vmWorkers,
 			on(&v1alpha1.PodVM{}, func(ctx context.Context, o client.Object) []reconcile.Request {
 				return l.records(ctx, vm.ByPod, string(o.(*v1alpha1.PodVM).Spec.Pod.UID))
-			}, specChanged),
+			}, predicate.Or[client.Object](specChanged, predicate.AnnotationChangedPredicate{})),
 			on(&corev1.Pod{}, func(ctx context.Context, o client.Object) []reconcile.Request {
 				return l.records(ctx, vm.ByPod, string(o.GetUID()))
 			},
@@ -67,7 +67,7 @@ func (l *leader) addControllers(ctx context.Context) error {
 				return l.records(ctx, vm.ByNode, o.GetName())
 			},
 				changeOf(func(node *corev1.Node) string { return node.Status.NodeInfo.BootID })),
-		).Complete(&vm.Controller{Live: l.live, Cached: l.cached, Clouds: l.clouds, Events: events, PollInterval: l.PollInterval}))
+		).Complete(&vm.Controller{Live: l.live, Cached: l.cached, Clouds: l.clouds, Events: events, AdaptorVMs: l.books.AdaptorVMs, PollInterval: l.PollInterval}))
 }
 
 func changeOf[T client.Object](what func(T) string) predicate.Predicate {

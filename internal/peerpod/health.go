@@ -4,8 +4,10 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	nodev1 "k8s.io/api/node/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -50,7 +52,25 @@ func (o Options) Health(ctx context.Context, c client.Reader) (checks []health.C
 			checks = append(checks, check)
 		}
 	}
+	if slices.ContainsFunc(pools.Items, func(p v1alpha1.VMPool) bool { return p.Spec.Provider.External == nil }) {
+		checks = append(checks, checkAgents(ctx, c))
+	}
 	return checks
+}
+
+func checkAgents(ctx context.Context, c client.Reader) health.Check {
+	var sets appsv1.DaemonSetList
+	if err := c.List(ctx, &sets, client.MatchingLabels{"app.kubernetes.io/name": "narthex-agent"}); err != nil {
+		return health.Of("agents", health.Failed, err.Error())
+	}
+	if len(sets.Items) == 0 || sets.Items[0].Status.DesiredNumberScheduled == 0 {
+		return health.Of("agents", health.Warning, "no worker has one, so no shim can ask for a VM; see agent.enabled and agent.nodeSelector")
+	}
+	status, state := sets.Items[0].Status, health.OK
+	if status.NumberReady < status.DesiredNumberScheduled {
+		state = health.Failed
+	}
+	return health.Of("agents", state, fmt.Sprintf("%d of %d are running", status.NumberReady, status.DesiredNumberScheduled))
 }
 
 func (o Options) checkWebhook(ctx context.Context, c client.Reader, p *v1alpha1.VMPool) health.Check {

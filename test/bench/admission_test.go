@@ -57,7 +57,7 @@ spec:
 
 type latencies map[string][]time.Duration
 
-func (l latencies) median(variant string) float64 { return float64(quantile(l[variant], 0.5)) }
+func (l latencies) median(variant string) float64 { return float64(harness.Quantile(l[variant], 0.5)) }
 func (l latencies) added(variant string) float64  { return l.median(variant) - l.median(noWebhook) }
 
 // BenchmarkAdmission creates pods as dry runs, which takes the whole admission
@@ -77,12 +77,12 @@ func BenchmarkAdmission(b *testing.B) {
 	many := measure(b, c, "With 1,000 more policies that do not match", last)
 
 	fmt.Printf("\nPeak resident memory with 1,001 policies: %.1f MB\n", harness.UsageOf(b, narthex.PID()).PeakResident/1e6)
-	target(b, "Time that Narthex's mutating call adds / the fixed answer's", one.added(mutatingCall)/one.added(fixedAnswer), 1.25)
-	target(b, "Narthex's peak resident memory, MB", resident, 50)
+	harness.Target(b, "Time that Narthex's mutating call adds / the fixed answer's", one.added(mutatingCall)/one.added(fixedAnswer), 1.25)
+	harness.Target(b, "Narthex's peak resident memory, MB", resident, 50)
 	// The fixed answer is the yardstick, since the machine's speed drifts between the two halves.
-	target(b, "Time that both calls add with 1,001 policies / with one",
+	harness.Target(b, "Time that both calls add with 1,001 policies / with one",
 		(many.added(bothCalls)/many.added(fixedAnswer))/(one.added(bothCalls)/one.added(fixedAnswer)), 1.2)
-	target(b, "Time for a pod that no policy matches, with 1,001 policies / with one",
+	harness.Target(b, "Time for a pod that no policy matches, with 1,001 policies / with one",
 		(many.median(noWebhook)/many.added(fixedAnswer))/(one.median(noWebhook)/one.added(fixedAnswer)), 1.2)
 }
 
@@ -184,7 +184,7 @@ func measure(b *testing.B, c *harness.Client, title, lastPolicy string) latencie
 	}
 	fmt.Printf("\n%s, %d pods each\n%-24s %10s %10s %10s\n", title, rounds, "", "median", "added", "p99")
 	for _, v := range variants {
-		fmt.Printf("%-24s %7.0f µs %7.0f µs %7d µs\n", v, samples.median(v)/1e3, samples.added(v)/1e3, quantile(samples[v], 0.99).Microseconds())
+		fmt.Printf("%-24s %7.0f µs %7.0f µs %7d µs\n", v, samples.median(v)/1e3, samples.added(v)/1e3, harness.Quantile(samples[v], 0.99).Microseconds())
 	}
 	return samples
 }

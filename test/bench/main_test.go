@@ -5,9 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 	"testing"
-	"time"
 
 	"github.com/narthex-dev/narthex/test/harness"
 )
@@ -27,17 +25,4 @@ func buildNarthex(b *testing.B) string {
 	binary := filepath.Join(b.TempDir(), "narthex")
 	harness.Must(b, harness.Build(b.Context(), harness.Root("cmd", "narthex"), binary))
 	return binary
-}
-
-func quantile(samples []time.Duration, q float64) time.Duration {
-	return slices.Sorted(slices.Values(samples))[int(q*float64(len(samples)-1))]
-}
-
-// target prints a figure beside its limit, and fails the benchmark above it.
-func target(b *testing.B, what string, got, limit float64) {
-	b.Helper()
-	fmt.Printf("%-72s %6.2f (limit %g)\n", what, got, limit)
-	if got > limit {
-		b.Errorf("%s: %.2f is above %g", what, got, limit)
-	}
 }

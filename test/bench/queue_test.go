@@ -49,8 +49,8 @@ func BenchmarkRelease(b *testing.B) {
 	q.measure(50) // to warm up
 	short, long := q.measure(50), q.measure(5000)
 	fmt.Printf("Peak resident memory with 5,000 waiting: %.1f MB\n", harness.UsageOf(b, narthex.PID()).PeakResident/1e6)
-	target(b, "Time to release the next pod / one pod update, with 5,000 waiting", long, 6)
-	target(b, "That ratio with 5,000 waiting / with 50", long/short, 1.2)
+	harness.Target(b, "Time to release the next pod / one pod update, with 5,000 waiting", long, 6)
+	harness.Target(b, "That ratio with 5,000 waiting / with 50", long/short, 1.2)
 }
 
 func (q *queueBench) next() *corev1.Pod {
@@ -103,7 +103,7 @@ func (q *queueBench) measure(waiting int) float64 {
 			}
 		}
 	}
-	update, release := quantile(updates, 0.5), quantile(releases, 0.5)
-	fmt.Printf("%5d waiting: an update takes %v; from sending a deletion to seeing the next gate lifted, %v (99th percentile %v)\n", waiting, update, release, quantile(releases, 0.99))
+	update, release := harness.Quantile(updates, 0.5), harness.Quantile(releases, 0.5)
+	fmt.Printf("%5d waiting: an update takes %v; from sending a deletion to seeing the next gate lifted, %v (99th percentile %v)\n", waiting, update, release, harness.Quantile(releases, 0.99))
 	return float64(release) / float64(update)
 }

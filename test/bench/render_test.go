@@ -42,9 +42,9 @@ func BenchmarkRender(b *testing.B) {
 					b.Fatalf("%d of %d workloads were edited", got, count)
 				}
 			}
-			took[count] = quantile(samples, 0.5)
+			took[count] = harness.Quantile(samples, 0.5)
 			fmt.Printf("render, %5d workloads as %-9s %6.2f s\n", count, layout.name, took[count].Seconds())
 		}
-		target(b, "Time to render 10,000 workloads / 1,000, as "+layout.name, float64(took[10000])/float64(took[1000]), 12)
+		harness.Target(b, "Time to render 10,000 workloads / 1,000, as "+layout.name, float64(took[10000])/float64(took[1000]), 12)
 	}
 }

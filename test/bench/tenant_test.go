@@ -149,8 +149,8 @@ func BenchmarkTenantBurst(b *testing.B) {
 	after := harness.UsageOf(b, narthex.PID())
 	fmt.Printf("%d pods: directly %v, through the syncer %v; for each, %.2f writes after the tenant's own and %v of CPU\n",
 		burstPods, direct, synced, (writes()-writesBefore)/burstPods-1, (after.CPU-before.CPU)/burstPods)
-	target(b, "the burst's time through the syncer, over its time directly", synced.Seconds()/direct.Seconds(), 1.25)
-	target(b, "private memory for each pod, in KB", (after.Private-before.Private)/burstPods/1e3, 20)
+	harness.Target(b, "the burst's time through the syncer, over its time directly", synced.Seconds()/direct.Seconds(), 1.25)
+	harness.Target(b, "private memory for each pod, in KB", (after.Private-before.Private)/burstPods/1e3, 20)
 }
 
 // BenchmarkTenantFlood also floods a tenant that is not registered. That shows what the flood
@@ -179,13 +179,13 @@ func BenchmarkTenantFlood(b *testing.B) {
 		}
 		enough.Store(true)
 		harness.Must(b, flood.Wait())
-		fmt.Printf("%s: median %v, p99 %v\n", prefix, quantile(samples, 0.5), quantile(samples, 0.99))
-		return quantile(samples, 0.99)
+		fmt.Printf("%s: median %v, p99 %v\n", prefix, harness.Quantile(samples, 0.5), harness.Quantile(samples, 0.99))
+		return harness.Quantile(samples, 0.99)
 	}
 	latency("warm")
 	quiet := latency("quiet")
 	latency("unregistered", tenants[2])
-	target(b, "p99 beside another tenant's flood, over the quiet one", latency("flooded", tenants[1]).Seconds()/quiet.Seconds(), 3)
+	harness.Target(b, "p99 beside another tenant's flood, over the quiet one", latency("flooded", tenants[1]).Seconds()/quiet.Seconds(), 3)
 }
 
 func BenchmarkTenantIdle(b *testing.B) {
@@ -202,5 +202,5 @@ func BenchmarkTenantIdle(b *testing.B) {
 	}
 	harness.Must(b, registering.Wait())
 	after := harness.UsageOf(b, narthex.PID()).Private
-	target(b, "private memory for each idle tenant, in MB", (after-before)/idleTenants/1e6, 3)
+	harness.Target(b, "private memory for each idle tenant, in MB", (after-before)/idleTenants/1e6, 3)
 }

@@ -5,13 +5,13 @@ package e2e
 import (
 	"os"
 	"path/filepath"
-	"strings"
 	"testing"
 
 	"github.com/narthex-dev/narthex/test/harness"
 )
 
-// guestInit finds the cloud-init disk by its label, takes a lease, and serves that disk over HTTP.
+// guestInit finds the cloud-init disk by its label, takes a lease, serves that disk over HTTP, and runs
+// the stand-in for a pod VM if it has one.
 const guestInit = `#!/bin/busybox sh
 /bin/busybox --install -s /bin
 mount -t devtmpfs dev /dev
@@ -21,17 +21,19 @@ for module in $(cat /modules/order); do insmod "/modules/$module"; done
 until mount -t iso9660 -o ro "$(findfs LABEL=cidata)" /cidata; do sleep 0.1; done
 ip link set eth0 up
 httpd -h /cidata
-udhcpc -f -i eth0 -s /lease
+udhcpc -q -i eth0 -s /lease
+mount -t vfat -o ro /dev/vda /disk && /disk/podvm
+exec sleep inf
 `
 
 // buildGuest makes a disk that boots Debian's cloud kernel into busybox, from a BIOS or from the EFI shell.
 const buildGuest = `kernel=$1 disk=$2
 cd "$3"
-mkdir bin dev proc sys cidata modules
+mkdir bin dev proc sys cidata disk modules
 cp "$(command -v busybox)" bin/
 printf '#!/bin/sh\n[ "$1" != bound ] || ip address add "$ip/$mask" dev eth0\n' >lease
 chmod +x init lease
-modprobe --set-version "${kernel#*vmlinuz-}" --show-depends --all virtio_pci virtio_net virtio_scsi sr_mod isofs |
+modprobe --set-version "${kernel#*vmlinuz-}" --show-depends --all virtio_pci virtio_net virtio_scsi sr_mod isofs ${4:+vxlan virtio_blk vfat nls_cp437 nls_ascii} |
 	awk '$1 == "insmod" && !seen[$2]++ {print $2}' | while read -r path; do cp "$path" modules/; basename "$path"; done >modules/order
 find . | cpio --quiet -o -H newc >../initrd
 cd ..
@@ -40,15 +42,16 @@ printf 'fs0:\r\nlinux.efi initrd=initrd quiet\r\n' >startup.nsh
 mkfs.vfat -C "$disk" 65536
 mcopy -i "$disk" "$kernel" ::linux.efi
 mcopy -i "$disk" initrd syslinux.cfg startup.nsh ::
+[ -z "$4" ] || mcopy -i "$disk" "$4" ::podvm
 syslinux --install "$disk"
 `
 
-func writeGuest(t *testing.T, disk string) {
+func writeGuest(t testing.TB, disk, podVM string) {
 	t.Helper()
 	kernels, _ := filepath.Glob("/boot/vmlinuz-*-cloud-*")
 	if len(kernels) == 0 {
 		t.Fatal("no cloud kernel is installed")
 	}
 	harness.Must(t, os.MkdirAll(filepath.Dir(disk), 0o755))
-	harness.Run(t, "sh", "-ec", buildGuest, "sh", kernels[len(kernels)-1], disk, strings.TrimSuffix(write(t, "guest/root/init", guestInit), "/init"))
+	harness.Run(t, "sh", "-ec", buildGuest, "sh", kernels[len(kernels)-1], disk, filepath.Dir(write(t, filepath.Base(disk)+"/root/init", guestInit)), podVM)
 }

@@ -33,6 +33,7 @@ import (
 
 const (
 	storage = "/var/lib/libvirt/images"
+	overTLS = "qemu+tls://" + nodeAddress + "/system"
 
 	qemuConfig = `user = "+0"
 group = "+0"
@@ -43,7 +44,7 @@ remember_owner = 0
 max_core = 0
 `
 	daemonConfig = `listen_tls = 1
-listen_addr = "127.0.0.1"
+listen_addr = "` + nodeAddress + `"
 auth_unix_rw = "none"
 auth_unix_ro = "none"
 ca_file = %q
@@ -55,20 +56,20 @@ key_file = %q
 <ip address="10.202.0.1" prefix="24"><dhcp><range start="10.202.0.2" end="10.202.0.200"/></dhcp></ip></network>`
 )
 
-func virsh(t *testing.T, args ...string) string {
+func virsh(t testing.TB, args ...string) string {
 	t.Helper()
 	return harness.Run(t, "virsh", append([]string{"--quiet", "--connect=qemu:///system"}, args...)...)
 }
 
 // issueTLS makes a CA, and one certificate for both the daemon and its client.
-func issueTLS(t *testing.T) map[string][]byte {
+func issueTLS(t testing.TB) map[string][]byte {
 	t.Helper()
 	caKey, caErr := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	key, keyErr := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	ca, err := certutil.NewSelfSignedCACert(certutil.Config{CommonName: "test"}, caKey)
 	harness.Must(t, errors.Join(caErr, keyErr, err))
 	der, err := x509.CreateCertificate(rand.Reader, &x509.Certificate{
-		Subject: pkix.Name{CommonName: "host"}, NotBefore: ca.NotBefore, NotAfter: time.Now().Add(time.Hour), IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}, BasicConstraintsValid: true,
+		Subject: pkix.Name{CommonName: "host"}, NotBefore: ca.NotBefore, NotAfter: time.Now().Add(time.Hour), IPAddresses: []net.IP{net.ParseIP(nodeAddress)}, BasicConstraintsValid: true,
 		KeyUsage: x509.KeyUsageDigitalSignature | x509.KeyUsageKeyEncipherment, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth},
 	}, ca, key.Public(), caKey)
 	caPEM, caErr := certutil.EncodeCertificates(ca)
@@ -78,8 +79,18 @@ func issueTLS(t *testing.T) map[string][]byte {
 	return map[string][]byte{"ca.crt": caPEM, "tls.crt": certPEM, "tls.key": keyPEM}
 }
 
-// startLibvirt returns the credentials for its TLS port and for an SSH server beside it.
-func startLibvirt(t *testing.T) map[string][]byte {
+var libvirtCredentials map[string][]byte
+
+// realLibvirt returns the credentials for its TLS port and for an SSH server beside it.
+func realLibvirt(t testing.TB) map[string][]byte {
+	t.Helper()
+	if libvirtCredentials == nil {
+		libvirtCredentials = startLibvirt(t)
+	}
+	return libvirtCredentials
+}
+
+func startLibvirt(t testing.TB) map[string][]byte {
 	t.Helper()
 	// Only the daemon's own package would make this folder and the user that QEMU runs as.
 	write(t, "etc/libvirt/qemu.conf", qemuConfig)
@@ -92,7 +103,8 @@ if [ -e /dev/kvm ]; then mount --bind /dev/null /dev/kvm; fi; mkdir /run/sshd`, 
 	file := func(name string) string { return write(t, "libvirt/"+name, string(secrets[name])) }
 	daemon(t, "virtlogd")
 	daemon(t, "libvirtd", "--listen", "--config="+write(t, "libvirt/daemon.conf", fmt.Sprintf(daemonConfig, file("ca.crt"), file("tls.crt"), file("tls.key"))))
-	writeGuest(t, filepath.Join(storage, "guest.img"))
+	writeGuest(t, filepath.Join(storage, "guest.img"), "")
+	writeGuest(t, filepath.Join(storage, "podvm.img"), workDir("bin", "podvm"))
 	harness.Eventually(t, "libvirtd", func() error {
 		return exec.CommandContext(t.Context(), "virsh", "--connect=qemu:///system", "uri").Run()
 	})
@@ -109,7 +121,7 @@ if [ -e /dev/kvm ]; then mount --bind /dev/null /dev/kvm; fi; mkdir /run/sshd`, 
 	}
 	host, _, hostPublic := key("host")
 	user, userPrivate, userPublic := key("user")
-	secrets["ssh-privatekey"], secrets["known_hosts"], secrets["another host"] = userPrivate, append([]byte("host "), hostPublic...), append([]byte("host "), userPublic...)
+	secrets["ssh-privatekey"], secrets["known_hosts"], secrets["another-host"] = userPrivate, append([]byte("host "), hostPublic...), append([]byte("host "), userPublic...)
 	daemon(t, "sshd", "-De", "-f", "/dev/null", "-h", host, "-o", "ListenAddress=127.0.0.1:2222", "-o", "AuthorizedKeysFile="+user+".pub", "-o", "StrictModes=no")
 	return secrets
 }
@@ -132,23 +144,26 @@ func libvirtSubject(credentials map[string][]byte, uri string, change func(*v1al
 			})
 			return string(body)
 		},
-		Leftovers: func(t *testing.T) []string {
-			files, _ := filepath.Glob(storage + "/narthex*")
-			firmware, _ := filepath.Glob("/var/lib/libvirt/qemu/nvram/*")
-			return slices.Concat(files, firmware, strings.Fields(virsh(t, "list", "--all", "--name")))
-		},
+		Leftovers: func(t *testing.T) []string { return leftInLibvirt(t) },
 	}
 }
 
+func leftInLibvirt(t testing.TB) []string {
+	files, _ := filepath.Glob(storage + "/narthex*")
+	firmware, _ := filepath.Glob("/var/lib/libvirt/qemu/nvram/*")
+	return slices.Concat(files, firmware, strings.Fields(virsh(t, "list", "--all", "--name")))
+}
+
 func TestTheLibvirtProviderWithBootingGuests(t *testing.T) {
-	credentials, asIs := startLibvirt(t), func(*v1alpha1.LibvirtProvider) {}
+	t.Cleanup(func() { showLogsOnFailure(t) })
+	credentials, asIs := realLibvirt(t), func(*v1alpha1.LibvirtProvider) {}
 	const local, overSSH = "qemu:///system", "qemu+ssh://root@127.0.0.1:2222/system"
 	t.Run("local", libvirtSubject(nil, local, asIs).Run)
-	t.Run("TLS", libvirtSubject(credentials, "qemu+tls://127.0.0.1/system", asIs).Run)
+	t.Run("TLS", libvirtSubject(credentials, overTLS, asIs).Run)
 	t.Run("SSH", libvirtSubject(credentials, overSSH, asIs).Run)
 
 	t.Run("an unknown host key", func(t *testing.T) {
-		wrong := map[string][]byte{"ssh-privatekey": credentials["ssh-privatekey"], "known_hosts": credentials["another host"]}
+		wrong := map[string][]byte{"ssh-privatekey": credentials["ssh-privatekey"], "known_hosts": credentials["another-host"]}
 		harness.Contains(t, fmt.Sprint(libvirtSubject(wrong, overSSH, asIs).ForCluster(t, "c").Check(t.Context())), "not in known_hosts")
 	})
 	t.Run("EFI", func(t *testing.T) {

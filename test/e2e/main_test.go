@@ -23,7 +23,7 @@ import (
 const workDirVariable = "NARTHEX_E2E_DIR"
 
 var neededPrograms = []string{
-	"unshare", "ip", "mount", "iptables", "conntrack", "containerd", "ctr", "runc", "busybox", "kubelet", "kube-proxy", "helm", "kustomize", "kubectl", "coredns",
+	"unshare", "ip", "mount", "iptables", "nft", "conntrack", "containerd", "ctr", "runc", "busybox", "kubelet", "kube-proxy", "helm", "kustomize", "kubectl", "coredns",
 	"libvirtd", "virtlogd", "virsh", "qemu-system-x86_64", "qemu-img", "dnsmasq", "sshd", "ssh-keygen", "mkfs.vfat", "mcopy", "syslinux", "cpio", "modprobe", "moto_server",
 }
 
@@ -64,6 +64,7 @@ func runIsolated(ctx context.Context) error {
 	if err := errors.Join(
 		harness.Build(ctx, harness.Root("cmd", "narthex"), filepath.Join(dir, "bin", "narthex")),
 		harness.Build(ctx, harness.Root("test", "e2e", "webhook"), filepath.Join(dir, "bin", "webhook")),
+		harness.Build(ctx, harness.Root("test", "e2e", "podvm"), filepath.Join(dir, "bin", "podvm")),
 	); err != nil {
 		return err
 	}
@@ -81,7 +82,7 @@ func runIsolated(ctx context.Context) error {
 
 // removeEmptyCgroups tidies what no namespace covers. A cgroup in use cannot be removed.
 func removeEmptyCgroups() {
-	for _, pattern := range []string{"/sys/fs/cgroup/*/k8s.io/*", "/sys/fs/cgroup/*/k8s.io", "/sys/fs/cgroup/k8s.io/*", "/sys/fs/cgroup/k8s.io"} {
+	for _, pattern := range []string{"/sys/fs/cgroup/*/k8s.io/*", "/sys/fs/cgroup/*/k8s.io", "/sys/fs/cgroup/k8s.io/*", "/sys/fs/cgroup/k8s.io", "/sys/fs/cgroup/*/narthex-relays", "/sys/fs/cgroup/narthex-relays"} {
 		paths, _ := filepath.Glob(pattern)
 		for _, path := range paths {
 			_ = syscall.Rmdir(path)

@@ -3,10 +3,7 @@
 package e2e
 
 import (
-	"context"
 	"encoding/base64"
-	"os"
-	"os/exec"
 	"testing"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
@@ -20,24 +17,6 @@ import (
 	"github.com/narthex-dev/narthex/internal/peerpod/provider/providertest"
 	"github.com/narthex-dev/narthex/test/harness"
 )
-
-// daemon runs a program until the test ends, and shows its output if the test fails.
-func daemon(t *testing.T, name string, args ...string) {
-	t.Helper()
-	path, err := exec.LookPath(name) // sshd wants to be started by its whole path
-	harness.Must(t, err)
-	log, err := os.CreateTemp(workDir(), name)
-	harness.Must(t, err)
-	cmd := exec.CommandContext(context.WithoutCancel(t.Context()), path, args...)
-	cmd.Stdout, cmd.Stderr = log, log
-	harness.Must(t, cmd.Start())
-	t.Cleanup(func() {
-		_, _, _ = cmd.Process.Kill(), cmd.Wait(), log.Close() // it may have ended already
-		if t.Failed() {
-			t.Logf("%s:\n%s", name, harness.Run(t, "tail", "-n", "15", log.Name()))
-		}
-	})
-}
 
 func TestTheAWSProviderOnMoto(t *testing.T) {
 	const endpoint = "http://127.0.0.1:5000"

@@ -36,6 +36,10 @@ restrict_oom_score_adj = true
 disable_apparmor = true
 [plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
 runtime_type = "io.containerd.runc.v2"
+[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.kata-remote]
+runtime_type = "io.containerd.kata.v2"
+pod_annotations = ["io.katacontainers.*"]
+options = {ConfigPath = "%[1]s/kata.toml"}
 [plugins."io.containerd.grpc.v1.cri".cni]
 bin_dir = "%[2]s"
 conf_dir = "%[1]s/cni"
@@ -66,7 +70,7 @@ volumePluginDir: /run/volume-plugins
 var running *lab.Cluster
 
 // realCluster returns a control plane with this machine as its one real node.
-func realCluster(t *testing.T) (*lab.Cluster, *harness.Client) {
+func realCluster(t testing.TB) (*lab.Cluster, *harness.Client) {
 	t.Helper()
 	t.Cleanup(func() { showLogsOnFailure(t) })
 	if running == nil {
@@ -75,13 +79,13 @@ func realCluster(t *testing.T) (*lab.Cluster, *harness.Client) {
 	return running, harness.NewClient(t, running.Config)
 }
 
-func importImage(t *testing.T, built image.Image) {
+func importImage(t testing.TB, built image.Image) {
 	t.Helper()
 	harness.Must(t, built.Write(workDir("image.tar")))
 	harness.Run(t, "ctr", "--namespace", "k8s.io", "images", "import", workDir("image.tar"))
 }
 
-func startCluster(t *testing.T) *lab.Cluster {
+func startCluster(t testing.TB) *lab.Cluster {
 	t.Helper()
 	programs, err := binaries.Find(t.Context(), os.Stderr)
 	harness.Must(t, err)
@@ -143,7 +147,7 @@ func isolate() error {
 	return nil
 }
 
-func cniPlugins(t *testing.T) string {
+func cniPlugins(t testing.TB) string {
 	t.Helper()
 	for _, dir := range []string{"/usr/lib/cni", "/usr/libexec/cni", "/opt/cni/bin"} {
 		if _, err := os.Stat(filepath.Join(dir, "bridge")); err == nil {
@@ -154,21 +158,44 @@ func cniPlugins(t *testing.T) string {
 	return ""
 }
 
-func write(t *testing.T, name, content string) string {
+// daemon starts a program that ends with the tests' namespaces.
+func daemon(t testing.TB, name string, args ...string) {
+	t.Helper()
+	path, err := exec.LookPath(name) // sshd wants to be started by its whole path
+	harness.Must(t, err)
+	log, err := os.Create(write(t, "logs/"+name, ""))
+	harness.Must(t, err)
+	defer log.Close()
+	cmd := exec.CommandContext(context.WithoutCancel(t.Context()), path, args...)
+	cmd.Stdout, cmd.Stderr = log, log
+	harness.Must(t, cmd.Start())
+}
+
+func write(t testing.TB, name, content string) string {
 	t.Helper()
 	harness.Must(t, os.MkdirAll(filepath.Dir(workDir(name)), 0o700))
 	harness.Must(t, os.WriteFile(workDir(name), []byte(content), 0o600))
 	return workDir(name)
 }
 
-func showLogsOnFailure(t *testing.T) {
+func showLogsOnFailure(t testing.TB) {
 	t.Helper()
 	if !t.Failed() {
 		return
 	}
 	components, _ := filepath.Glob(workDir("cluster", "logs", "*"))
+	daemons, _ := filepath.Glob(workDir("logs", "*"))
 	containers, _ := filepath.Glob("/var/log/pods/*/*/*.log")
-	for _, log := range append(components, containers...) {
+	for _, log := range slices.Concat(components, daemons, containers) {
 		t.Logf("%s:\n%s", log, harness.Run(t, "tail", "-n", "15", log))
 	}
+}
+
+func command(t testing.TB, program string, args ...string) *exec.Cmd {
+	return exec.CommandContext(context.WithoutCancel(t.Context()), program, args...)
+}
+
+func succeeds(t testing.TB, program string, args ...string) error {
+	outcome := harness.Try(t, command(t, program, args...))
+	return harness.Expect(outcome.Status == 0, outcome)
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -104,9 +105,10 @@ func TestTheExamplePluginWorksInRenderAndInALab(t *testing.T) {
 	harness.Must(t, err)
 	tenant := harness.NewClient(t, config)
 	harness.Eventually(t, "a tenant's pod to be billed", func() error {
-		var billed corev1.PodList
-		err := errors.Join(tenant.Create(t.Context(), harness.Pod("default", "p-"+rand.String(8))), c.List(t.Context(), &billed, client.MatchingLabels{"example.com/billed-to": "4711"}))
-		return errors.Join(err, harness.Expect(len(billed.Items) > 0, "no such pod"))
+		var onHost corev1.PodList
+		err := errors.Join(tenant.Create(t.Context(), harness.Pod("default", "p-"+rand.String(8))), c.List(t.Context(), &onHost))
+		billed := func(p corev1.Pod) bool { return p.Annotations["example.com/billed-to"] == "4711" }
+		return errors.Join(err, harness.Expect(slices.ContainsFunc(onHost.Items, billed), "no such pod"))
 	})
 }
 

@@ -83,18 +83,24 @@ func TestAPodThatCannotUseASlotDoesNotKeepOne(t *testing.T) {
 	f.awaitRunning(other)
 }
 
+// addAdaptorsVM writes the record that a cloud-api-adaptor would.
+func (f *fixture) addAdaptorsVM(pod *corev1.Pod) client.Object {
+	f.must(client.IgnoreAlreadyExists(f.Create(f.Context(), harness.Parse(f, `{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition,
+  metadata: {name: peerpods.confidentialcontainers.org}, spec: {group: confidentialcontainers.org, scope: Namespaced, names: {kind: PeerPod, plural: peerpods},
+  versions: [{name: v1alpha1, served: true, storage: true, schema: {openAPIV3Schema: {type: object}}}]}}`))))
+	record := harness.Parse(f, `{apiVersion: confidentialcontainers.org/v1alpha1, kind: PeerPod, metadata: {namespace: %s, name: r, finalizers: [peer.pod/finalizer],
+  ownerReferences: [{apiVersion: v1, kind: Pod, name: %s, uid: %s}]}}`, f.name, pod.Name, pod.UID)
+	harness.Eventually(f, "the PeerPod", func() error { return f.Create(f.Context(), record) })
+	f.crash() // or it would take half a minute to notice the new kind
+	return record
+}
+
 func TestWhatAdmissionNeverSawStillCounts(t *testing.T) {
 	f := newFixture(t)
 	f.Add(t, &nodev1.RuntimeClass{ObjectMeta: metav1.ObjectMeta{Name: f.name}, Handler: "kata-remote"})
 	f.awaitStatus(0, "warning limit no VMPool limits the VMs")
 	earlier := f.run("earlier", large)
-	f.must(client.IgnoreAlreadyExists(f.Create(t.Context(), harness.Parse(t, `{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition,
-  metadata: {name: peerpods.confidentialcontainers.org}, spec: {group: confidentialcontainers.org, scope: Namespaced, names: {kind: PeerPod, plural: peerpods},
-  versions: [{name: v1alpha1, served: true, storage: true, schema: {openAPIV3Schema: {type: object}}}]}}`))))
-	record := harness.Parse(t, `{apiVersion: confidentialcontainers.org/v1alpha1, kind: PeerPod, metadata: {namespace: %s, name: r, finalizers: [peer.pod/finalizer],
-  ownerReferences: [{apiVersion: v1, kind: Pod, name: earlier, uid: %s}]}}`, f.name, earlier.UID)
-	harness.Eventually(t, "the PeerPod", func() error { return f.Create(t.Context(), record) })
-	f.crash() // or it would take half a minute to notice the new kind
+	record := f.addAdaptorsVM(earlier)
 
 	f.addPool(external, "limits: {total: 1}")
 	next := f.create("next")

@@ -209,6 +209,25 @@ func TestTheLimitDoesNotDependOnAdmission(t *testing.T) {
 	f.wantOneAtATime(cloud, 2)
 }
 
+func TestOneLimitCountsTheAdaptorsVMsAndNarthexs(t *testing.T) {
+	f := newFixture(t)
+	f.Add(t, &nodev1.RuntimeClass{ObjectMeta: metav1.ObjectMeta{Name: f.name}, Handler: "h"})
+	theirs, ours, ungated := f.run("theirs"), f.run("ours"), f.run("ungated")
+	adaptors := f.addAdaptorsVM(theirs)
+	cloud := f.addCloudPool("limits: {total: 2}")
+	f.boot(ours)
+	record := f.awaitPhase(f.request(ungated), v1alpha1.VMPending, "limits.total")
+	f.awaitEvent(ungated, "WaitingForVM")
+	f.remove(theirs)
+	f.awaitUse(3, 0)
+	f.crash() // a new leader has never seen that VM's pod
+	f.awaitUse(3, 0)
+	f.awaitPhase(record, v1alpha1.VMPending, "limits.total")
+	f.must(f.Patch(t.Context(), adaptors, f.merge("metadata: {finalizers: null}")))
+	f.awaitPhase(record, v1alpha1.VMRunning, "")
+	f.must(harness.Expect(len(cloud.Live()) == 2, cloud.Live()))
+}
+
 func TestEachVMGetsItsOwnImageAndUserData(t *testing.T) {
 	f := newFixture(t)
 	cloud := f.addCloudPool("limits: {total: 3}")

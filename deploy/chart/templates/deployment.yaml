@@ -28,12 +28,7 @@ spec:
       serviceAccountName: narthex
       priorityClassName: {{ .Values.priorityClassName | quote }}
       terminationGracePeriodSeconds: {{ add .Values.webhook.drainSeconds .Values.webhook.timeoutSeconds 15 }}
-      {{- with .Values.image.pullSecrets }}
-      imagePullSecrets:
-        {{- range . }}
-        - name: {{ quote . }}
-        {{- end }}
-      {{- end }}
+      {{- include "narthex.pullSecrets" . | nindent 6 }}
       {{- with .Values.nodeSelector }}
       nodeSelector: {{- toYaml . | nindent 8 }}
       {{- end }}

@@ -13,6 +13,7 @@ rules:
   - {apiGroups: [narthex.dev], resources: [vmpools/status, podvms/status], verbs: [update]}
   # The policy narthex-own-writes narrows patch and delete.
   - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, patch, delete]}
+  - {apiGroups: [""], resources: [serviceaccounts], verbs: [get]}
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
   - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [create, update, delete]}

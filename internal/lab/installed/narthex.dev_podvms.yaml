@@ -72,6 +72,127 @@ spec:
           spec:
             description: spec says which sandbox the VM is for.
             properties:
+              connection:
+                description: connection is written by the node's agent. Without it
+                  the VM gets no pod VM configuration.
+                properties:
+                  clientCertificate:
+                    description: clientCertificate is the only one that the VM accepts,
+                      in PEM. Its key never leaves the worker.
+                    maxLength: 4096
+                    type: string
+                  initdataSHA256:
+                    description: initdataSHA256 is the digest of the initdata that
+                      the shim was given, which must be the pod's.
+                    maxLength: 64
+                    type: string
+                  network:
+                    description: network is the pod's interface, which the VM takes
+                      over.
+                    properties:
+                      address:
+                        description: address is the pod's, with its prefix length.
+                        maxLength: 18
+                        type: string
+                      interface:
+                        description: interface is its name.
+                        maxLength: 15
+                        type: string
+                      mac:
+                        description: mac is its hardware address.
+                        maxLength: 17
+                        type: string
+                      mtu:
+                        description: mtu is what it has on the worker.
+                        format: int32
+                        type: integer
+                      neighbors:
+                        description: neighbors are its permanent ARP entries.
+                        items:
+                          description: PodNeighbor is one ARP entry of a pod.
+                          properties:
+                            address:
+                              description: address is the neighbor's.
+                              maxLength: 15
+                              type: string
+                            mac:
+                              description: mac is its hardware address.
+                              maxLength: 17
+                              type: string
+                          required:
+                          - address
+                          - mac
+                          type: object
+                        maxItems: 256
+                        type: array
+                        x-kubernetes-list-type: atomic
+                      routes:
+                        description: routes go through it.
+                        items:
+                          description: PodRoute is one route of a pod.
+                          properties:
+                            destination:
+                              description: destination is a prefix.
+                              maxLength: 18
+                              type: string
+                            gateway:
+                              description: gateway is empty for a route on the link.
+                              maxLength: 15
+                              type: string
+                            protocol:
+                              description: protocol says what made the route.
+                              enum:
+                              - static
+                              - boot
+                              - dhcp
+                              - kernel
+                              type: string
+                            scope:
+                              description: scope is the route's.
+                              enum:
+                              - universe
+                              - site
+                              - link
+                              - host
+                              - nowhere
+                              type: string
+                          required:
+                          - destination
+                          - protocol
+                          type: object
+                        maxItems: 256
+                        type: array
+                        x-kubernetes-list-type: atomic
+                      tunnelID:
+                        description: tunnelID is the VXLAN network identifier.
+                        format: int32
+                        maximum: 16777215
+                        minimum: 1
+                        type: integer
+                      tunnelPort:
+                        description: tunnelPort is the UDP port at both ends.
+                        format: int32
+                        maximum: 65535
+                        minimum: 1
+                        type: integer
+                      workerAddress:
+                        description: workerAddress is the worker's end of the tunnel,
+                          with its prefix length.
+                        maxLength: 18
+                        type: string
+                    required:
+                    - address
+                    - interface
+                    - mac
+                    - mtu
+                    - tunnelID
+                    - tunnelPort
+                    - workerAddress
+                    type: object
+                required:
+                - clientCertificate
+                - network
+                type: object
               nodeName:
                 description: nodeName is the worker that the pod is bound to.
                 maxLength: 253
@@ -124,6 +245,10 @@ spec:
               address:
                 description: address is the VM's private IP address.
                 type: string
+              agentReport:
+                description: agentReport is the last of the agent's reports that the
+                  pod has been told of.
+                type: string
               instanceID:
                 description: instanceID is the cloud's name for the VM.
                 type: string
@@ -139,6 +264,10 @@ spec:
                 type: string
               pool:
                 description: pool is the VMPool that the VM counts against.
+                type: string
+              serverCertificate:
+                description: serverCertificate is what the VM proves itself with,
+                  in PEM. Its key is only in the user data.
                 type: string
               shape:
                 description: shape is what was asked of the cloud.

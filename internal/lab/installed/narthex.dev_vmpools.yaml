@@ -75,6 +75,19 @@ spec:
                 format: int32
                 minimum: 1
                 type: integer
+              guest:
+                description: guest is passed to the pod VM image.
+                properties:
+                  initdata:
+                    description: 'initdata is for pods that have none of their own:
+                      TOML, gzipped and then in base64.'
+                    maxLength: 262144
+                    type: string
+                  scratchSpace:
+                    description: scratchSpace has each VM keep images and writable
+                      layers on an encrypted disk.
+                    type: boolean
+                type: object
               handler:
                 description: handler is the runtime handler of a class that Narthex
                   creates. The default is kata-remote.

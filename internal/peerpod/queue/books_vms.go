@@ -1,6 +1,7 @@
 package queue
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 
@@ -57,7 +58,7 @@ func ownerOf(record *metav1.PartialObjectMetadata) types.UID {
 }
 
 // enterPeerPod has to guess: a PeerPod names neither its class nor its size. It goes
-// by the pod, and without one counts the least VM of the first external pool.
+// by the pod, and without one counts the least VM of the likeliest pool.
 func (b *Books) enterPeerPod(record *metav1.PartialObjectMetadata) {
 	owner := ownerOf(record)
 	if !slices.Contains(record.Finalizers, adaptorFinalizer) {
@@ -71,7 +72,7 @@ func (b *Books) enterPeerPod(record *metav1.PartialObjectMetadata) {
 	} else if home := b.homes[record.UID]; home != nil && home.pool != nil {
 		return
 	} else {
-		pool, pod = b.firstExternal(), &corev1.Pod{}
+		pool, pod = b.likeliestPool(), &corev1.Pod{}
 	}
 	if b.removeVM(record.UID, owner); pool != nil {
 		shape, _ := sizing.Shape(pool, pod)
@@ -80,11 +81,27 @@ func (b *Books) enterPeerPod(record *metav1.PartialObjectMetadata) {
 	}
 }
 
-func (b *Books) firstExternal() *v1alpha1.VMPool {
+// likeliestPool prefers an external one. While nodes move off the adaptor there may be none.
+func (b *Books) likeliestPool() (found *v1alpha1.VMPool) {
 	for _, class := range slices.Sorted(maps.Keys(b.byClass)) {
 		if b.byClass[class].Spec.Provider.External != nil {
 			return b.byClass[class]
 		}
+		found = cmp.Or(found, b.byClass[class])
 	}
-	return nil
+	return found
+}
+
+// AdaptorVMs counts the VMs that a cloud-api-adaptor has made for a pool's pods.
+func (b *Books) AdaptorVMs(pool string) limit.Tally {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	tally := limit.Tally{}
+	for uid, record := range b.peerPods {
+		if home := b.homes[uid]; home != nil && home.pool != nil && home.pool.Name == pool {
+			shape, _ := sizing.Shape(home.pool, cmp.Or(b.pods[ownerOf(record)], &corev1.Pod{}))
+			tally.Add(limit.Scopes(record.Namespace, b.tenants[record.Namespace]), 1, limit.Of(shape))
+		}
+	}
+	return tally
 }

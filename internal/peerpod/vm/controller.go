@@ -17,6 +17,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/narthex-dev/narthex/api/v1alpha1"
+	"github.com/narthex-dev/narthex/internal/peerpod/limit"
 )
 
 // The indexes of PodVMs that the controller needs of its cache.
@@ -38,6 +39,8 @@ type Controller struct {
 	Cached client.Reader
 	Clouds *Clouds
 	Events events.EventRecorder
+	// AdaptorVMs counts the VMs that a cloud-api-adaptor has made for a pool's pods.
+	AdaptorVMs func(pool string) limit.Tally
 	// PollInterval is how often a VM that waits, boots or goes is looked at.
 	PollInterval time.Duration
 
@@ -65,6 +68,9 @@ func (c *Controller) Reconcile(ctx context.Context, req reconcile.Request) (reco
 
 // advance does what one phase calls for, and returns how long to leave the record alone.
 func (c *Controller) advance(ctx context.Context, record *v1alpha1.PodVM) (time.Duration, error) {
+	if err := c.passOnReport(ctx, record); err != nil {
+		return 0, err
+	}
 	phase := record.Status.Phase
 	if record.DeletionTimestamp != nil {
 		return c.tearDown(ctx, record)
@@ -93,6 +99,25 @@ func (c *Controller) advance(ctx context.Context, record *v1alpha1.PodVM) (time.
 	default:
 		return 0, nil
 	}
+}
+
+// passOnReport spares agents the right to write events, which nothing could confine to their
+// own pods. A record has a pool only once its pod is known to be on the agent's node.
+func (c *Controller) passOnReport(ctx context.Context, record *v1alpha1.PodVM) error {
+	report := fmt.Sprintf("%.*s", longestMessage, record.Annotations[v1alpha1.AgentReportAnnotation])
+	if record.Status.Pool == "" || report == record.Status.AgentReport {
+		return nil
+	}
+	record.Status.AgentReport = report
+	switch err := c.Live.Status().Update(ctx, record); {
+	case err != nil:
+		return err
+	case report == v1alpha1.AgentReady:
+		c.tell(record, corev1.EventTypeNormal, "VMReady", "The worker has reached the pod's VM.")
+	default:
+		c.tell(record, corev1.EventTypeWarning, "VMNotReached", report)
+	}
+	return nil
 }
 
 // enter writes a phase and its reason. The write fails if anyone else has changed the record.

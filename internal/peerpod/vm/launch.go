@@ -9,6 +9,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
@@ -18,10 +19,7 @@ import (
 	"github.com/narthex-dev/narthex/internal/peerpod/provider"
 )
 
-const (
-	userDataKey                = "user-data"
-	defaultBootDeadlineSeconds = 300
-)
+const defaultBootDeadlineSeconds = 300
 
 // launch makes the VM and waits for its address.
 func (c *Controller) launch(ctx context.Context, record *v1alpha1.PodVM) (time.Duration, error) {
@@ -38,12 +36,12 @@ func (c *Controller) launch(ctx context.Context, record *v1alpha1.PodVM) (time.D
 	switch {
 	case err != nil:
 	case record.Status.InstanceID == "":
-		vm, err = c.create(ctx, record, cloud)
+		vm, err = c.create(ctx, record, pool, cloud)
 	default:
 		vm, err = cloud.get(ctx, string(record.UID))
 	}
 	switch {
-	case errors.Is(err, provider.ErrRejected):
+	case errors.Is(err, provider.ErrRejected) || errors.As(err, new(refusal)):
 		return 0, c.fail(ctx, record, err.Error())
 	case errors.Is(err, provider.ErrNotFound) && unsureFor(record) > 0:
 		return c.PollInterval, nil
@@ -63,8 +61,8 @@ func (c *Controller) launch(ctx context.Context, record *v1alpha1.PodVM) (time.D
 
 // create first writes down until when the VM may appear unseen. Should this process
 // die or stall, whoever takes over will not believe "not found" before then.
-func (c *Controller) create(ctx context.Context, record *v1alpha1.PodVM, cloud *Cloud) (vm provider.VM, err error) {
-	userData, err := c.userData(ctx, record)
+func (c *Controller) create(ctx context.Context, record *v1alpha1.PodVM, pool *v1alpha1.VMPool, cloud *Cloud) (vm provider.VM, err error) {
+	userData, err := c.userData(ctx, record, pool)
 	if err != nil {
 		return vm, err
 	}
@@ -81,15 +79,28 @@ func (c *Controller) create(ctx context.Context, record *v1alpha1.PodVM, cloud *
 	// An answer ends the doubt about this call, though not about an earlier one.
 	switch {
 	case err == nil:
+		written := record.DeepCopy()
 		status.InstanceID, status.Message, status.UnsureUntil = vm.ID, "", new(metav1.NewMicroTime(time.Now().Add(cloud.provider.Lag())))
 		if earlier != nil && status.UnsureUntil.Before(earlier) {
 			status.UnsureUntil = earlier
 		}
-		return vm, c.Live.Status().Update(ctx, record)
+		return vm, c.noteAnswer(ctx, written, record)
 	case errors.Is(err, provider.ErrRejected) || errors.Is(err, provider.ErrThrottled):
 		status.UnsureUntil = earlier
 	}
 	return vm, err
+}
+
+// noteAnswer holds even if the record was deleted during the call, or its slot would stay taken
+// until the doubt ran out. It fails if another controller has written the status meanwhile.
+func (c *Controller) noteAnswer(ctx context.Context, written, record *v1alpha1.PodVM) error {
+	err := c.Live.Status().Update(ctx, record)
+	now := &v1alpha1.PodVM{}
+	if !apierrors.IsConflict(err) || c.Live.Get(ctx, client.ObjectKeyFromObject(record), now) != nil || now.UID != record.UID || !equality.Semantic.DeepEqual(now.Status, written.Status) {
+		return err
+	}
+	now.Status = record.Status
+	return cmp.Or(c.Live.Status().Update(ctx, now), err) // the caller's copy is stale all the same
 }
 
 func unsureFor(record *v1alpha1.PodVM) time.Duration {
@@ -97,25 +108,6 @@ func unsureFor(record *v1alpha1.PodVM) time.Duration {
 		return 0
 	}
 	return time.Until(record.Status.UnsureUntil.Time)
-}
-
-func (c *Controller) secretOf(record *v1alpha1.PodVM) *corev1.Secret {
-	return &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: c.Clouds.SecretNamespace, Name: record.UserDataSecret()}}
-}
-
-// userData keeps the document in a Secret, so that every attempt sends the same one.
-// One that is there already is used as it is.
-func (c *Controller) userData(ctx context.Context, record *v1alpha1.PodVM) ([]byte, error) {
-	secret, owner := c.secretOf(record), metav1.OwnerReference{APIVersion: v1alpha1.GroupVersion.String(), Kind: "PodVM", Name: record.Name, UID: record.UID}
-	err := c.Live.Get(ctx, client.ObjectKeyFromObject(secret), secret)
-	if apierrors.IsNotFound(err) {
-		secret.OwnerReferences, secret.Immutable, secret.Data = []metav1.OwnerReference{owner}, new(true), map[string][]byte{userDataKey: []byte("#cloud-config\n")}
-		err = c.Live.Create(ctx, secret)
-	}
-	if err != nil {
-		return nil, fmt.Errorf("keeping the user data: %w", err)
-	}
-	return secret.Data[userDataKey], nil
 }
 
 // watch notices a VM that stops by itself, or that someone else removes.

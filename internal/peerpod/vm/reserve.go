@@ -39,18 +39,23 @@ func (c *Controller) reserve(ctx context.Context, record *v1alpha1.PodVM) (time.
 	}
 	c.reserving.Lock()
 	defer c.reserving.Unlock()
-	obstacle, err := obstacleTo(ctx, c.Cached, record)
+	obstacle, err := c.obstacleTo(ctx, c.Cached, record)
 	if obstacle == "" && err == nil {
 		if err = c.enter(ctx, record, v1alpha1.VMReserved, ""); err == nil {
-			obstacle, err = obstacleTo(ctx, c.Live, record)
+			obstacle, err = c.obstacleTo(ctx, c.Live, record)
 		}
 	}
 	switch {
 	case err != nil:
 		return 0, err
 	case obstacle != "":
-		return c.PollInterval, c.enter(ctx, record, v1alpha1.VMPending, "Waiting: "+obstacle+".")
+		message := "Waiting: " + obstacle + "."
+		if message != record.Status.Message {
+			c.tell(record, corev1.EventTypeNormal, "WaitingForVM", message)
+		}
+		return c.PollInterval, c.enter(ctx, record, v1alpha1.VMPending, message)
 	default:
+		c.tell(record, corev1.EventTypeNormal, "VMCreating", fmt.Sprintf("Asking for a VM of %d vCPUs and %d MiB.", record.Status.Shape.VCPUs, record.Status.Shape.MemoryMiB))
 		record.Status.StartedAt = new(metav1.Now())
 		return 0, c.enter(ctx, record, v1alpha1.VMCreating, "")
 	}
@@ -82,7 +87,7 @@ func (c *Controller) describe(ctx context.Context, record *v1alpha1.PodVM) error
 }
 
 // obstacleTo says what keeps record from having a VM now, or is empty.
-func obstacleTo(ctx context.Context, reader client.Reader, record *v1alpha1.PodVM) (string, error) {
+func (c *Controller) obstacleTo(ctx context.Context, reader client.Reader, record *v1alpha1.PodVM) (string, error) {
 	pool, records := &v1alpha1.VMPool{}, &v1alpha1.PodVMList{}
 	if err := cmp.Or(reader.Get(ctx, client.ObjectKey{Name: record.Status.Pool}, pool), reader.List(ctx, records)); client.IgnoreNotFound(err) != nil {
 		return "", err
@@ -90,7 +95,7 @@ func obstacleTo(ctx context.Context, reader client.Reader, record *v1alpha1.PodV
 	if pool.DeletionTimestamp != nil || !slices.Contains(pool.Finalizers, v1alpha1.VMFinalizer) {
 		return "the pool is not in service", nil
 	}
-	tally, onNode := limit.Tally{}, int64(0)
+	tally, onNode := c.AdaptorVMs(pool.Name), int64(0)
 	for _, other := range records.Items {
 		if other.UID == record.UID || other.Status.Pool != pool.Name || !other.Status.Phase.Counts() {
 			continue

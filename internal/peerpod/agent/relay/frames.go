@@ -1,0 +1,89 @@
+package relay
+
+import (
+	"bufio"
+	"encoding/binary"
+	"fmt"
+	"io"
+
+	"github.com/narthex-dev/narthex/internal/peerpod/agent/wire"
+)
+
+// A ttrpc frame has the body's length, a stream id, a type and flags, and then the body.
+const (
+	headerSize, typeAt = 10, 8
+	mostBody           = 4 << 20
+	requestType        = 1
+	// namesSize is enough of a request for its service and method, which encoders put first.
+	namesSize  = 128
+	bufferSize = 256 << 10
+)
+
+// The fields on the way from a request to a container's annotations.
+const (
+	serviceField, methodField, payloadField = 1, 2, 3
+	specField, annotationsField             = 6, 7
+)
+
+const (
+	agentService, createContainer = "grpc.AgentService", "CreateContainer"
+	gpusAnnotation                = "io.katacontainers.config.hypervisor.default_gpus"
+)
+
+// forward copies the shim's frames until from ends. Only CreateContainer is held in memory.
+func forward(to io.Writer, from io.Reader) error {
+	in, out := bufio.NewReaderSize(from, bufferSize), bufio.NewWriterSize(to, bufferSize)
+	for {
+		if err := forwardFrame(out, in); err != nil {
+			return err
+		}
+		// The next frame may be long in coming, or in coming whole.
+		if next, _ := in.Peek(min(in.Buffered(), headerSize)); len(next) < headerSize || in.Buffered() < headerSize+int(binary.BigEndian.Uint32(next)) {
+			if err := out.Flush(); err != nil {
+				return err
+			}
+		}
+	}
+}
+
+func forwardFrame(out *bufio.Writer, in *bufio.Reader) error {
+	header, err := in.Peek(headerSize)
+	if err != nil {
+		return err
+	}
+	size, isRequest := int(binary.BigEndian.Uint32(header)), header[typeAt] == requestType
+	if size > mostBody {
+		return fmt.Errorf("a frame has %d bytes, and the limit is %d", size, mostBody)
+	}
+	start, err := in.Peek(headerSize + min(size, namesSize))
+	if err != nil {
+		return err
+	}
+	if method := wire.Message(start[headerSize:]).Text(methodField); !isRequest || method != "" && method != createContainer {
+		_, err := io.CopyN(out, in, int64(headerSize+size))
+		return err
+	}
+	frame := make([]byte, headerSize+size)
+	if _, err := io.ReadFull(in, frame); err != nil {
+		return err
+	}
+	body := withGPUs(frame[headerSize:])
+	binary.BigEndian.PutUint32(frame, uint32(len(body)))
+	_, err = out.Write(append(frame[:headerSize], body...))
+	return err
+}
+
+// withGPUs has the guest give a container the VM's GPUs, if its pod has asked for any.
+func withGPUs(request wire.Message) wire.Message {
+	if request.Text(serviceField) != agentService || request.Text(methodField) != createContainer {
+		return request
+	}
+	return request.Edit(payloadField, func(call wire.Message) wire.Message {
+		return call.Edit(specField, func(spec wire.Message) wire.Message {
+			if spec.Map(annotationsField)[gpusAnnotation] == "" {
+				return spec
+			}
+			return spec.WithEntry(annotationsField, "cdi.k8s.io/peer-pods", "nvidia.com/gpu=all")
+		})
+	})
+}

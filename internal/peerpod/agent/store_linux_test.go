@@ -1,0 +1,47 @@
+package agent
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"testing"
+)
+
+// A running pod's state is read by whichever build comes next.
+const versionOne = `{"version": 1, "id": "abc", "phase": "running", "pod": {"namespace": "n", "name": "p", "uid": "u"}, "relay": {"pid": 7, "startTime": 8},
+  "tunnel": {"namespace": {"path": "/run/netns/x", "inode": 9}, "network": {"interface": "eth0", "tunnelID": 8388608, "tunnelPort": 4789}}}`
+
+func TestStoredSandboxesAreReadOrRefused(t *testing.T) {
+	s := store(t.TempDir())
+	load := func(text string) ([]state, error) {
+		if err := errors.Join(os.MkdirAll(s.path("abc"), 0o700), os.MkdirAll(s.path("unwritten"), 0o700), os.WriteFile(s.path("abc", stateFile), []byte(text), 0o600)); err != nil {
+			t.Fatal(err)
+		}
+		return s.load()
+	}
+	all, err := load(versionOne)
+	if err != nil || len(all) != 1 {
+		t.Fatalf("got %v and %v", all, err)
+	}
+	if got := fmt.Sprintln(all[0].record(), all[0].Phase, *all[0].Relay, all[0].Tunnel.Namespace, all[0].Tunnel.Network.TunnelID); got != "u-abc running {7 8} {/run/netns/x 9} 8388608\n" {
+		t.Error(got)
+	}
+	for _, text := range []string{"{", strings.Replace(versionOne, "1", "2", 1), strings.Replace(versionOne, "abc", "../x", 1)} {
+		if _, err := load(text); !strings.Contains(fmt.Sprint(err), s.path("abc", stateFile)) {
+			t.Errorf("%.30s gave %v", text, err)
+		}
+	}
+}
+
+func TestTunnelIDsWrapAroundThoseInUse(t *testing.T) {
+	s := store(t.TempDir())
+	if err := replace(s.path("last.id"), fmt.Append(nil, lastTunnelID-1)); err != nil {
+		t.Fatal(err)
+	}
+	for _, want := range []int32{lastTunnelID, firstTunnelID + 1, firstTunnelID + 2} {
+		if got, err := s.nextTunnelID(func(id int32) bool { return id == firstTunnelID }); got != want || err != nil {
+			t.Errorf("got %d and %v, want %d", got, err, want)
+		}
+	}
+}

@@ -1,0 +1,105 @@
+package tunnel
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/vishvananda/netlink"
+	"github.com/vishvananda/netns"
+	"golang.org/x/sys/unix"
+
+	"github.com/narthex-dev/narthex/api/v1alpha1"
+)
+
+const everywhere = "0.0.0.0/0"
+
+// The only words that the VM accepts.
+var (
+	protocols = map[netlink.RouteProtocol]string{unix.RTPROT_STATIC: "static", unix.RTPROT_BOOT: "boot", unix.RTPROT_DHCP: "dhcp", unix.RTPROT_KERNEL: "kernel"}
+	scopes    = map[netlink.Scope]string{
+		netlink.SCOPE_UNIVERSE: "universe", netlink.SCOPE_SITE: "site", netlink.SCOPE_LINK: "link", netlink.SCOPE_HOST: "host", netlink.SCOPE_NOWHERE: "nowhere",
+	}
+)
+
+// WorkerAddress returns the first address of an interface, or of the one with the default route.
+func WorkerAddress(name string) (string, error) {
+	worker := &netlink.Handle{}
+	link, err := worker.LinkByName(name)
+	if name == "" {
+		link, err = defaultLink(worker)
+	}
+	if err != nil {
+		return "", fmt.Errorf("finding the worker's end of the tunnel, which agent.tunnelInterface can name: %w", err)
+	}
+	addresses, err := worker.AddrList(link, netlink.FAMILY_V4)
+	if len(addresses) == 0 {
+		return "", cmp.Or(err, fmt.Errorf("the worker's interface %s has no IPv4 address", link.Attrs().Name))
+	}
+	return addresses[0].IPNet.String(), nil
+}
+
+func destination(route netlink.Route) string {
+	if route.Dst == nil {
+		return everywhere
+	}
+	return route.Dst.String()
+}
+
+// defaultLink goes by the first default route. The kernel lists them by metric.
+func defaultLink(handle *netlink.Handle) (netlink.Link, error) {
+	routes, err := handle.RouteList(nil, netlink.FAMILY_V4)
+	for _, route := range routes {
+		if destination(route) == everywhere && route.LinkIndex != 0 {
+			return handle.LinkByIndex(route.LinkIndex)
+		}
+	}
+	return nil, cmp.Or(err, errors.New("there is no IPv4 default route"))
+}
+
+// Inspect returns the pod's side of a network.
+func (n Namespace) Inspect() (network v1alpha1.PodNetwork, err error) {
+	err = n.within(func(inside *netlink.Handle, _ netns.NsHandle) error {
+		link, err := defaultLink(inside)
+		if err != nil {
+			return err
+		}
+		addresses, addressErr := inside.AddrList(link, netlink.FAMILY_V4)
+		routes, routeErr := inside.RouteList(link, netlink.FAMILY_V4)
+		neighbors, neighborErr := inside.NeighList(link.Attrs().Index, netlink.FAMILY_V4)
+		if err := cmp.Or(addressErr, routeErr, neighborErr); err != nil {
+			return err
+		}
+		if len(addresses) != 1 {
+			return fmt.Errorf("%s has %d IPv4 addresses, and a peer pod needs exactly one", link.Attrs().Name, len(addresses))
+		}
+		network = v1alpha1.PodNetwork{
+			Interface: link.Attrs().Name, Address: addresses[0].IPNet.String(), MAC: link.Attrs().HardwareAddr.String(), MTU: int32(link.Attrs().MTU), Routes: portable(routes),
+		}
+		for _, each := range neighbors {
+			if each.State&netlink.NUD_PERMANENT != 0 {
+				network.Neighbors = append(network.Neighbors, v1alpha1.PodNeighbor{Address: each.IP.String(), MAC: each.HardwareAddr.String()})
+			}
+		}
+		return nil
+	})
+	if err != nil {
+		err = fmt.Errorf("reading the pod's network: %w", err)
+	}
+	return network, err
+}
+
+// portable keeps the best route to each destination. The VM knows no metrics, and a duplicate stops it.
+func portable(routes []netlink.Route) (kept []v1alpha1.PodRoute) {
+	for _, r := range routes {
+		route := v1alpha1.PodRoute{Destination: destination(r), Protocol: protocols[r.Protocol], Scope: scopes[r.Scope]}
+		if r.Gw != nil {
+			route.Gateway = r.Gw.String()
+		}
+		if r.Type == unix.RTN_UNICAST && route.Protocol != "" && !slices.ContainsFunc(kept, func(k v1alpha1.PodRoute) bool { return k.Destination == route.Destination }) {
+			kept = append(kept, route)
+		}
+	}
+	return kept
+}

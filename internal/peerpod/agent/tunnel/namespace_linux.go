@@ -1,0 +1,82 @@
+// Package tunnel turns a pod's network namespace on the worker into a wire to its VM.
+package tunnel
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"path/filepath"
+
+	"github.com/vishvananda/netlink"
+	"github.com/vishvananda/netns"
+	"golang.org/x/sys/unix"
+
+	"github.com/narthex-dev/narthex/internal/peerpod/agent/host"
+)
+
+var errGone = errors.New("there is no such network namespace")
+
+// Namespace names a pod's network namespace, and no later one at its path.
+type Namespace struct {
+	Path  string `json:"path"`
+	Inode uint64 `json:"inode"`
+}
+
+// Find refuses the worker's own namespace, whose traffic the tunnel would take.
+func Find(path string) (Namespace, error) {
+	handle, inode, err := open(path)
+	if err != nil {
+		return Namespace{}, fmt.Errorf("%.200q: %w", path, err)
+	}
+	defer handle.Close()
+	var own unix.Stat_t
+	if err := unix.Stat("/proc/self/ns/net", &own); err != nil || own.Ino == inode {
+		return Namespace{}, errors.Join(errors.New("a peer pod cannot share its worker's network"), err)
+	}
+	return Namespace{Path: path, Inode: inode}, nil
+}
+
+// open looks before it opens, since opening a device or a pipe has effects.
+func open(path string) (handle netns.NsHandle, inode uint64, err error) {
+	err = host.Do(func() (err error) {
+		var system unix.Statfs_t
+		switch err := unix.Statfs(path, &system); {
+		case !filepath.IsAbs(path) || errors.Is(err, fs.ErrNotExist) || err == nil && system.Type != unix.NSFS_MAGIC:
+			return errGone
+		case err != nil:
+			return err
+		}
+		handle, err = netns.GetFromPath(path)
+		return err
+	})
+	if err != nil {
+		return netns.None(), 0, err
+	}
+	var stat unix.Stat_t
+	if kind, err := unix.IoctlRetInt(int(handle), unix.NS_GET_NSTYPE); err != nil || kind != unix.CLONE_NEWNET || unix.Fstat(int(handle), &stat) != nil {
+		return netns.None(), 0, errors.Join(errGone, handle.Close())
+	}
+	return handle, stat.Ino, nil
+}
+
+func (n Namespace) within(work func(inside *netlink.Handle, handle netns.NsHandle) error) error {
+	handle, inode, err := open(n.Path)
+	if err != nil {
+		return err
+	}
+	defer handle.Close()
+	if inode != n.Inode {
+		return errGone
+	}
+	inside, err := netlink.NewHandleAt(handle, unix.NETLINK_ROUTE)
+	if err != nil {
+		return err
+	}
+	defer inside.Close()
+	return work(inside, handle)
+}
+
+// Gone is true only if the namespace has surely been removed.
+func (n Namespace) Gone() bool {
+	return errors.Is(n.within(func(*netlink.Handle, netns.NsHandle) error { return nil }), errGone)
+}

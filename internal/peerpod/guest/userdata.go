@@ -1,0 +1,53 @@
+// Package guest writes what the stock pod VM image reads as it boots. It does no I/O.
+package guest
+
+import (
+	"encoding/json"
+	"fmt"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/narthex-dev/narthex/api/v1alpha1"
+)
+
+// mostUserData leaves room in the Secret that keeps the document. A cloud may take less.
+const mostUserData = 512 << 10
+
+// Boot is everything that one VM is told.
+type Boot struct {
+	Pod        v1alpha1.PodRef
+	Connection v1alpha1.VMConnection
+	Server     KeyPair
+	// Auth is from Auth, and Initdata from Initdata. Either may be empty.
+	Auth, Initdata string
+	ScratchSpace   bool
+}
+
+// file has no other key, since the image refuses the whole document for one that it does not know.
+type file struct {
+	Path    string `yaml:"path"`
+	Content string `yaml:"content"`
+}
+
+// UserData returns the cloud-config document.
+func (b Boot) UserData() ([]byte, error) {
+	forwarder, err := json.Marshal(b.forwarder())
+	if err != nil {
+		return nil, err
+	}
+	files := []file{{"/run/peerpod/apf.json", string(forwarder) + "\n"}}
+	if b.Auth != "" {
+		files = append(files, file{"/run/peerpod/auth.json", b.Auth + "\n"})
+	}
+	if b.Initdata != "" {
+		files = append(files, file{"/run/peerpod/initdata", b.Initdata + "\n"})
+	}
+	if b.ScratchSpace {
+		files = append(files, file{Path: "/run/peerpod/scratch-space.marker"})
+	}
+	document, err := yaml.Marshal(map[string][]file{"write_files": files})
+	if len(document) > mostUserData {
+		return nil, fmt.Errorf("the user data has %d bytes, of which initdata is %d, and the limit is %d", len(document), len(b.Initdata), mostUserData)
+	}
+	return append([]byte("#cloud-config\n"), document...), err
+}
