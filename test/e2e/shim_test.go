@@ -26,6 +26,7 @@ disable_guest_selinux = true
 [runtime]
 internetworking_model = "none"
 disable_new_netns = true
+create_container_timeout = 60
 disable_guest_seccomp = true
 static_sandbox_resource_mgmt = true
 sandbox_cgroup_only = true
