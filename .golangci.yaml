@@ -43,7 +43,7 @@ linters:
             - {pkg: github.com/narthex-dev/narthex/internal/tenant, desc: a library may not import a part}
             - {pkg: github.com/narthex-dev/narthex/internal/cli, desc: only Main imports the command}
         chain:
-          files: ["**/internal/policy/**"]
+          files: ["**/internal/policy/**", "!$test"]
           deny:
             - {pkg: k8s.io/client-go, desc: the chain does no I/O}
             - {pkg: sigs.k8s.io/controller-runtime, desc: the chain does no I/O}

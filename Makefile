@@ -4,10 +4,10 @@ IMAGE ?= localhost/narthex:dev
 GOARCH ?= $(shell go env GOARCH)
 FUZZTIME ?= 1m
 BENCH ?= .
-GENERATED := api/v1alpha1/zz_generated.deepcopy.go deploy/chart/generated internal/lab/installed \
+GENERATED := api/v1alpha1/zz_generated.deepcopy.go deploy/chart/generated internal/lab/installed docs/reference \
 	go.mod go.sum examples/plugin/go.mod examples/plugin/go.sum
 
-.PHONY: help build test e2e faults race fuzz bench bench-agent lint generate verify image
+.PHONY: help build test e2e faults agreement soak race fuzz bench bench-agent lint generate verify image release
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[-a-z0-9]+:.*## / {printf "%-12s %s\n", $$1, $$2}' Makefile
@@ -24,6 +24,12 @@ e2e: ## Run the end-to-end tests, as root
 faults: ## Make 300 VMs under crashes and cloud faults
 	go test -count 1 -timeout 30m -v -run TestNoFault ./test/peerpods -fault.vms 300
 
+agreement: ## Try 2,000 pairs of policy and pod, compiled and in the webhook
+	go test -count 1 -timeout 30m -v -run TestTheCompiledPoliciesAnd ./test/integration -compiled.pairs 2000
+
+soak: ## Run all four parts under churn and restarts for 20 minutes
+	go test -run '^$$' -bench Soak -benchtime 1x -timeout 40m ./test/bench -soak 20m
+
 race: ## Run the unit and integration tests with the race detector
 	CGO_ENABLED=1 go test -race -shuffle on -timeout 30m ./...
 
@@ -33,7 +39,8 @@ fuzz: ## Fuzz the manifest reader, the webhook handler and the relay, for FUZZTI
 	go test -run '^$$' -fuzz FuzzForward -fuzztime $(FUZZTIME) ./internal/peerpod/agent/relay
 
 bench: ## Measure admission, render, check, the VM queue and tenants against their limits
-	go test -run '^$$' -bench '$(BENCH)' -benchtime 1x -timeout 30m ./test/bench
+	go test -run '^$$' -bench '$(BENCH)' -benchtime 1x -timeout 30m ./test/bench \
+		-engine.url '$(ENGINE)' -engine.ca '$(ENGINE_CA)' -engine.pid '$(or $(ENGINE_PID),0)'
 
 bench-agent: ## Measure the agent against its limits, as root
 	go test -tags e2e -run '^$$' -bench . -benchtime 1x -timeout 30m ./test/e2e
@@ -44,9 +51,10 @@ lint: ## Type-check, vet and lint all code
 	golangci-lint run
 	cd examples/plugin && go vet ./... && golangci-lint run
 
-generate: ## Regenerate deep copies, CRDs and module files
+generate: ## Regenerate deep copies, CRDs, the reference and module files
 	go tool -modfile=go.tools.mod controller-gen object crd paths=./api/... output:crd:dir=deploy/chart/generated
 	cp deploy/chart/generated/*.yaml deploy/chart/files/*-guards.yaml internal/lab/installed/
+	go run ./hack/reference
 	go mod tidy
 	cd examples/plugin && go mod tidy
 
@@ -57,3 +65,6 @@ verify: generate ## Fail if a generated file differs from the committed one
 image: ## Build dist/narthex.tar, tagged IMAGE, without Docker
 	GOOS=linux GOARCH=$(GOARCH) go build -trimpath -ldflags '-s -w' -o dist/narthex ./cmd/narthex
 	GOOS= GOARCH= go run ./hack/image -binary dist/narthex -tag $(IMAGE) -o dist/narthex.tar
+
+release: ## Build archives and a krew manifest in dist/, given VERSION and the URL that they will have
+	go run ./hack/release -version '$(VERSION)' -url '$(URL)'

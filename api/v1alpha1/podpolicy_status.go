@@ -13,6 +13,8 @@ const (
 	ConditionValid = "Valid"
 	// ConditionSuspended is true while a suspension lasts.
 	ConditionSuspended = "Suspended"
+	// ConditionInServer is true when the policy is compiled into the API server's own admission policies.
+	ConditionInServer = "InServer"
 	// ConditionReady is true when the current spec is in force.
 	ConditionReady = "Ready"
 )
@@ -33,6 +35,10 @@ const (
 	ReasonUnregistered = "Unregistered"
 	// ReasonSuspended means that an operator suspended the policy.
 	ReasonSuspended = "Suspended"
+	// ReasonCompiled means that the API server judges new pods without Narthex.
+	ReasonCompiled = "Compiled"
+	// ReasonInWebhook means that the policy is not compiled. The message says why.
+	ReasonInWebhook = "InWebhook"
 	// ReasonNotSuspended means that no suspension is in force.
 	ReasonNotSuspended = "NotSuspended"
 )
@@ -43,7 +49,7 @@ type PodPolicyStatus struct {
 	// +optional
 	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
 
-	// conditions are Valid, Suspended and Ready.
+	// conditions are Valid, Suspended, InServer and Ready.
 	// +optional
 	// +listType=map
 	// +listMapKey=type

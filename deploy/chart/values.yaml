@@ -42,6 +42,12 @@ webhook:
   # A ConfigMap with a ca.crt. If set, only clients with a certificate from that CA are served.
   clientCAConfigMap: ""
 
+compile:
+  # Policies that can be said exactly in CEL run in the API server, and hold while Narthex is down.
+  enabled: true
+  # How long every API server needs to load a changed admission policy. The webhook stands in meanwhile.
+  settle: 3s
+
 certificate:
   lifetime: 8760h
   # How long a certificate is trusted before and after it is served.
@@ -99,5 +105,10 @@ alerts:
   # Installs files/alerts.yaml as a PrometheusRule, which needs the Prometheus operator.
   enabled: false
   labels: {}
+
+dashboard:
+  # Installs files/dashboard.json as a ConfigMap, for Grafana's sidecar to find.
+  enabled: false
+  labels: {grafana_dashboard: "1"}
 
 logLevel: info

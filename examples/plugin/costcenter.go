@@ -11,7 +11,12 @@ import (
 	"github.com/narthex-dev/narthex/plugin"
 )
 
-const billedTo = "example.com/billed-to"
+const (
+	billedTo = "example.com/billed-to"
+	refusal  = "new pods cannot be billed; ask the platform team"
+)
+
+var billedToPath = field.NewPath("metadata", "annotations").Key(billedTo)
 
 // CostCenter bills each pod to an account, and refuses the pods of frozen accounts.
 // Its fields are the step's "with".
@@ -30,7 +35,7 @@ func (c *CostCenter) Load(with *field.Path) field.ErrorList {
 
 // Mutate sets the annotation. Narthex sees to it that nobody changes it afterwards.
 func (c *CostCenter) Mutate(_ context.Context, req *plugin.Request, pod *corev1.Pod) error {
-	account, err := req.Resolve(c.Account, field.NewPath("metadata", "annotations").Key(billedTo))
+	account, err := req.Resolve(c.Account, billedToPath)
 	if err != nil {
 		return err
 	}
@@ -38,10 +43,22 @@ func (c *CostCenter) Mutate(_ context.Context, req *plugin.Request, pod *corev1.
 	return nil
 }
 
+// CompileMutation says Mutate in CEL. With it and CompileCheck, the step also runs in the API server.
+func (c *CostCenter) CompileMutation(p plugin.Program) error {
+	p.Set(p.Resolve(c.Account, plugin.Literal([]string{billedToPath.String()})), "metadata", "annotations", billedTo)
+	return nil
+}
+
 // Check runs on the final pod, after every step's Mutate.
 func (c *CostCenter) Check(_ context.Context, req *plugin.Request, pod *corev1.Pod) error {
 	if account := pod.Annotations[billedTo]; req.Operation == plugin.Create && slices.Contains(c.Frozen, account) {
-		return plugin.Refuse(nil, "new pods cannot be billed; ask the platform team").WithDetail("account %s is frozen", account)
+		return plugin.Refuse(nil, refusal).WithDetail("account %s is frozen", account)
 	}
+	return nil
+}
+
+// CompileCheck says Check in CEL.
+func (c *CostCenter) CompileCheck(p plugin.Program) error {
+	p.Refuse(plugin.FailureIf(p.Get("metadata", "annotations", billedTo)+" in "+plugin.Literal(append([]string{}, c.Frozen...)), nil, refusal))
 	return nil
 }

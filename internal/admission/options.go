@@ -40,6 +40,10 @@ type Options struct {
 	CertificateOverlap  time.Duration
 	DrainDelay          time.Duration
 
+	// Compile moves what it can of the chain into the API server. CompileSettle is how long that takes to load a change.
+	Compile       bool
+	CompileSettle time.Duration
+
 	// PoolSteps returns what the VMPools put at the end of the chain.
 	PoolSteps func([]v1alpha1.VMPool) []*policy.Policy
 }
@@ -49,6 +53,9 @@ func (o Options) Validate() error {
 	var errs []error
 	if o.WebhookTimeout < time.Second || o.WebhookTimeout > 30*time.Second {
 		errs = append(errs, errors.New("the webhook timeout must be from 1s to 30s"))
+	}
+	if o.CompileSettle <= time.Second {
+		errs = append(errs, errors.New("the compile settle time must be above 1s, which is how often the API server loads its policies"))
 	}
 	// A rotation starts with a third of the lifetime left, and takes two overlaps.
 	if o.CertificateOverlap <= 0 || o.CertificateLifetime < 10*o.CertificateOverlap {

@@ -1,7 +1,6 @@
 package admission
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -19,8 +18,10 @@ import (
 
 	"github.com/narthex-dev/narthex/api/v1alpha1"
 	"github.com/narthex-dev/narthex/internal/admission/certs"
+	"github.com/narthex-dev/narthex/internal/admission/compiled"
 	"github.com/narthex-dev/narthex/internal/admission/registration"
 	"github.com/narthex-dev/narthex/internal/admission/store"
+	"github.com/narthex-dev/narthex/internal/policy/native"
 )
 
 const (
@@ -31,12 +32,13 @@ const (
 	longestEventNote = 1000
 )
 
-// registrar keeps the webhook configurations in step with the policies, and only
-// then marks the policies Ready. Only the leader runs it.
+// registrar keeps the webhook configurations and the compiled policies in step with
+// the policies, and only then marks the policies Ready. Only the leader runs it.
 type registrar struct {
 	client   client.Client
 	events   events.EventRecorder
 	policies *store.Store
+	mover    *compiled.Mover
 	synced   func() bool
 	endpoint registration.Endpoint
 	secret   client.ObjectKey
@@ -53,50 +55,37 @@ func (r *registrar) Reconcile(ctx context.Context, _ reconcile.Request) (reconci
 		return reconcile.Result{RequeueAfter: 5 * soon}, nil
 	}
 	entries, now := r.policies.Entries(), time.Now()
-	registerErr := r.register(ctx, keyring.Bundle(), entries, now)
+	endpoint := r.endpoint
+	endpoint.CABundle = keyring.Bundle()
+	progress, registerErr := r.mover.Step(ctx, endpoint, entries, now)
 	if apierrors.IsConflict(registerErr) {
 		return reconcile.Result{RequeueAfter: soon}, nil
 	}
-	finished, err := r.report(ctx, entries, registerErr, now)
+	if progress.Wait > 0 && registerErr == nil {
+		return reconcile.Result{RequeueAfter: progress.Wait}, nil
+	}
+	finished, err := r.report(ctx, entries, progress.Placements, registerErr, now)
 	if err := errors.Join(registerErr, err); err != nil {
 		return reconcile.Result{}, err
 	}
 	if !finished {
 		return reconcile.Result{RequeueAfter: soon}, nil
 	}
-	var result reconcile.Result
+	result := reconcile.Result{RequeueAfter: compiled.Recheck}
 	for _, entry := range entries {
 		if until := entry.SuspendedUntil(now); !until.IsZero() {
-			result.RequeueAfter = min(cmp.Or(result.RequeueAfter, until.Sub(now)), until.Sub(now))
+			result.RequeueAfter = min(result.RequeueAfter, until.Sub(now))
 		}
 	}
 	return result, nil
 }
 
-func (r *registrar) register(ctx context.Context, bundle []byte, entries []store.Entry, now time.Time) error {
-	current, err := registration.Read(ctx, r.client)
-	if err != nil {
-		return err
-	}
-	records := make([]store.Record, len(entries))
-	for i, entry := range entries {
-		records[i] = entry.Record
-	}
-	endpoint := r.endpoint
-	endpoint.CABundle = bundle
-	desired, err := current.Desired(ctx, r.client, endpoint, records, now)
-	if err != nil {
-		return err
-	}
-	return current.Update(ctx, r.client, desired)
-}
-
 // report writes the statuses that are out of date, and says whether it got to them all.
-func (r *registrar) report(ctx context.Context, entries []store.Entry, registerErr error, now time.Time) (finished bool, err error) {
+func (r *registrar) report(ctx context.Context, entries []store.Entry, placements map[string]native.Placement, registerErr error, now time.Time) (finished bool, err error) {
 	var errs []error
 	writes := 0
 	for _, entry := range entries {
-		status := statusOf(entry, registerErr, now)
+		status := statusOf(entry, placements[entry.Loaded.Name], registerErr, now)
 		if sameStatus(status, entry.Status) {
 			continue
 		}

@@ -15,6 +15,7 @@ import (
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	nodev1 "k8s.io/api/node/v1"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
@@ -28,6 +29,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/source"
 
 	"github.com/narthex-dev/narthex/internal/admission/certs"
+	"github.com/narthex-dev/narthex/internal/admission/compiled"
 	"github.com/narthex-dev/narthex/internal/admission/registration"
 	"github.com/narthex-dev/narthex/internal/admission/webhook"
 	"github.com/narthex-dev/narthex/internal/policy"
@@ -92,7 +94,7 @@ func addControllers(mgr manager.Manager, state *state, o Options) error {
 			Watches(&admissionv1.MutatingWebhookConfiguration{}, enqueue).
 			Watches(&admissionv1.ValidatingWebhookConfiguration{}, enqueue)
 	}
-	registering := named("registration").WatchesRawSource(source.Channel(state.policiesChanged, enqueue))
+	registering := named("registration").WatchesRawSource(source.Channel(state.policiesChanged, enqueue)).Watches(&nodev1.RuntimeClass{}, enqueue)
 	if o.URL == "" {
 		registering = registering.Watches(&appsv1.Deployment{}, enqueue).Watches(&corev1.ServiceAccount{}, enqueue).Watches(&corev1.LimitRange{}, enqueue)
 	}
@@ -106,6 +108,7 @@ func addControllers(mgr manager.Manager, state *state, o Options) error {
 		}),
 		registering.Complete(&registrar{
 			client: mgr.GetClient(), events: mgr.GetEventRecorder("narthex"), policies: state.policies, synced: state.synced,
+			mover:    &compiled.Mover{Client: mgr.GetClient(), Live: mgr.GetAPIReader(), Enabled: o.Compile, Settle: o.CompileSettle},
 			endpoint: o.endpoint(), secret: client.ObjectKey{Namespace: o.SecretNamespace, Name: certs.SecretName},
 		}))
 }

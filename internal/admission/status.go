@@ -11,14 +11,14 @@ import (
 
 	"github.com/narthex-dev/narthex/api/v1alpha1"
 	"github.com/narthex-dev/narthex/internal/admission/store"
-	"github.com/narthex-dev/narthex/internal/scope"
+	"github.com/narthex-dev/narthex/internal/policy/native"
 	"github.com/narthex-dev/narthex/internal/typedjson"
 )
 
 const longestMessage = 4000
 
 // statusOf returns what a policy's status should say.
-func statusOf(entry store.Entry, registerErr error, now time.Time) v1alpha1.PodPolicyStatus {
+func statusOf(entry store.Entry, placement native.Placement, registerErr error, now time.Time) v1alpha1.PodPolicyStatus {
 	status := *entry.Status.DeepCopy()
 	status.ObservedGeneration = entry.Object.GetGeneration()
 	set := func(condition string, holds bool, reason, message string) {
@@ -53,8 +53,6 @@ func statusOf(entry store.Entry, registerErr error, now time.Time) v1alpha1.PodP
 		message = "Matching pods get a warning, because the policy is invalid: " + problems
 	case problems != "":
 		message = "Matching pods are refused, because the policy is invalid: " + problems
-	case entry.Loaded.Scope.Reads(scope.TenantName):
-		message = "The policy matches tenants' pods only."
 	case entry.Loaded.Mode == v1alpha1.ModeWarn:
 		message = "The policy is reporting what it would do."
 	}
@@ -63,8 +61,13 @@ func statusOf(entry store.Entry, registerErr error, now time.Time) v1alpha1.PodP
 	} else {
 		set(v1alpha1.ConditionSuspended, false, v1alpha1.ReasonNotSuspended, "")
 	}
-	if registerErr != nil {
+	switch {
+	case registerErr != nil:
 		state, message = v1alpha1.ReasonUnregistered, registerErr.Error()
+	case placement.InServer:
+		set(v1alpha1.ConditionInServer, true, v1alpha1.ReasonCompiled, "The API server judges new pods by itself. The webhook judges changes to pods, and the new ones that it is called for anyway.")
+	default:
+		set(v1alpha1.ConditionInServer, false, v1alpha1.ReasonInWebhook, "The policy is not compiled: "+placement.Reason+".")
 	}
 	set(v1alpha1.ConditionReady, state == v1alpha1.ReasonActive, state, message)
 	return status

@@ -1,6 +1,8 @@
 package cli
 
 import (
+	"context"
+	"errors"
 	"log/slog"
 	"time"
 
@@ -37,7 +39,7 @@ func agentCommand() *cobra.Command {
 		if err == nil {
 			err = agent.Run(cmd.Context(), config, o, log)
 		}
-		if cmd.Context().Err() != nil {
+		if errors.Is(err, context.Canceled) {
 			return nil
 		}
 		return stopped(log, err)

@@ -4,9 +4,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/narthex-dev/narthex/internal/demo"
+	"github.com/narthex-dev/narthex/internal/policy"
 )
 
-func demoCommand() *cobra.Command {
+func demoCommand(catalog *policy.Catalog) *cobra.Command {
 	return &cobra.Command{
 		Use:    "demo",
 		Short:  "Take a short tour on a throwaway real control plane",
@@ -14,7 +15,7 @@ func demoCommand() *cobra.Command {
 		Args:   cobra.NoArgs,
 		PreRun: quietLibraries,
 		RunE: action(func(cmd *cobra.Command, _ []string) error {
-			return demo.Run(cmd.Context(), cmd.OutOrStdout(), cmd.ErrOrStderr())
+			return demo.Run(cmd.Context(), catalog, cmd.OutOrStdout(), cmd.ErrOrStderr())
 		}),
 	}
 }

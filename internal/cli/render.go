@@ -13,7 +13,6 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/narthex-dev/narthex/internal/manifest"
-	"github.com/narthex-dev/narthex/internal/peerpod/sizing"
 	"github.com/narthex-dev/narthex/internal/policy"
 	"github.com/narthex-dev/narthex/internal/render"
 	"github.com/narthex-dev/narthex/plugin"
@@ -45,8 +44,8 @@ Exit status: 0 done, 1 a pod is refused, 2 bad input or a policy that cannot be 
 		RunE: action(func(cmd *cobra.Command, _ []string) error { return o.run(cmd, catalog) }),
 	}
 	flags := cmd.Flags()
-	flags.StringArrayVarP(&o.policies, "policy", "p", nil, "a `file` or folder of PodPolicies and VMPools, or - for standard input; repeatable")
-	flags.StringArrayVarP(&o.inputs, "filename", "f", []string{"-"}, "a `file` or folder of manifests, or - for standard input; repeatable")
+	policyFlag(cmd, &o.policies)
+	filesFlag(cmd, &o.inputs, "filename", "manifests", "-")
 	o.output = choiceFlag(cmd, "output", "o", "the output format", "yaml", "json")
 	flags.BoolVar(&o.explain, "explain", false, "show each step's diff on standard error")
 	flags.StringVarP(&o.namespace, "namespace", "n", metav1.NamespaceDefault, "the namespace of objects that name none")
@@ -54,9 +53,6 @@ Exit status: 0 done, 1 a pod is refused, 2 bad input or a policy that cannot be 
 	flags.StringVar(&o.tenant.Name, "tenant", "", "treat the pods as belonging to the tenant of this `name`")
 	flags.Func("tenant-labels", "that tenant's `labels` (a=b,c=d)", labelsInto(&o.tenant.Labels))
 	stepTimeoutFlag(cmd, catalog)
-	for _, name := range []string{"policy", "filename"} {
-		cobra.CheckErr(cmd.MarkFlagFilename(name, "yaml", "yml", "json"))
-	}
 	return cmd
 }
 
@@ -80,13 +76,8 @@ func (o *renderOptions) run(cmd *cobra.Command, catalog *policy.Catalog) error {
 	if o.tenant.Name != "" {
 		renderer.Tenant = &o.tenant
 	}
-	chain, chainErr := render.LoadChain(cmd.Context(), catalog, in.policies)
-	pools, poolErr := sizing.Load(in.policies)
-	if err := errors.Join(chainErr, poolErr); err != nil {
+	if renderer.Chain, err = loadChain(cmd.Context(), catalog, in.policies); err != nil {
 		return badInput(err)
-	}
-	if renderer.Chain = chain.Then(sizing.Steps(pools)); len(chain.Policies())+len(pools) == 0 {
-		return badInput(errors.New("no PodPolicy or VMPool was given; name a file or folder that has one with -p"))
 	}
 	notes := bufio.NewWriter(cmd.ErrOrStderr())
 	report := render.Report{Out: notes, Explain: o.explain, ResourceList: in.list}

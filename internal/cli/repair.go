@@ -6,13 +6,14 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/narthex-dev/narthex/internal/admission/operate"
+	"github.com/narthex-dev/narthex/internal/policy"
 )
 
-func repairCommand() *cobra.Command {
+func repairCommand(catalog *policy.Catalog) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "repair",
-		Short: "Bring the webhook configurations up to date while Narthex is down",
-		Long: `Bring the webhook configurations up to date while Narthex is down.
+		Short: "Bring the webhook configurations and compiled policies up to date while Narthex is down",
+		Long: `Bring the webhook configurations and compiled policies up to date while Narthex is down.
 
 A running Narthex does this itself. Run it if you deleted a policy, or changed
 Narthex's own Deployment, while no replica was up.`,
@@ -25,7 +26,7 @@ Narthex's own Deployment, while no replica was up.`,
 		if err != nil {
 			return err
 		}
-		changed, err := operate.Repair(cmd.Context(), c)
+		changed, err := operate.Repair(cmd.Context(), c, catalog)
 		switch {
 		case err != nil:
 		case changed:

@@ -7,9 +7,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/narthex-dev/narthex/internal/admission/operate"
+	"github.com/narthex-dev/narthex/internal/policy"
 )
 
-func resumeCommand() *cobra.Command {
+func resumeCommand(catalog *policy.Catalog) *cobra.Command {
 	cmd := &cobra.Command{Use: "resume POLICY", Short: "End a policy's suspension now", Args: cobra.ExactArgs(1), PreRun: quietLibraries}
 	cluster := addClusterFlags(cmd)
 	cmd.ValidArgsFunction = completePolicies(cluster)
@@ -18,7 +19,7 @@ func resumeCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		if err := operate.Resume(cmd.Context(), c, args[0]); err != nil && !errors.Is(err, operate.ErrNotSuspended) {
+		if err := operate.Resume(cmd.Context(), c, catalog, args[0]); err != nil && !errors.Is(err, operate.ErrNotSuspended) {
 			return err
 		}
 		fmt.Fprintf(cmd.OutOrStdout(), "%s is not suspended.\n", args[0])

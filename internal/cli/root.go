@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
+	"path/filepath"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -44,6 +46,10 @@ func Run(ctx context.Context, args []string, streams genericiooptions.IOStreams,
 		return exitBadInput
 	}
 	root := NewCommand(catalog)
+	// kubectl runs its plugins by this name.
+	if strings.HasPrefix(filepath.Base(os.Args[0]), "kubectl-") {
+		root.Annotations = map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl narthex"}
+	}
 	root.SetArgs(append([]string{}, args...)) // nil would make cobra read os.Args
 	root.SetIn(streams.In)
 	root.SetOut(streams.Out)
@@ -75,6 +81,9 @@ func NewCommand(catalog *policy.Catalog) *cobra.Command {
 	}
 	root.AddCommand(
 		renderCommand(catalog),
+		compileCommand(catalog),
+		auditCommand(catalog),
+		testCommand(catalog),
 		checkCommand(),
 		sealCommand(),
 		drillCommand(),
@@ -82,10 +91,11 @@ func NewCommand(catalog *policy.Catalog) *cobra.Command {
 		agentCommand(),
 		relayCommand(),
 		statusCommand(),
-		suspendCommand(),
-		resumeCommand(),
-		repairCommand(),
-		demoCommand(),
+		suspendCommand(catalog),
+		resumeCommand(catalog),
+		repairCommand(catalog),
+		uninstallCommand(),
+		demoCommand(catalog),
 		labCommand(),
 		versionCommand(catalog),
 	)

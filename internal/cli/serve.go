@@ -10,6 +10,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"github.com/narthex-dev/narthex/internal/admission"
+	"github.com/narthex-dev/narthex/internal/admission/compiled"
 	"github.com/narthex-dev/narthex/internal/admission/registration"
 	"github.com/narthex-dev/narthex/internal/lockout/monitor"
 	"github.com/narthex-dev/narthex/internal/peerpod"
@@ -42,6 +43,8 @@ func serveCommand(catalog *policy.Catalog) *cobra.Command {
 	flags.DurationVar(&o.CertificateLifetime, "certificate-lifetime", 365*24*time.Hour, "how long a serving certificate lasts; it is replaced after two thirds")
 	flags.DurationVar(&o.CertificateOverlap, "certificate-overlap", time.Minute, "how long a certificate is trusted before and after it is served")
 	flags.DurationVar(&o.DrainDelay, "drain-delay", 5*time.Second, "how long to go on serving after a signal to stop")
+	flags.BoolVar(&o.Compile, "compile", true, "compile policies into the API server's own, where that is exact")
+	flags.DurationVar(&o.CompileSettle, "compile-settle", compiled.DefaultSettle, "how long every API server needs to load a changed admission policy")
 	flags.DurationVar(&checking.Interval, "check-interval", 10*time.Minute, "how often to check the cluster for lockouts, or 0 for never")
 	flags.StringArrayVar(&checking.Assumptions, "assume", nil, "a `file` of assumptions for that check; repeatable")
 	flags.BoolVar(&peers.Enabled, "peer-pods", true, "run the controllers for VMPools")

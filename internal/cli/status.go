@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
@@ -33,9 +32,7 @@ func statusCommand() *cobra.Command {
 		checks := slices.Concat(operate.Health(cmd.Context(), c), peerpod.Options{Admits: registration.Admits}.Health(cmd.Context(), c), tenant.Health(cmd.Context(), c))
 		healthy := !slices.ContainsFunc(checks, func(c health.Check) bool { return c.State == health.Failed })
 		if output.value == "json" {
-			encoder := json.NewEncoder(cmd.OutOrStdout())
-			encoder.SetIndent("", "  ")
-			err = encoder.Encode(map[string]any{"healthy": healthy, "checks": checks})
+			err = printJSON(cmd.OutOrStdout(), map[string]any{"healthy": healthy, "checks": checks})
 		} else {
 			table := tabwriter.NewWriter(cmd.OutOrStdout(), 0, 0, 2, ' ', 0)
 			for _, check := range checks {

@@ -9,12 +9,13 @@ import (
 
 	"github.com/narthex-dev/narthex/internal/admission/operate"
 	"github.com/narthex-dev/narthex/internal/admission/store"
+	"github.com/narthex-dev/narthex/internal/policy"
 )
 
 // longestSuspension keeps a slip of the keyboard from switching a policy off for good.
 const longestSuspension = 30 * 24 * time.Hour
 
-func suspendCommand() *cobra.Command {
+func suspendCommand(catalog *policy.Catalog) *cobra.Command {
 	var duration time.Duration
 	var reason string
 	cmd := &cobra.Command{
@@ -41,7 +42,7 @@ alone. Pods that are created in the meantime stay as they were admitted.`,
 		if err != nil {
 			return err
 		}
-		suspension, err := operate.Suspend(cmd.Context(), c, args[0], duration, reason)
+		suspension, err := operate.Suspend(cmd.Context(), c, catalog, args[0], duration, reason)
 		if err != nil {
 			return err
 		}

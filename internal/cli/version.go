@@ -25,9 +25,15 @@ func versionCommand(catalog *policy.Catalog) *cobra.Command {
 	}
 }
 
-// buildVersion is the version that Go stamped on this module, which in a build
+// release is set by the linker, for the archives.
+var release string
+
+// buildVersion is otherwise the version that Go stamped on this module, which in a build
 // with plugins is a dependency.
 func buildVersion() string {
+	if release != "" {
+		return release
+	}
 	if info, ok := debug.ReadBuildInfo(); ok {
 		for _, module := range append([]*debug.Module{&info.Main}, info.Deps...) {
 			if module.Path == modulePath && module.Replace == nil && strings.HasPrefix(module.Version, "v") {

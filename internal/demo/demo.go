@@ -14,19 +14,22 @@ import (
 	"github.com/narthex-dev/narthex/internal/kinds"
 	"github.com/narthex-dev/narthex/internal/lab"
 	"github.com/narthex-dev/narthex/internal/lab/binaries"
+	"github.com/narthex-dev/narthex/internal/policy"
 )
 
 const nodes = 2
 
 type tour struct {
 	out     io.Writer
+	catalog *policy.Catalog
 	client  client.Client
 	cluster *lab.Cluster
+	tenant  *lab.Tenant
 	narthex *lab.Replica
 }
 
 // Run gives the tour on out, and leaves nothing behind.
-func Run(ctx context.Context, out, progress io.Writer) error {
+func Run(ctx context.Context, catalog *policy.Catalog, out, progress io.Writer) error {
 	programs, err := binaries.Find(ctx, progress)
 	if err != nil {
 		return err
@@ -42,7 +45,7 @@ func Run(ctx context.Context, out, progress io.Writer) error {
 		return err
 	}
 	defer cluster.Stop()
-	t := &tour{out: out, cluster: cluster}
+	t := &tour{out: out, catalog: catalog, cluster: cluster}
 	if err := cluster.Install(ctx); err != nil {
 		return err
 	}
@@ -67,7 +70,8 @@ func Run(ctx context.Context, out, progress io.Writer) error {
 		{"The team tries a privileged pod from another registry.", t.refusePod},
 		{"A tenant with its own API server creates the same pod. It gets the policy, and cannot tell.", t.hostTenant},
 		{"The operator makes that sandbox a cloud VM for each pod, two at most. The team starts three pods.", t.limitVMs},
-		{"Narthex is killed. Only the pods that its policy matches are held up.", t.failClosed},
+		{"The tenant's Deployment meets a limit of one VM. Then every node is lost.", t.loseNodes},
+		{"Narthex is killed. A policy that the API server runs by itself still holds; the other fails closed.", t.failClosed},
 		{"With Narthex still down, the operator runs: narthex suspend untrusted --for 1h", t.suspend},
 	} {
 		fmt.Fprintf(out, "\n%d. %s\n\n", i+1, scene.title)

@@ -28,13 +28,7 @@ func (t *tour) limitVMs(ctx context.Context) error {
 		return err
 	}
 	t.show("%s\nNo cloud is called here: the VMs are only counted.\n\n", poolYAML)
-	if err := eventually(ctx, func() error {
-		trial := newPod(team, "trial")
-		if err := t.client.Create(ctx, trial, client.DryRunAll); err != nil || len(trial.Spec.SchedulingGates) == 0 {
-			return cmp.Or(err, errors.New("the pool has not taken effect"))
-		}
-		return nil
-	}); err != nil {
+	if err := t.awaitGating(ctx, true); err != nil {
 		return err
 	}
 	var pods []*corev1.Pod
@@ -53,17 +47,24 @@ func (t *tour) limitVMs(ctx context.Context) error {
 	if err := cmp.Or(t.client.Delete(ctx, pods[0]), t.showRunning(ctx, pods[2])); err != nil {
 		return err
 	}
-	// The later scenes are about the policy alone.
-	if err := cmp.Or(t.client.DeleteAllOf(ctx, &corev1.Pod{}, client.InNamespace(team)), t.client.Delete(ctx, pool)); err != nil {
-		return err
-	}
+	return cmp.Or(t.client.DeleteAllOf(ctx, &corev1.Pod{}, client.InNamespace(team)), t.removePool(ctx, pool))
+}
+
+func (t *tour) awaitGating(ctx context.Context, gated bool) error {
 	return eventually(ctx, func() error {
 		trial := newPod(team, "trial")
-		if err := t.client.Create(ctx, trial, client.DryRunAll); err != nil || len(trial.Spec.SchedulingGates) > 0 {
-			return cmp.Or(err, errors.New("the pool is still there"))
+		if err := t.client.Create(ctx, trial, client.DryRunAll); err != nil || len(trial.Spec.SchedulingGates) > 0 != gated {
+			return cmp.Or(err, errors.New("the change to the pool has not taken effect"))
 		}
 		return nil
 	})
+}
+
+func (t *tour) removePool(ctx context.Context, pool *v1alpha1.VMPool) error {
+	if err := t.client.Delete(ctx, pool); err != nil {
+		return err
+	}
+	return t.awaitGating(ctx, false)
 }
 
 func (t *tour) showRunning(ctx context.Context, pod *corev1.Pod) error {

@@ -12,12 +12,14 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	nodev1 "k8s.io/api/node/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/yaml"
 
+	"github.com/narthex-dev/narthex/api/v1alpha1"
 	"github.com/narthex-dev/narthex/internal/admission/operate"
 	"github.com/narthex-dev/narthex/internal/admission/store"
 )
@@ -25,7 +27,10 @@ import (
 //go:embed policy.yaml
 var policyYAML []byte
 
-const team = "team-a"
+const (
+	team        = "team-a"
+	batchPolicy = `{metadata: {name: batch}, spec: {match: {podSelector: {matchLabels: {kind: batch}}}, steps: [{uses: nodeSelector, with: {labels: {pool: sandbox}}}]}}`
+)
 
 func newPod(namespace, name string) *corev1.Pod {
 	return &corev1.Pod{
@@ -106,8 +111,30 @@ func (t *tour) refusePod(ctx context.Context) error {
 	return nil
 }
 
+func (t *tour) compilePolicy(ctx context.Context) error {
+	policy := &v1alpha1.PodPolicy{}
+	if err := cmp.Or(yaml.Unmarshal([]byte(batchPolicy), policy), t.client.Create(ctx, policy)); err != nil {
+		return err
+	}
+	return eventually(ctx, func() error {
+		if err := t.client.Get(ctx, client.ObjectKeyFromObject(policy), policy); err != nil || meta.IsStatusConditionTrue(policy.Status.Conditions, v1alpha1.ConditionInServer) {
+			return err
+		}
+		return errors.New("the policy is not compiled")
+	})
+}
+
 func (t *tour) failClosed(ctx context.Context) error {
+	if err := t.compilePolicy(ctx); err != nil {
+		return err
+	}
 	t.narthex.Kill()
+	pinned := newPod(metav1.NamespaceDefault, "report")
+	pinned.Labels = map[string]string{"kind": "batch"}
+	if err := t.client.Create(ctx, pinned); err != nil || pinned.Spec.NodeSelector["pool"] == "" {
+		return cmp.Or(err, errors.New("the compiled policy did not act"))
+	}
+	t.show("default/report: admitted and pinned to the pool %s, by the compiled policy", pinned.Spec.NodeSelector["pool"])
 	err := t.client.Create(ctx, newPod(team, "second"))
 	if !apierrors.IsInternalError(err) {
 		return cmp.Or(err, errors.New("a matching pod was admitted"))
@@ -118,7 +145,7 @@ func (t *tour) failClosed(ctx context.Context) error {
 }
 
 func (t *tour) suspend(ctx context.Context) error {
-	suspension, err := operate.Suspend(ctx, t.client, "untrusted", time.Hour, "demo")
+	suspension, err := operate.Suspend(ctx, t.client, t.catalog, "untrusted", time.Hour, "demo")
 	if err != nil {
 		return err
 	}

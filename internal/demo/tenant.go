@@ -21,6 +21,7 @@ func (t *tour) hostTenant(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	t.tenant = tenant
 	tenant.Object.Spec.Isolation.NamespaceLabels = map[string]string{"tier": "untrusted", "pool": "sandbox"}
 	if err := t.cluster.Register(ctx, tenant); err != nil {
 		return err
@@ -59,7 +60,6 @@ func (t *tour) hostTenant(ctx context.Context) error {
 	}
 	err = table.Flush()
 	t.show("%s", &text)
-	// The later scenes are about the host's own teams.
 	return cmp.Or(err, pods.Delete(ctx, seen.Name, metav1.DeleteOptions{}))
 }
 

@@ -33,6 +33,8 @@ type Options struct {
 	// DialServices puts cluster IPs on loopback and lets the API server dial Services.
 	// The caller must see to it that an ExternalName leads to loopback too.
 	DialServices bool
+	// NoMutatingPolicies leaves MutatingAdmissionPolicy off, as Kubernetes 1.34 has it.
+	NoMutatingPolicies bool
 
 	// tenantServices makes it a tenant's control plane, with that Service range.
 	tenantServices netip.Prefix

@@ -115,6 +115,9 @@ func (c *Cluster) startAPIServer(ctx context.Context, o Options, etcdURL string,
 		"--service-account-issuer=https://kubernetes.default.svc", "--service-cluster-ip-range=" + o.services().String(),
 		"--authorization-mode=Node,RBAC", "--allow-privileged",
 	}
+	if !o.NoMutatingPolicies {
+		args = append(args, "--feature-gates=MutatingAdmissionPolicy=true", "--runtime-config=admissionregistration.k8s.io/v1beta1=true")
+	}
 	switch {
 	case o.Address.IsValid():
 		args = append(args, "--enable-aggregator-routing")

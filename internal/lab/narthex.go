@@ -14,6 +14,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/yaml"
 
@@ -84,6 +85,15 @@ func (c *Cluster) Serve(ctx context.Context, args ...string) (*Replica, error) {
 		return nil, err
 	}
 	return replica, replica.Await(ctx, replica.Ready)
+}
+
+// TakeOver is Serve for a replica that leads at once, whatever the old leader is doing.
+func (c *Cluster) TakeOver(ctx context.Context, args ...string) (*Replica, error) {
+	vacate := []byte(`{"spec":{"holderIdentity":""}}`)
+	if _, err := c.Client.CoordinationV1().Leases(metav1.NamespaceSystem).Patch(ctx, "narthex", types.MergePatchType, vacate, metav1.PatchOptions{}); err != nil {
+		return nil, err
+	}
+	return c.Serve(ctx, args...)
 }
 
 // Launch starts a replica from the given binary and does not wait for it.

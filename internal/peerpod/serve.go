@@ -65,6 +65,13 @@ func connect(ctx context.Context, s provider.Settings) (provider.Provider, error
 	}
 }
 
+// newClouds knows the cluster by the UID of its namespace kube-system.
+func (o Options) newClouds(live client.Reader, system *corev1.Namespace) *vm.Clouds {
+	return &vm.Clouds{
+		Secrets: live, SecretNamespace: o.SecretNamespace, Cluster: string(system.UID), Connect: connect, Timeout: o.CloudTimeout, Rate: o.CloudRate, Calls: vm.NewCallCounter(),
+	}
+}
+
 // leader is what the controllers share during one term.
 type leader struct {
 	Options
@@ -118,10 +125,7 @@ func (l *leader) run(ctx context.Context) (err error) {
 	}); err != nil {
 		return err
 	}
-	l.clouds = &vm.Clouds{
-		Secrets: l.live, SecretNamespace: l.SecretNamespace, Cluster: string(system.UID), Connect: connect,
-		Timeout: l.CloudTimeout, Rate: l.CloudRate, Calls: vm.NewCallCounter(),
-	}
+	l.clouds = l.newClouds(l.live, &system)
 	if l.cached, err = newCache(l.mgr); err != nil {
 		return err
 	}

@@ -4,12 +4,14 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	nodev1 "k8s.io/api/node/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
+	"github.com/narthex-dev/narthex/api/v1alpha1"
 	"github.com/narthex-dev/narthex/internal/manifest"
 	"github.com/narthex-dev/narthex/internal/typedjson"
 	"github.com/narthex-dev/narthex/plugin"
@@ -18,13 +20,14 @@ import (
 // facts is what a cluster would know, as far as the files tell.
 type facts struct {
 	namespaces     map[string]map[string]string
+	tenants        map[string]map[string]string
 	runtimeClasses map[string]*nodev1.RuntimeClass
 	// fallbackLabels is nil if the labels of other namespaces are unknown.
 	fallbackLabels map[string]string
 }
 
 func gatherFacts(objects []*manifest.Object, fallbackLabels map[string]string) (*facts, error) {
-	f := &facts{namespaces: map[string]map[string]string{}, runtimeClasses: map[string]*nodev1.RuntimeClass{}, fallbackLabels: fallbackLabels}
+	f := &facts{namespaces: map[string]map[string]string{}, tenants: map[string]map[string]string{}, runtimeClasses: map[string]*nodev1.RuntimeClass{}, fallbackLabels: fallbackLabels}
 	var errs []error
 	for _, o := range objects {
 		switch o.GroupKind() {
@@ -35,6 +38,10 @@ func gatherFacts(objects []*manifest.Object, fallbackLabels map[string]string) (
 				errs = append(errs, o.Position("metadata.labels").Errorf("%s was given before with other labels", o))
 			}
 			f.namespaces[o.Name] = labels
+		case v1alpha1.GroupVersion.WithKind("Tenant").GroupKind():
+			var labels map[string]string
+			errs = append(errs, decodeField(o, &labels, "metadata", "labels"))
+			f.tenants[o.Name] = labels
 		case schema.GroupKind{Group: nodev1.GroupName, Kind: "RuntimeClass"}:
 			class := &nodev1.RuntimeClass{Handler: o.Text("handler")}
 			class.Name = o.Name
@@ -43,6 +50,12 @@ func gatherFacts(objects []*manifest.Object, fallbackLabels map[string]string) (
 		}
 	}
 	return f, errors.Join(errs...)
+}
+
+// RuntimeClasses returns those among objects.
+func RuntimeClasses(objects []*manifest.Object) ([]*nodev1.RuntimeClass, error) {
+	known, err := gatherFacts(objects, nil)
+	return slices.Collect(maps.Values(known.runtimeClasses)), err
 }
 
 func decodeField[T any](o *manifest.Object, target *T, path ...string) error {
@@ -62,6 +75,13 @@ func (f *facts) namespace(name string) plugin.Namespace {
 	maps.Copy(labels, given)
 	labels[corev1.LabelMetadataName] = name
 	return plugin.Namespace{Name: name, Labels: labels, LabelsUnknown: !declared && f.fallbackLabels == nil}
+}
+
+func (f *facts) tenantOf(namespace plugin.Namespace) *plugin.Tenant {
+	if name := namespace.Labels[v1alpha1.TenantLabel]; name != "" {
+		return &plugin.Tenant{Name: name, Labels: f.tenants[name]}
+	}
+	return nil
 }
 
 func (f *facts) runtimeClass(_ context.Context, name string) (*nodev1.RuntimeClass, error) {

@@ -15,14 +15,17 @@ import (
 	"github.com/narthex-dev/narthex/internal/typedjson"
 )
 
+// TestKind is the kind of a case for "narthex test", which may lie beside its policy.
+const TestKind = "PodPolicyTest"
+
 // LoadChain loads the PodPolicies among objects and reports every mistake in
-// them. It ignores VMPools, and objects of other API groups.
+// them. It ignores VMPools, tests, and objects of other API groups.
 func LoadChain(ctx context.Context, catalog *policy.Catalog, objects []*manifest.Object) (*policy.Chain, error) {
 	var policies []*policy.Policy
 	var errs []error
 	sources := map[string]*manifest.Object{}
 	for _, o := range objects {
-		if o.Kind == v1alpha1.VMPoolKind || o.Kind != v1alpha1.PodPolicyKind && o.GroupKind().Group != v1alpha1.GroupVersion.Group {
+		if o.Kind == v1alpha1.VMPoolKind || o.Kind == TestKind || o.Kind != v1alpha1.PodPolicyKind && o.GroupKind().Group != v1alpha1.GroupVersion.Group {
 			continue
 		}
 		p, err := loadPolicy(catalog, o)

@@ -29,19 +29,32 @@ type Renderer struct {
 	// NamespaceLabels are the labels of every namespace that has no object. When
 	// nil they are unknown, and a policy that needs them cannot be judged.
 	NamespaceLabels map[string]string
-	Tenant          *plugin.Tenant
-	Now             time.Time
+	// Tenant, if set, has all the pods. Otherwise a namespace's label names its tenant.
+	Tenant *plugin.Tenant
+	Now    time.Time
 }
 
 // Outcome is what the chain made of one workload.
 type Outcome struct {
 	Workload manifest.Workload
+	// Before is the pod as the chain got it.
+	Before *podjson.Document
 	policy.Result
 }
 
 // Render edits the workloads among objects, and calls report for each in order.
 // A refused workload stays as it was. The error is for bad input.
 func (r Renderer) Render(ctx context.Context, objects []*manifest.Object, report func(Outcome)) error {
+	return r.Judge(ctx, objects, func(o Outcome) error {
+		if report(o); len(o.Failures) > 0 {
+			return nil
+		}
+		return o.Workload.Edit(o.Before.Edits(o.Pod))
+	})
+}
+
+// Judge is Render without the edits.
+func (r Renderer) Judge(ctx context.Context, objects []*manifest.Object, report func(Outcome) error) error {
 	known, err := gatherFacts(slices.Concat(r.Background, objects), r.NamespaceLabels)
 	if err != nil {
 		return err
@@ -52,13 +65,13 @@ func (r Renderer) Render(ctx context.Context, objects []*manifest.Object, report
 			return ctx.Err()
 		}
 		if workload, ok := o.AsWorkload(); ok {
-			errs = append(errs, r.renderOne(ctx, known, workload, report))
+			errs = append(errs, r.judgeOne(ctx, known, workload, report))
 		}
 	}
 	return errors.Join(errs...)
 }
 
-func (r Renderer) renderOne(ctx context.Context, known *facts, w manifest.Workload, report func(Outcome)) error {
+func (r Renderer) judgeOne(ctx context.Context, known *facts, w manifest.Workload, report func(Outcome) error) error {
 	doc, err := w.Pod()
 	if err != nil {
 		return err
@@ -69,21 +82,22 @@ func (r Renderer) renderOne(ctx context.Context, known *facts, w manifest.Worklo
 	if w.Kind != "Pod" {
 		pod.Name, pod.GenerateName = "", w.Name+"-"
 	}
+	if pod.UID != "" {
+		// A pod that a cluster has stored stands for the one that would replace it.
+		pod.Spec.NodeName, pod.Spec.EphemeralContainers = "", nil
+	}
 	poddefault.Apply(pod)
+	namespace := known.namespace(pod.Namespace)
 	result := r.Chain.Run(ctx, policy.Input{
-		Operation: plugin.Create, Pod: doc, Namespace: known.namespace(pod.Namespace),
-		Tenant: r.Tenant, RuntimeClass: known.runtimeClass, Now: r.Now,
+		Operation: plugin.Create, Pod: doc, Namespace: namespace,
+		Tenant: cmp.Or(r.Tenant, known.tenantOf(namespace)), RuntimeClass: known.runtimeClass, Now: r.Now,
 	})
 	if len(result.Failures) == 0 {
 		if result.Failures, err = orphaning(w, result.Records); err != nil {
 			return err
 		}
 	}
-	report(Outcome{Workload: w, Result: result})
-	if len(result.Failures) > 0 {
-		return nil
-	}
-	return w.Edit(doc.Edits(result.Pod))
+	return report(Outcome{Workload: w, Before: doc, Result: result})
 }
 
 // orphaning refuses a label edit that takes the pods out of their workload's selector.

@@ -57,12 +57,15 @@ type trouble struct {
 	error
 }
 
-func (k *keeper) run(ctx context.Context) {
+func (k *keeper) run(ctx context.Context, retire func(*keeper) bool) {
 	defer k.pause()
 	for {
 		pause, t := wait.Jitter(probeInterval, 0.2), &v1alpha1.Tenant{}
 		if err := k.cached.Get(ctx, client.ObjectKey{Name: k.name}, t); err != nil {
 			k.pause()
+			if k.ready.DeleteLabelValues(k.name); apierrors.IsNotFound(err) && retire(k) {
+				return
+			}
 		} else if settled, err := k.tend(ctx, t); err != nil || !settled {
 			if pause = probeInterval / 20; err != nil && !apierrors.IsConflict(err) && ctx.Err() == nil {
 				k.log.Error("could not look after a tenant", "tenant", k.name, "error", err)
@@ -100,6 +103,7 @@ func (k *keeper) tend(ctx context.Context, t *v1alpha1.Tenant) (settled bool, er
 	if problem := k.keepSession(ctx, t); problem != nil {
 		ready.Status, ready.Reason, ready.Message = metav1.ConditionFalse, problem.reason, fmt.Sprintf("%.500s", problem.Error())
 	}
+	k.ready.WithLabelValues(k.name).Set(map[metav1.ConditionStatus]float64{metav1.ConditionTrue: 1}[ready.Status])
 	meta.SetStatusCondition(&t.Status.Conditions, ready)
 	if !equality.Semantic.DeepEqual(before, &t.Status) {
 		err = k.host.Live.Status().Update(ctx, t)

@@ -9,6 +9,7 @@ import (
 	"maps"
 	"sync"
 
+	"github.com/prometheus/client_golang/prometheus"
 	nodev1 "k8s.io/api/node/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes"
@@ -17,6 +18,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/metrics"
 
 	"github.com/narthex-dev/narthex/api/v1alpha1"
 	"github.com/narthex-dev/narthex/internal/policy"
@@ -43,6 +45,7 @@ type leader struct {
 	log    *slog.Logger
 	cached cache.Cache
 	host   *syncer.Host
+	ready  *prometheus.GaugeVec
 }
 
 // Add puts the proxy and the syncer into mgr.
@@ -63,7 +66,8 @@ func (o Options) Add(mgr manager.Manager, log *slog.Logger) error {
 		}
 		return class, nil
 	}
-	return errors.Join(clientsErr, liveErr, proxyErr,
+	l.ready = prometheus.NewGaugeVec(prometheus.GaugeOpts{Name: "narthex_tenant_ready", Help: "1 for a tenant that is being synced, and 0 for one that is not."}, []string{"tenant"})
+	return errors.Join(clientsErr, liveErr, proxyErr, metrics.Registry.Register(l.ready),
 		mgr.Add(proxyServer{Options: o, handler: handler}),
 		mgr.Add(manager.RunnableFunc(func(ctx context.Context) error { return l.run(ctx, clients) })))
 }
@@ -76,18 +80,30 @@ func (l *leader) run(ctx context.Context, clients kubernetes.Interface) error {
 	// A cluster without a tenant watches nothing more.
 	start := sync.OnceValue(func() error { return l.host.Start(ctx, clients) })
 	var running sync.WaitGroup
-	keepers := map[string]*keeper{} // the informer calls one handler at a time
+	var mu sync.Mutex
+	keepers := map[string]*keeper{}
+	// retire is false if the name has been used again meanwhile.
+	retire := func(k *keeper) bool {
+		mu.Lock()
+		defer mu.Unlock()
+		if len(k.changed) == 0 {
+			delete(keepers, k.name)
+		}
+		return keepers[k.name] == nil
+	}
 	wake := func(object any) {
 		name, _ := toolscache.DeletionHandlingObjectToName(object)
 		if ctx.Err() != nil {
 			return
 		}
+		mu.Lock()
+		defer mu.Unlock()
 		if keepers[name.Name] == nil {
 			k := &keeper{leader: l, name: name.Name, changed: make(chan struct{}, 1)}
 			keepers[name.Name] = k
 			running.Go(func() {
 				if start() == nil {
-					k.run(ctx)
+					k.run(ctx, retire)
 				}
 			})
 		}

@@ -2,6 +2,7 @@ package bench
 
 import (
 	"errors"
+	"flag"
 	"fmt"
 	"math/rand/v2"
 	"os"
@@ -20,6 +21,8 @@ import (
 	"github.com/narthex-dev/narthex/internal/admission/registration"
 	"github.com/narthex-dev/narthex/internal/lab"
 	"github.com/narthex-dev/narthex/internal/lab/binaries"
+	"github.com/narthex-dev/narthex/internal/policy/native"
+	"github.com/narthex-dev/narthex/internal/policy/policytest"
 	"github.com/narthex-dev/narthex/test/harness"
 )
 
@@ -35,9 +38,24 @@ const (
 	fixedAnswer  = "fixed-answer"
 	mutatingCall = "narthex-mutating-call"
 	bothCalls    = "narthex-both-calls"
+	compiledEdit = "compiled-mutation"
+	compiledBoth = "compiled-with-checks"
+	otherEngine  = "other-engine"
 )
 
-var variants = []string{noWebhook, fixedAnswer, mutatingCall, bothCalls}
+var (
+	engineURL = flag.String("engine.url", "", "another engine's mutating webhook, set up to make the same three edits in the namespace "+otherEngine)
+	engineCA  = flag.String("engine.ca", "", "a file with the CA of that webhook")
+	enginePID = flag.Int("engine.pid", 0, "that engine's process, to compare CPU")
+)
+
+func variants() []string {
+	all := []string{noWebhook, fixedAnswer, mutatingCall, bothCalls, compiledEdit, compiledBoth}
+	if *engineURL != "" {
+		return append(all, otherEngine)
+	}
+	return all
+}
 
 const policyFormat = "{apiVersion: narthex.dev/v1alpha1, kind: PodPolicy, metadata: {name: %s}, spec: {match: {namespaceSelector: %s}, steps: %s}}"
 
@@ -65,7 +83,11 @@ func (l latencies) added(variant string) float64  { return l.median(variant) - l
 func BenchmarkAdmission(b *testing.B) {
 	c, narthex := startAdmission(b)
 
-	one := measure(b, c, "One policy", "bench")
+	processes := map[string]int{mutatingCall: narthex.PID()}
+	if *enginePID != 0 {
+		processes[otherEngine] = *enginePID
+	}
+	one := measure(b, c, "One policy", "bench", processes)
 	resident := harness.UsageOf(b, narthex.PID()).PeakResident / 1e6
 	for i := range otherPolicies {
 		// The selectors vary in shape, and name namespaces that do not exist.
@@ -74,10 +96,11 @@ func BenchmarkAdmission(b *testing.B) {
 	}
 	last := fmt.Sprintf("other-%04d", otherPolicies-1)
 	c.AwaitPolicy(b, last, v1alpha1.ReasonActive)
-	many := measure(b, c, "With 1,000 more policies that do not match", last)
+	many := measure(b, c, "With 1,000 more policies that do not match", last, nil)
 
 	fmt.Printf("\nPeak resident memory with 1,001 policies: %.1f MB\n", harness.UsageOf(b, narthex.PID()).PeakResident/1e6)
 	harness.Target(b, "Time that Narthex's mutating call adds / the fixed answer's", one.added(mutatingCall)/one.added(fixedAnswer), 1.25)
+	harness.Target(b, "Time that the compiled mutation adds / the fixed answer's", one.added(compiledEdit)/one.added(fixedAnswer), 1)
 	harness.Target(b, "Narthex's peak resident memory, MB", resident, 50)
 	// The fixed answer is the yardstick, since the machine's speed drifts between the two halves.
 	harness.Target(b, "Time that both calls add with 1,001 policies / with one",
@@ -86,16 +109,16 @@ func BenchmarkAdmission(b *testing.B) {
 		(many.median(noWebhook)/many.added(fixedAnswer))/(one.median(noWebhook)/one.added(fixedAnswer)), 1.2)
 }
 
-func startNarthex(b *testing.B) (*lab.Cluster, *lab.Replica) {
+func startNarthex(b *testing.B, nodes int, flags ...string) (*lab.Cluster, *lab.Replica) {
 	b.Helper()
 	binary := buildNarthex(b)
 	programs, err := binaries.Find(b.Context(), os.Stderr)
 	harness.Must(b, err)
-	cluster, err := lab.Start(b.Context(), lab.Options{Dir: b.TempDir(), Programs: programs})
+	cluster, err := lab.Start(b.Context(), lab.Options{Dir: b.TempDir(), Programs: programs, Nodes: nodes})
 	harness.Must(b, err)
 	b.Cleanup(cluster.Stop)
 	harness.Must(b, cluster.Install(b.Context()))
-	narthex, err := cluster.Launch(b.Context(), binary)
+	narthex, err := cluster.Launch(b.Context(), binary, flags...)
 	harness.Must(b, err)
 	harness.Must(b, narthex.Await(b.Context(), narthex.Ready))
 	return cluster, narthex
@@ -103,10 +126,10 @@ func startNarthex(b *testing.B) (*lab.Cluster, *lab.Replica) {
 
 func startAdmission(b *testing.B) (*harness.Client, *lab.Replica) {
 	b.Helper()
-	cluster, narthex := startNarthex(b)
+	cluster, narthex := startNarthex(b, 0, "--compile=false")
 	c := harness.NewClient(b, cluster.Config)
 	c.Add(b, &nodev1.RuntimeClass{ObjectMeta: metav1.ObjectMeta{Name: "sandbox"}, Handler: "sandbox"})
-	for _, variant := range variants {
+	for _, variant := range variants() {
 		c.AddNamespace(b, variant, map[string]string{"variant": variant})
 	}
 	c.Add(b, harness.Parse(b, policyFormat, "bench", fmt.Sprintf("{matchExpressions: [{key: variant, operator: In, values: [%s, %s]}]}", mutatingCall, bothCalls), threeEdits))
@@ -118,7 +141,25 @@ func startAdmission(b *testing.B) (*harness.Client, *lab.Replica) {
 	fixed.Name, fixed.ClientConfig, fixed.ReinvocationPolicy = "fixed.example.com", startFixedAnswer(b, cluster), nil
 	fixed.NamespaceSelector = &metav1.LabelSelector{MatchLabels: map[string]string{"variant": fixedAnswer}}
 	c.Add(b, &registrationv1.MutatingWebhookConfiguration{ObjectMeta: metav1.ObjectMeta{Name: fixedAnswer}, Webhooks: []registrationv1.MutatingWebhook{fixed}})
+	if *engineURL != "" {
+		bundle, err := os.ReadFile(*engineCA)
+		harness.Must(b, err)
+		fixed.ClientConfig, fixed.NamespaceSelector.MatchLabels = registrationv1.WebhookClientConfig{URL: engineURL, CABundle: bundle}, map[string]string{"variant": otherEngine}
+		c.Add(b, &registrationv1.MutatingWebhookConfiguration{ObjectMeta: metav1.ObjectMeta{Name: otherEngine}, Webhooks: []registrationv1.MutatingWebhook{fixed}})
+	}
+	addCompiled(b, c, compiledEdit)
+	addCompiled(b, c, compiledBoth)
 	return c, narthex
+}
+
+func addCompiled(b *testing.B, c *harness.Client, variant string) {
+	b.Helper()
+	chain := policytest.Chain(b, policytest.Catalog(b), fmt.Sprintf("{match: {namespaceSelector: {matchLabels: {variant: %s}}}, steps: %s}", variant, threeEdits))
+	objects, err := native.Divide(chain, native.Target{MutatingVersion: "v1beta1"}).Objects(native.Handover{})
+	if harness.Must(b, err); variant == compiledEdit {
+		objects.ValidatingBinding.Spec.MatchResources = &registrationv1.MatchResources{NamespaceSelector: &metav1.LabelSelector{MatchLabels: map[string]string{"variant": "none"}}}
+	}
+	c.AddCompiled(b, variant, objects)
 }
 
 // withoutValidation swaps Narthex's registration for a copy that differs only in
@@ -149,7 +190,7 @@ func withoutValidation(b *testing.B, c *harness.Client, lastPolicy string) (rest
 	return func() { swap(copies, originals) }
 }
 
-func measure(b *testing.B, c *harness.Client, title, lastPolicy string) latencies {
+func measure(b *testing.B, c *harness.Client, title, lastPolicy string, processes map[string]int) latencies {
 	b.Helper()
 	defer withoutValidation(b, c, lastPolicy)()
 	var template corev1.Pod
@@ -164,7 +205,7 @@ func measure(b *testing.B, c *harness.Client, title, lastPolicy string) latencie
 	edits := func(pod *corev1.Pod) corev1.PodSpec {
 		return corev1.PodSpec{NodeSelector: pod.Spec.NodeSelector, Tolerations: pod.Spec.Tolerations, RuntimeClassName: pod.Spec.RuntimeClassName}
 	}
-	for _, variant := range []string{mutatingCall, bothCalls} {
+	for _, variant := range variants()[2:] {
 		harness.Eventually(b, variant+" to give the fixed answer's pod", func() error {
 			want, _, errWant := create(fixedAnswer)
 			got, _, err := create(variant)
@@ -175,16 +216,24 @@ func measure(b *testing.B, c *harness.Client, title, lastPolicy string) latencie
 
 	samples, order := latencies{}, rand.New(rand.NewPCG(1, 2))
 	for round := range warmUpRounds + rounds {
-		for _, i := range order.Perm(len(variants)) {
-			_, took, err := create(variants[i])
+		for _, i := range order.Perm(len(variants())) {
+			_, took, err := create(variants()[i])
 			if harness.Must(b, err); round >= warmUpRounds {
-				samples[variants[i]] = append(samples[variants[i]], took)
+				samples[variants()[i]] = append(samples[variants()[i]], took)
 			}
 		}
 	}
 	fmt.Printf("\n%s, %d pods each\n%-24s %10s %10s %10s\n", title, rounds, "", "median", "added", "p99")
-	for _, v := range variants {
+	for _, v := range variants() {
 		fmt.Printf("%-24s %7.0f µs %7.0f µs %7d µs\n", v, samples.median(v)/1e3, samples.added(v)/1e3, harness.Quantile(samples[v], 0.99).Microseconds())
+	}
+	for variant, pid := range processes {
+		before := harness.UsageOf(b, pid).CPU
+		for range rounds {
+			_, _, err := create(variant)
+			harness.Must(b, err)
+		}
+		fmt.Printf("%-24s %7d µs of CPU for each pod\n", variant, (harness.UsageOf(b, pid).CPU-before).Microseconds()/rounds)
 	}
 	return samples
 }

@@ -7,15 +7,19 @@ import (
 	"path/filepath"
 	"testing"
 
+	"github.com/narthex-dev/narthex"
 	"github.com/narthex-dev/narthex/test/harness"
 )
 
 // TestMain lets this binary double as the fixed-answer webhook, so that both
-// webhooks are separate processes.
+// webhooks are separate processes, and as the replicas that the soak restarts.
 func TestMain(m *testing.M) {
 	if len(os.Args) == 4 && os.Args[1] == fixedAnswerCommand {
 		fmt.Fprintln(os.Stderr, serveFixedAnswer(os.Args[2], os.Args[3]))
 		os.Exit(1)
+	}
+	if len(os.Args) > 1 && os.Args[1] == "serve" {
+		narthex.Main()
 	}
 	os.Exit(m.Run())
 }

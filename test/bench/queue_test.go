@@ -32,7 +32,7 @@ type queueBench struct {
 // BenchmarkRelease frees a pool's one slot again and again. The pods name a scheduler
 // that does not exist, so that nothing else works while a release is timed.
 func BenchmarkRelease(b *testing.B) {
-	cluster, narthex := startNarthex(b)
+	cluster, narthex := startNarthex(b, 0)
 	q := &queueBench{B: b, Client: harness.NewClient(b, cluster.Config), cluster: cluster}
 	for i := range queueNamespaces {
 		q.AddNamespace(b, fmt.Sprint("team-", i), nil)

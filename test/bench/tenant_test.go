@@ -117,7 +117,7 @@ func directWrites(b *testing.B, host *lab.Cluster) func(*lab.Tenant, *corev1.Pod
 }
 
 func BenchmarkTenantBurst(b *testing.B) {
-	host, narthex := startNarthex(b)
+	host, narthex := startNarthex(b, 0)
 	host.Scheduler.Kill()
 	log.SetLogger(logr.Discard())
 	tenants, arrived := startTenants(b, host, burstTenants), watchArrivals(b, host)
@@ -156,7 +156,7 @@ func BenchmarkTenantBurst(b *testing.B) {
 // BenchmarkTenantFlood also floods a tenant that is not registered. That shows what the flood
 // costs the other tenant by sharing the machine, with Narthex taking no part in it.
 func BenchmarkTenantFlood(b *testing.B) {
-	host, _ := startNarthex(b)
+	host, _ := startNarthex(b, 0)
 	host.Scheduler.Kill()
 	log.SetLogger(logr.Discard())
 	tenants, arrived := startTenants(b, host, 3), watchArrivals(b, host)
@@ -189,7 +189,7 @@ func BenchmarkTenantFlood(b *testing.B) {
 }
 
 func BenchmarkTenantIdle(b *testing.B) {
-	host, narthex := startNarthex(b)
+	host, narthex := startNarthex(b, 0)
 	shared := startTenants(b, host, 1)[0]
 	template := shared.Object.DeepCopy()
 	template.Spec.Network.ServiceCIDR = ""

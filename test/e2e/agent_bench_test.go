@@ -68,7 +68,7 @@ func (w worker) timeUpload(agent *ttrpc.Client) time.Duration {
 }
 
 func BenchmarkAgent(b *testing.B) {
-	w := newWorker(b)
+	w := newWorker(b, 1)
 	s := w.sandbox("measured", nil)
 	var alone, through, direct, relayed []time.Duration
 	var memory float64

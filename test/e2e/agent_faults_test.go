@@ -23,6 +23,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/narthex-dev/narthex/api/v1alpha1"
+	"github.com/narthex-dev/narthex/internal/lab"
 	"github.com/narthex-dev/narthex/internal/peerpod/agent/wire"
 	"github.com/narthex-dev/narthex/test/harness"
 )
@@ -165,11 +166,11 @@ func (w worker) checkAgentsRights() {
 	pod := harness.Pod("default", "elsewhere")
 	pod.Spec.NodeName, pod.Spec.TerminationGracePeriodSeconds = "elsewhere", new(int64(0))
 	w.Add(w, pod)
-	theirs, forged, sticky := harness.PodVM(pod), harness.PodVM(pod), harness.PodVM(pod)
+	theirs, forged, sticky := lab.PodVM(pod), lab.PodVM(pod), lab.PodVM(pod)
 	forged.Spec.NodeName, sticky.Spec.NodeName, sticky.Finalizers = nodeName, nodeName, []string{"example.com/keep"}
 	w.must(w.Create(ctx, theirs))
 	report := client.RawPatch("application/merge-patch+json", []byte(`{"metadata":{"annotations":{"a":"b"}}}`))
-	for _, err := range []error{agent.Create(ctx, harness.PodVM(pod)), agent.Patch(ctx, theirs, report), agent.Delete(ctx, theirs), as(nil).Create(ctx, forged.DeepCopy())} {
+	for _, err := range []error{agent.Create(ctx, lab.PodVM(pod)), agent.Patch(ctx, theirs, report), agent.Delete(ctx, theirs), as(nil).Create(ctx, forged.DeepCopy())} {
 		w.refused(err, "only the records of its own node")
 	}
 	w.refused(agent.Create(ctx, sticky), "may not change what keeps a record")

@@ -30,7 +30,7 @@ import (
 const initdata = "algorithm = \"sha384\"\r\nversion  =  \"0.1.0\" \n[data]\n\"aa.toml\" = '''\n\t\\u00e9 é #\n'''\n\n"
 
 func TestTheAgent(t *testing.T) {
-	w := newWorker(t)
+	w := newWorker(t, 4)
 	for _, stage := range []struct {
 		name string
 		run  func(worker)

@@ -131,6 +131,8 @@ func (in install) checkRights(t *testing.T) {
 		{Verb: "create", Resource: "pods", Namespace: "kube-system"},
 		{Verb: "create", Group: webhooks, Resource: "mutatingwebhookconfigurations"},
 		{Verb: "update", Group: webhooks, Resource: "validatingwebhookconfigurations", Name: "another"},
+		{Verb: "create", Group: webhooks, Resource: "mutatingadmissionpolicies"},
+		{Verb: "patch", Group: webhooks, Resource: "validatingadmissionpolicies", Name: "narthex-tenants"},
 		{Verb: "update", Group: "narthex.dev", Resource: "podpolicies", Name: "everything"},
 		{Verb: "update", Group: "apps", Resource: "deployments", Namespace: "kube-system", Name: "narthex"},
 	} {
@@ -281,5 +283,6 @@ func (in install) uninstall(t *testing.T) {
 		}
 	}
 	harness.Must(t, in.Create(t.Context(), harness.Pod("default", "free"), client.DryRunAll))
-	in.Reload(t, &v1alpha1.PodPolicy{ObjectMeta: metav1.ObjectMeta{Name: "everything"}})
+	// The policy has been kept, or this would fail.
+	harness.Must(t, in.Delete(t.Context(), &v1alpha1.PodPolicy{ObjectMeta: metav1.ObjectMeta{Name: "everything"}}))
 }

@@ -25,6 +25,7 @@ const workDirVariable = "NARTHEX_E2E_DIR"
 var neededPrograms = []string{
 	"unshare", "ip", "mount", "iptables", "nft", "conntrack", "containerd", "ctr", "runc", "busybox", "kubelet", "kube-proxy", "helm", "kustomize", "kubectl", "coredns",
 	"libvirtd", "virtlogd", "virsh", "qemu-system-x86_64", "qemu-img", "dnsmasq", "sshd", "ssh-keygen", "mkfs.vfat", "mcopy", "syslinux", "cpio", "modprobe", "moto_server",
+	"prometheus", "promtool",
 }
 
 func TestMain(m *testing.M) {
@@ -65,6 +66,7 @@ func runIsolated(ctx context.Context) error {
 		harness.Build(ctx, harness.Root("cmd", "narthex"), filepath.Join(dir, "bin", "narthex")),
 		harness.Build(ctx, harness.Root("test", "e2e", "webhook"), filepath.Join(dir, "bin", "webhook")),
 		harness.Build(ctx, harness.Root("test", "e2e", "podvm"), filepath.Join(dir, "bin", "podvm")),
+		harness.Build(ctx, filepath.Join(otherCheckout(), "cmd", "narthex"), filepath.Join(dir, "other", "narthex"), "-X github.com/narthex-dev/narthex/internal/cli.release=v9.9.9"),
 	); err != nil {
 		return err
 	}

@@ -66,8 +66,11 @@ nodeStatusReportFrequency: 1s
 volumePluginDir: /run/volume-plugins
 `
 
-// running is shared by the tests, and ends with their namespaces.
-var running *lab.Cluster
+// These are shared by the tests, and end with their namespaces.
+var (
+	running *lab.Cluster
+	kubelet *lab.Process
+)
 
 // realCluster returns a control plane with this machine as its one real node.
 func realCluster(t testing.TB) (*lab.Cluster, *harness.Client) {
@@ -106,10 +109,19 @@ func startCluster(t testing.TB) *lab.Cluster {
 	importImage(t, image.Image{Tag: busyboxImage, Program: busybox, Args: []string{"sleep", "inf"}})
 	importImage(t, image.Image{Tag: "localhost/narthex:dev", Program: workDir("bin", "narthex")})
 
+	startKubelet(t, cluster)
+	start("kube-proxy", "--kubeconfig="+cluster.Kubeconfig, "--hostname-override="+nodeName, "--proxy-mode=iptables", "--conntrack-max-per-core=0",
+		"--conntrack-tcp-timeout-established=0", "--conntrack-tcp-timeout-close-wait=0")
+	return cluster
+}
+
+func startKubelet(t testing.TB, cluster *lab.Cluster) {
+	t.Helper()
 	kubeconfig, err := cluster.AddUser("system:node:"+nodeName, "system:nodes")
 	harness.Must(t, err)
-	kubelet := start("kubelet", "--kubeconfig="+kubeconfig, "--config="+write(t, "kubelet.yaml", fmt.Sprintf(kubeletConfig, cluster.CAFile())),
-		"--hostname-override="+nodeName, "--node-ip="+nodeAddress, "--node-labels=pool=sandbox", "--root-dir=/var/lib/kubelet")
+	kubelet, err = cluster.Run("kubelet", "kubelet", "--kubeconfig="+kubeconfig, "--config="+write(t, "kubelet.yaml", fmt.Sprintf(kubeletConfig, cluster.CAFile())),
+		"--hostname-override="+nodeName, "--node-ip="+nodeAddress, "--node-labels=pool=sandbox,narthex.dev/agent=true", "--root-dir=/var/lib/kubelet")
+	harness.Must(t, err)
 	c := harness.NewClient(t, cluster.Config)
 	harness.Must(t, kubelet.Await(t.Context(), func(ctx context.Context) error {
 		node := &corev1.Node{}
@@ -121,9 +133,6 @@ func startCluster(t testing.TB) *lab.Cluster {
 		})
 		return harness.Expect(ready && len(node.Spec.Taints) == 0, node.Status.Conditions)
 	}))
-	start("kube-proxy", "--kubeconfig="+cluster.Kubeconfig, "--hostname-override="+nodeName, "--proxy-mode=iptables", "--conntrack-max-per-core=0",
-		"--conntrack-tcp-timeout-established=0", "--conntrack-tcp-timeout-close-wait=0")
-	return cluster
 }
 
 // isolate gives the node its address, and hides the parts of the machine that the tests would write to.

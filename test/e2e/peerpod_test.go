@@ -17,7 +17,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/narthex-dev/narthex/api/v1alpha1"
-	"github.com/narthex-dev/narthex/test/fakeec2"
+	"github.com/narthex-dev/narthex/internal/lab"
+	"github.com/narthex-dev/narthex/internal/lab/fakeec2"
 	"github.com/narthex-dev/narthex/test/harness"
 )
 
@@ -58,7 +59,7 @@ func (in install) runPeerPod(t *testing.T) {
 			return errors.Join(err, harness.Expect(string(output) == fmt.Sprintln(7<<30), string(output)))
 		})
 		in.Reload(t, pod)
-		record := harness.PodVM(pod)
+		record := lab.PodVM(pod)
 		harness.Must(t, in.Create(t.Context(), record))
 		harness.Eventually(t, "the VM", func() error {
 			in.Reload(t, record)

@@ -30,7 +30,7 @@ func TestRenderIsAKustomizeFunction(t *testing.T) {
 }
 
 func TestTheChartRefusesBadValues(t *testing.T) {
-	harness.Run(t, "helm", "lint", "--strict", harness.Root("deploy", "chart"), "--set=antiAffinity=required,webhook.clientCAConfigMap=ca,image.pullSecrets={a},alerts.enabled=true")
+	harness.Run(t, "helm", "lint", "--strict", harness.Root("deploy", "chart"), "--set=antiAffinity=required,webhook.clientCAConfigMap=ca,image.pullSecrets={a},alerts.enabled=true,dashboard.enabled=true,agent.enabled=true,agent.pullSecretNamespaces={*,a}")
 	for value, part := range map[string]string{
 		"replica=3": "replica", "webhook.timeoutSeconds=31": "timeoutSeconds", "certificate.overlap=soon": "overlap", "secretNamespace=kube-system": "must differ",
 	} {

@@ -41,11 +41,10 @@ type worker struct {
 	cluster *lab.Cluster
 }
 
-func newWorker(t testing.TB) worker {
+func newWorker(t testing.TB, limit int) worker {
 	t.Helper()
 	cluster, c := realCluster(t)
 	w, credentials := worker{t, c, cluster}, realLibvirt(t)
-	harness.Run(t, "kubectl", "label", "--overwrite", "node", nodeName, "narthex.dev/agent=true")
 	helm(t, "install", "--wait", withAgent)
 	t.Cleanup(func() {
 		if !t.Failed() {
@@ -54,7 +53,7 @@ func newWorker(t testing.TB) worker {
 		}
 	})
 	w.must(c.Create(t.Context(), &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: "narthex-secrets", Name: "hypervisor"}, Data: credentials}))
-	w.addPool("peer", "runc", 4)
+	w.addPool("peer", "runc", limit)
 	w.awaitAgent()
 	return w
 }
@@ -184,9 +183,14 @@ func (w worker) sandbox(name string, change func(*corev1.Pod)) *sandbox {
 		change(pod)
 	}
 	w.Add(w, pod)
+	return w.sandboxOf(pod)
+}
+
+func (w worker) sandboxOf(pod *corev1.Pod) *sandbox {
+	w.Helper()
 	w.awaitPod(pod, corev1.PodRunning)
 	s := &sandbox{worker: w, pod: pod, id: rand.String(64), annotations: map[string]string{
-		"io.kubernetes.cri.sandbox-name": name, "io.kubernetes.cri.sandbox-namespace": pod.Namespace, kata + "machine_type": "", kata + "image": "",
+		"io.kubernetes.cri.sandbox-name": pod.Name, "io.kubernetes.cri.sandbox-namespace": pod.Namespace, kata + "machine_type": "", kata + "image": "",
 		kata + "default_vcpus": "1.5", kata + "default_memory": "999999", kata + "default_gpus": "0", kata + "default_gpu_model": "", kata + "cc_init_data": "",
 	}}
 	namespaces, err := os.ReadDir("/var/run/netns")

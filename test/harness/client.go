@@ -12,7 +12,6 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/util/rand"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
@@ -20,6 +19,7 @@ import (
 
 	"github.com/narthex-dev/narthex/api/v1alpha1"
 	"github.com/narthex-dev/narthex/internal/kinds"
+	"github.com/narthex-dev/narthex/internal/policy/native"
 )
 
 // Client is a client that knows Narthex's types and remembers warnings.
@@ -74,6 +74,18 @@ func (c *Client) Add(tb testing.TB, object client.Object) {
 	tb.Cleanup(func() { Must(tb, client.IgnoreNotFound(c.Delete(context.WithoutCancel(tb.Context()), object))) })
 }
 
+// AddCompiled adds compiled policies under a name of their own, which Narthex leaves alone.
+func (c *Client) AddCompiled(tb testing.TB, name string, objects native.Objects) {
+	tb.Helper()
+	objects.MutatingBinding.Spec.PolicyName, objects.ValidatingBinding.Spec.PolicyName = name, name
+	for _, object := range objects.All() {
+		object.SetName(name)
+		text, err := yaml.Marshal(object)
+		Must(tb, err)
+		c.Add(tb, Parse(tb, "%s", text))
+	}
+}
+
 // Reload reads an object again.
 func (c *Client) Reload(tb testing.TB, object client.Object) {
 	tb.Helper()
@@ -110,12 +122,4 @@ func Pod(namespace, name string) *corev1.Pod {
 		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name},
 		Spec:       corev1.PodSpec{Containers: []corev1.Container{{Name: "app", Image: "example.com/app:1"}}},
 	}
-}
-
-// PodVM returns the request that a node's agent would make for a new sandbox of a bound pod.
-func PodVM(pod *corev1.Pod) *v1alpha1.PodVM {
-	sandbox := rand.String(64)
-	return &v1alpha1.PodVM{ObjectMeta: metav1.ObjectMeta{Name: v1alpha1.PodVMName(pod.UID, sandbox)}, Spec: v1alpha1.PodVMSpec{
-		Pod: v1alpha1.PodRef{Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID}, SandboxID: sandbox, NodeName: pod.Spec.NodeName, RequestedAt: metav1.NowMicro(),
-	}}
 }

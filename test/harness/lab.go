@@ -6,9 +6,6 @@ import (
 	"os"
 	"testing"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
-
 	"github.com/narthex-dev/narthex/internal/lab"
 	"github.com/narthex-dev/narthex/internal/lab/binaries"
 )
@@ -27,10 +24,7 @@ func InLab(suite func(context.Context, *lab.Cluster) (int, error)) int {
 // Depose starts a replica and makes it the leader at once, whatever the old one is doing.
 func Depose(tb testing.TB, cluster *lab.Cluster, flags ...string) *lab.Replica {
 	tb.Helper()
-	ctx := context.WithoutCancel(tb.Context())
-	_, err := cluster.Client.CoordinationV1().Leases(metav1.NamespaceSystem).Patch(ctx, "narthex", types.MergePatchType, []byte(`{"spec":{"holderIdentity":""}}`), metav1.PatchOptions{})
-	Must(tb, err)
-	replica, err := cluster.Serve(ctx, flags...)
+	replica, err := cluster.TakeOver(context.WithoutCancel(tb.Context()), flags...)
 	Must(tb, err)
 	return replica
 }

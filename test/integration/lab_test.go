@@ -48,7 +48,8 @@ func TestTheDemoShowsWhatItSawAndCleansUp(t *testing.T) {
 	if outcome.Status != 0 {
 		t.Fatalf("%+v", outcome)
 	}
-	harness.Contains(t, outcome.Stdout, "pool:           sandbox", "Running on node-", "2 failures", "team-a/second: refused", "team-a/second: admitted")
+	harness.Contains(t, outcome.Stdout, "pool:           sandbox", "Running on node-", "2 failures", "Waiting for a VM slot", "3 VMs were made, never more than 1 at once, and 1 is left", "by the compiled policy",
+		"team-a/second: refused", "team-a/second: admitted")
 	wantNothingLeft(t, scratch)
 }
 
@@ -95,7 +96,8 @@ func TestTheExamplePluginWorksInRenderAndInALab(t *testing.T) {
 	c.AddNamespace(t, "frozen", map[string]string{"tier": "untrusted", "example.com/cost-center": "1999"})
 	harness.Eventually(t, "the plugin's refusal", func() error {
 		err := c.Create(t.Context(), harness.Pod("frozen", "p"), client.DryRunAll)
-		return harness.Expect(err != nil && strings.HasSuffix(err.Error(), `step "costCenter": new pods cannot be billed; ask the platform team`), err)
+		return harness.Expect(err != nil && strings.HasSuffix(err.Error(), `step "costCenter": new pods cannot be billed; ask the platform team`) &&
+			strings.Contains(err.Error(), "ValidatingAdmissionPolicy"), err)
 	})
 
 	// The same plugin runs in the syncer.

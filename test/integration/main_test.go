@@ -23,7 +23,8 @@ var (
 	replica *lab.Replica
 )
 
-var serveFlags = []string{"--step-timeout=1s", "--certificate-overlap=2s"}
+// The tests of compiling switch it on.
+var serveFlags = []string{"--compile=false", "--step-timeout=1s", "--certificate-overlap=2s"}
 
 // TestMain lets this binary double as a narthex with one plugin, since the lab
 // runs the binary that it is in.

@@ -18,7 +18,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/narthex-dev/narthex/api/v1alpha1"
-	"github.com/narthex-dev/narthex/test/fakeec2"
+	"github.com/narthex-dev/narthex/internal/lab"
+	"github.com/narthex-dev/narthex/internal/lab/fakeec2"
 	"github.com/narthex-dev/narthex/test/harness"
 )
 
@@ -116,7 +117,7 @@ type sightings struct{ running, atLimit atomic.Int32 }
 
 // useOnce asks for a VM. It may give up at any phase, and may not say stop.
 func (f *fixture) useOnce(pod *corev1.Pod, dice *rand.Rand, seen *sightings) {
-	record, impatient := harness.PodVM(pod), dice.IntN(3) == 0
+	record, impatient := lab.PodVM(pod), dice.IntN(3) == 0
 	if err := f.Create(f.Context(), record); err != nil {
 		f.Error(err)
 		return

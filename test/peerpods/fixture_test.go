@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"net/http"
 	"os"
 	"os/exec"
 	"slices"
@@ -175,13 +173,7 @@ func (f *fixture) awaitEvent(pod *corev1.Pod, parts ...string) {
 func (f *fixture) awaitMetric(part string) {
 	f.Helper()
 	harness.Eventually(f, part, func() error {
-		request, err := http.NewRequestWithContext(f.Context(), http.MethodGet, "http://"+replica.MetricsAddress+"/metrics", nil)
-		f.must(err)
-		response, err := http.DefaultClient.Do(request)
-		f.must(err)
-		defer response.Body.Close()
-		text, err := io.ReadAll(response.Body)
-		return errors.Join(err, harness.Expect(strings.Contains(string(text), part), "no such metric"))
+		return harness.Expect(strings.Contains(harness.Metrics(f, replica), part), "no such metric")
 	})
 }
 

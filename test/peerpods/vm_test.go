@@ -18,8 +18,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/narthex-dev/narthex/api/v1alpha1"
+	"github.com/narthex-dev/narthex/internal/lab"
+	"github.com/narthex-dev/narthex/internal/lab/fakeec2"
 	"github.com/narthex-dev/narthex/internal/peerpod/sizing"
-	"github.com/narthex-dev/narthex/test/fakeec2"
 	"github.com/narthex-dev/narthex/test/harness"
 )
 
@@ -50,7 +51,7 @@ func failing(action string, fault fakeec2.Fault, times int) fakeec2.Behaviour {
 // request does what a node's agent would.
 func (f *fixture) request(pod *corev1.Pod) *v1alpha1.PodVM {
 	f.Helper()
-	record := harness.PodVM(pod)
+	record := lab.PodVM(pod)
 	f.must(f.Create(f.Context(), record))
 	return record
 }
@@ -239,7 +240,7 @@ func TestEachVMGetsItsOwnImageAndUserData(t *testing.T) {
 	}
 	f.awaitPhase(f.request(withImage("ami-0000")), v1alpha1.VMFailed, "InvalidAMIID.NotFound")
 	f.boot(withImage("ami-other"))
-	record := harness.PodVM(f.run("plain"))
+	record := lab.PodVM(f.run("plain"))
 	f.must(errors.Join(f.Create(t.Context(), &corev1.Secret{
 		ObjectMeta: metav1.ObjectMeta{Namespace: "narthex-secrets", Name: record.UserDataSecret()}, StringData: map[string]string{"user-data": "given"},
 	}), f.Create(t.Context(), record)))

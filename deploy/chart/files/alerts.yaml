@@ -22,3 +22,52 @@ groups:
         annotations:
           summary: Narthex is not checking this cluster for lockouts.
           description: The leader's log has the error.
+      - alert: NarthexDown
+        expr: absent(narthex_certificate_expiry_timestamp_seconds)
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No replica of Narthex is reporting.
+          description: Pods that need the webhook are refused. Run "narthex status"; "narthex suspend" lets them through.
+      - alert: NarthexAdmissionErrors
+        expr: sum(rate(narthex_admission_requests_total{result="error"}[5m])) + (sum(rate(narthex_policy_findings_total{cause="error"}[5m])) or vector(0)) > 0
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: Pods are refused because Narthex or a step fails.
+          description: The replicas' logs have the errors.
+      - alert: NarthexPolicyInvalid
+        expr: max by (state) (narthex_policies{state=~"RefusingPods|HeldAtLastGood"}) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: A PodPolicy does not load.
+          description: Run "kubectl get podpolicies -o wide".
+      - alert: NarthexCertificateExpiring
+        expr: min(narthex_certificate_expiry_timestamp_seconds) - time() < 7 * 86400
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: The webhook's certificate has not been replaced.
+          description: The leader's log has the error.
+      - alert: NarthexPodsWaitForVMs
+        expr: max by (pool) (narthex_vm_pods_waiting) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: Pods have long been waiting for a VM slot.
+          description: Their events name the limit.
+      - alert: NarthexCloudErrors
+        expr: sum by (pool) (rate(narthex_cloud_calls_total{result="error"}[10m])) > 0
+        for: 20m
+        labels: {severity: warning}
+        annotations:
+          summary: Calls to a pool's cloud keep failing, so VMs may be neither made nor deleted.
+          description: Run "kubectl get podvms -o wide".
+      - alert: NarthexTenantNotSynced
+        expr: max by (tenant) (narthex_tenant_ready) == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: A tenant's pods are not being synced.
+          description: Run "narthex status".

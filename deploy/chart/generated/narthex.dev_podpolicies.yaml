@@ -29,6 +29,9 @@ spec:
     - jsonPath: .status.conditions[?(@.type=="Ready")].reason
       name: Reason
       type: string
+    - jsonPath: .status.conditions[?(@.type=="InServer")].status
+      name: In-Server
+      type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
@@ -306,7 +309,7 @@ spec:
             description: status says whether the policy is in force.
             properties:
               conditions:
-                description: conditions are Valid, Suspended and Ready.
+                description: conditions are Valid, Suspended, InServer and Ready.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.

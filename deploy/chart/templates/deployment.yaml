@@ -61,6 +61,8 @@ spec:
             - --drain-delay={{ .Values.webhook.drainSeconds }}s
             - --certificate-lifetime={{ .Values.certificate.lifetime }}
             - --certificate-overlap={{ .Values.certificate.overlap }}
+            - --compile={{ .Values.compile.enabled }}
+            - --compile-settle={{ .Values.compile.settle }}
             - --peer-pods={{ .Values.peerPods.enabled }}
             - --cloud-rate={{ .Values.peerPods.cloudRate }}
             - --cloud-timeout={{ .Values.peerPods.cloudTimeout }}

@@ -19,7 +19,12 @@ rules:
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
     resourceNames: [narthex]
-    verbs: [list, watch, update]
+    verbs: [get, list, watch, update]
+  # An apply names its object, so even creating is limited to this name.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingadmissionpolicies, mutatingadmissionpolicybindings, validatingadmissionpolicies, validatingadmissionpolicybindings]
+    resourceNames: [narthex]
+    verbs: [get, delete{{ if .Values.compile.enabled }}, create, patch{{ end }}]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

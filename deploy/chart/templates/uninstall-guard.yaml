@@ -26,7 +26,7 @@ spec:
     - expression: "false"
       reason: Forbidden
       messageExpression: >-
-        "the VMPool " + params.metadata.name + " may still have VMs; run 'kubectl delete vmpools --all', which ends when they are gone"
+        "the VMPool " + params.metadata.name + " may still have VMs; run 'narthex uninstall' first"
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

@@ -3,28 +3,39 @@
 package operate
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/util/retry"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/narthex-dev/narthex/internal/admission/compiled"
 	"github.com/narthex-dev/narthex/internal/admission/registration"
 	"github.com/narthex-dev/narthex/internal/admission/store"
+	"github.com/narthex-dev/narthex/internal/health"
+	"github.com/narthex-dev/narthex/internal/policy"
 )
 
 // ErrNeverRegistered means that the API server sends Narthex nothing yet.
 var ErrNeverRegistered = errors.New("the webhook configurations are empty: no replica has registered yet")
 
+// leaderPatience allows for a replica that answers, and is yet to become the leader.
+const leaderPatience = time.Minute
+
 // patience outlasts a leader that is writing the same objects.
 var patience = wait.Backoff{Steps: 10, Duration: 20 * time.Millisecond, Factor: 1.5, Jitter: 0.5}
 
-// Repair writes the webhook configurations as the leader would, and reports
-// whether that changed them.
-func Repair(ctx context.Context, c client.Client) (changed bool, err error) {
+// Repair writes the webhook configurations and the compiled policies as the leader would, and
+// reports whether that changed them. A step that catalog lacks is left to the webhook.
+func Repair(ctx context.Context, c client.Client, catalog *policy.Catalog) (changed bool, err error) {
+	if changed, err = recompile(ctx, c, catalog); err != nil {
+		return changed, err
+	}
 	err = retry.RetryOnConflict(patience, func() error {
 		current, desired, err := compare(ctx, c)
 		if err != nil {
@@ -48,8 +59,50 @@ func compare(ctx context.Context, c client.Reader) (current, desired registratio
 	if err != nil {
 		return current, desired, err
 	}
-	desired, err = current.Desired(ctx, c, endpoint, policies, time.Now())
-	return current, desired, err
+	plan, err := current.Plan(ctx, c, endpoint, policies, time.Now())
+	if err == nil {
+		plan.Compiled, _, err = compiled.InForce(ctx, c, plan)
+	}
+	return current, current.Desired(plan), err
+}
+
+// recompile acts only if the compiled policies are out of date and no leader sees to it. Two at
+// once could take each other's steps for their own.
+func recompile(ctx context.Context, c client.Client, catalog *policy.Catalog) (changed bool, err error) {
+	mover := &compiled.Mover{Client: c, Live: c, Enabled: true, Settle: compiled.DefaultSettle}
+	for deadline := time.Now().Add(leaderPatience); ; {
+		current, err := registration.Read(ctx, c)
+		endpoint, registered := current.Endpoint()
+		if err != nil || !registered {
+			return changed, cmp.Or(err, ErrNeverRegistered)
+		}
+		entries, err := loadPolicies(ctx, c, catalog)
+		plan, planErr := current.Plan(ctx, c, endpoint, store.Records(entries), time.Now())
+		_, stale, readErr := compiled.InForce(ctx, c, plan)
+		if err := cmp.Or(err, planErr, readErr); err != nil || !stale && !changed {
+			return changed, err
+		}
+		progress := compiled.Progress{Wait: 10 * patience.Duration}
+		if changed = changed || time.Now().After(deadline) || checkAnswer(ctx, c).State == health.Failed; changed {
+			if progress, err = mover.Step(ctx, endpoint, entries, time.Now()); !apierrors.IsConflict(err) && (err != nil || progress.Wait == 0) {
+				return true, err
+			}
+		}
+		select {
+		case <-ctx.Done():
+			return changed, ctx.Err()
+		case <-time.After(progress.Wait):
+		}
+	}
+}
+
+func loadPolicies(ctx context.Context, c client.Reader, catalog *policy.Catalog) ([]store.Entry, error) {
+	records, err := listPolicies(ctx, c)
+	loaded := store.New(catalog)
+	for _, record := range records {
+		err = cmp.Or(err, loaded.Put(record.Object))
+	}
+	return loaded.Entries(), err
 }
 
 func listPolicies(ctx context.Context, c client.Reader) ([]store.Record, error) {

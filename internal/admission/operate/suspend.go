@@ -14,6 +14,7 @@ import (
 
 	"github.com/narthex-dev/narthex/api/v1alpha1"
 	"github.com/narthex-dev/narthex/internal/admission/store"
+	"github.com/narthex-dev/narthex/internal/policy"
 )
 
 // keptSuspensions is the CRD's limit.
@@ -23,9 +24,9 @@ const keptSuspensions = 10
 var ErrNotSuspended = errors.New("the policy is not suspended")
 
 // Suspend switches a policy off for a while, in place of any suspension that it has.
-func Suspend(ctx context.Context, c client.Client, name string, duration time.Duration, reason string) (v1alpha1.Suspension, error) {
+func Suspend(ctx context.Context, c client.Client, catalog *policy.Catalog, name string, duration time.Duration, reason string) (v1alpha1.Suspension, error) {
 	var suspension v1alpha1.Suspension
-	err := editSuspensions(ctx, c, name, func(status *v1alpha1.PodPolicyStatus, user string, now time.Time) error {
+	err := editSuspensions(ctx, c, catalog, name, func(status *v1alpha1.PodPolicyStatus, user string, now time.Time) error {
 		if current := status.SuspensionAt(now); current != nil {
 			current.Until = metav1.NewTime(now)
 		}
@@ -39,8 +40,8 @@ func Suspend(ctx context.Context, c client.Client, name string, duration time.Du
 }
 
 // Resume ends a policy's suspension now.
-func Resume(ctx context.Context, c client.Client, name string) error {
-	return editSuspensions(ctx, c, name, func(status *v1alpha1.PodPolicyStatus, user string, now time.Time) error {
+func Resume(ctx context.Context, c client.Client, catalog *policy.Catalog, name string) error {
+	return editSuspensions(ctx, c, catalog, name, func(status *v1alpha1.PodPolicyStatus, user string, now time.Time) error {
 		current := status.SuspensionAt(now)
 		if current == nil {
 			return ErrNotSuspended
@@ -50,7 +51,7 @@ func Resume(ctx context.Context, c client.Client, name string) error {
 	})
 }
 
-func editSuspensions(ctx context.Context, c client.Client, name string, edit func(status *v1alpha1.PodPolicyStatus, user string, now time.Time) error) error {
+func editSuspensions(ctx context.Context, c client.Client, catalog *policy.Catalog, name string, edit func(status *v1alpha1.PodPolicyStatus, user string, now time.Time) error) error {
 	review := &authenticationv1.SelfSubjectReview{}
 	if err := c.Create(ctx, review); err != nil {
 		return fmt.Errorf("asking the API server who you are: %w", err)
@@ -75,7 +76,7 @@ func editSuspensions(ctx context.Context, c client.Client, name string, edit fun
 		return err
 	}
 	// If Narthex is down, nobody else will stop the API server from calling it.
-	if _, err := Repair(ctx, c); err != nil && !errors.Is(err, ErrNeverRegistered) && !apierrors.IsNotFound(err) {
+	if _, err := Repair(ctx, c, catalog); err != nil && !errors.Is(err, ErrNeverRegistered) && !apierrors.IsNotFound(err) {
 		return fmt.Errorf("the change is recorded, but takes effect only once Narthex is up: %w", err)
 	}
 	return nil

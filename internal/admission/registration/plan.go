@@ -41,14 +41,16 @@ type Plan struct {
 	Seals []admissionv1.MatchCondition
 	// Classes are the runtime classes of the VMPools.
 	Classes []string
-	Now     time.Time
+	// Compiled names the policies whose new pods the API server judges by itself.
+	Compiled []string
+	Now      time.Time
 }
 
 // Webhooks returns the entries of both configurations, with every default spelt
 // out so that they compare equal to what the API server stores.
 func (p Plan) Webhooks() (mutating []admissionv1.MutatingWebhook, validating []admissionv1.ValidatingWebhook) {
-	enforced := cover(p.Policies, v1alpha1.ModeEnforce, p.Now)
-	for _, w := range append(p.podWebhooks("mutate", MutatePath, enforced, "pods", "pods/ephemeralcontainers"), p.poolWebhook("mutate", MutatePath)...) {
+	created, enforced := p.NewPods(), cover(p.Policies, v1alpha1.ModeEnforce, p.Now)
+	for _, w := range append(p.podWebhooks("mutate", MutatePath, created, enforced, "pods", "pods/ephemeralcontainers"), p.poolWebhook("mutate", MutatePath)...) {
 		mutating = append(mutating, admissionv1.MutatingWebhook{
 			Name: w.Name, ClientConfig: w.ClientConfig, Rules: w.Rules, FailurePolicy: w.FailurePolicy, MatchPolicy: w.MatchPolicy,
 			NamespaceSelector: w.NamespaceSelector, ObjectSelector: w.ObjectSelector, MatchConditions: w.MatchConditions,
@@ -57,37 +59,49 @@ func (p Plan) Webhooks() (mutating []admissionv1.MutatingWebhook, validating []a
 		})
 	}
 	updates := []string{"pods", "pods/ephemeralcontainers", "pods/resize"}
-	warning := p.podWebhooks("warn", WarnPath, cover(p.Policies, v1alpha1.ModeWarn, p.Now), updates...)
+	warned := cover(p.Policies, v1alpha1.ModeWarn, p.Now)
+	warning := p.podWebhooks("warn", WarnPath, warned, warned, updates...)
 	for i := range warning {
 		// These carry no enforcement, and Warn promises to refuse nothing.
 		warning[i].FailurePolicy, warning[i].TimeoutSeconds = new(admissionv1.Ignore), new(min(warnTimeoutSeconds, p.Endpoint.TimeoutSeconds))
 	}
-	return mutating, slices.Concat(p.policyWebhook(), p.podWebhooks("validate", ValidatePath, enforced, updates...), p.poolWebhook("validate", ValidatePath), p.rearming(), warning)
+	return mutating, slices.Concat(p.policyWebhook(), p.podWebhooks("validate", ValidatePath, created, enforced, updates...), p.poolWebhook("validate", ValidatePath), p.rearming(), warning)
 }
 
-// cover returns selectors for the pods that the policies in one mode match at a time.
-func cover(policies []store.Record, mode v1alpha1.Mode, at time.Time) []scope.Scope {
+// NewPods returns selectors for the new pods that the webhook enforces on. Those in Narthex's
+// own namespace are among them, since only the webhook knows its own pods.
+func (p Plan) NewPods() []scope.Scope {
 	var scopes []scope.Scope
-	for _, record := range policies {
-		for _, outline := range record.Outlines {
-			if outline.Mode == mode && record.Status.SuspensionAt(at) == nil {
-				scopes = append(scopes, onHost(outline.Scope))
+	for i, record := range p.Policies {
+		for _, s := range scopesOf(p.Policies[i:i+1], v1alpha1.ModeEnforce, p.Now) {
+			if !slices.Contains(p.Compiled, record.Object.GetName()) {
+				scopes = append(scopes, s)
+			} else if p.Endpoint.Service != nil {
+				scopes = append(scopes, s.And(p.home()))
 			}
 		}
 	}
 	return scope.Cover(scopes, mostScopes)
 }
 
-// onHost says a scope as the API server can: a tenant's name is a label of its namespaces,
-// and its own labels are left to the webhook.
-func onHost(s scope.Scope) (said scope.Scope) {
-	for _, r := range s.Without(scope.Tenant) {
-		if r.Subject == scope.TenantName {
-			r.Label = scope.Label{Subject: scope.Namespace, Key: v1alpha1.TenantLabel}
+func (p Plan) home() scope.Requirement {
+	return scope.Require(policy.NamespaceName, metav1.LabelSelectorOpIn, p.Endpoint.Service.Namespace)
+}
+
+// cover returns selectors for the pods that the policies in one mode match at a time.
+func cover(policies []store.Record, mode v1alpha1.Mode, at time.Time) []scope.Scope {
+	return scope.Cover(scopesOf(policies, mode, at), mostScopes)
+}
+
+func scopesOf(policies []store.Record, mode v1alpha1.Mode, at time.Time) (scopes []scope.Scope) {
+	for _, record := range policies {
+		for _, outline := range record.Outlines {
+			if outline.Mode == mode && record.Status.SuspensionAt(at) == nil {
+				scopes = append(scopes, scope.OnHost(outline.Scope))
+			}
 		}
-		said = said.And(r)
 	}
-	return said
+	return scopes
 }
 
 // rearming makes suspensions end on time even if Narthex is down by then. CEL has
@@ -104,7 +118,7 @@ func (p Plan) rearming() []admissionv1.ValidatingWebhook {
 			Name:       "suspension-has-ended",
 			Expression: fmt.Sprintf("timestamp(object.metadata.creationTimestamp) >= timestamp(%q)", until.UTC().Format(time.RFC3339)),
 		}
-		for _, w := range p.podWebhooks(fmt.Sprintf("resume-%d", i), ValidatePath, cover([]store.Record{record}, v1alpha1.ModeEnforce, until)) {
+		for _, w := range p.podWebhooks(fmt.Sprintf("resume-%d", i), ValidatePath, cover([]store.Record{record}, v1alpha1.ModeEnforce, until), nil) {
 			w.MatchConditions = append(slices.Clip(w.MatchConditions), ended)
 			webhooks = append(webhooks, w)
 		}
@@ -112,10 +126,10 @@ func (p Plan) rearming() []admissionv1.ValidatingWebhook {
 	return webhooks
 }
 
-// podWebhooks covers the creation of the pods in scopes, and updates to the given
-// resources. A match condition makes the API server convert the whole pod, so the
+// podWebhooks covers the creation of some pods, and updates to the given resources
+// of others. A match condition makes the API server convert the whole pod, so the
 // entries that need one are kept apart from the one that most new pods take.
-func (p Plan) podWebhooks(verb, path string, scopes []scope.Scope, updated ...string) []admissionv1.ValidatingWebhook {
+func (p Plan) podWebhooks(verb, path string, created, updated []scope.Scope, resources ...string) []admissionv1.ValidatingWebhook {
 	var webhooks []admissionv1.ValidatingWebhook
 	add := func(name string, s scope.Scope, operation admissionv1.OperationType, resources []string, conditions ...admissionv1.MatchCondition) {
 		if !s.Empty() && len(resources) > 0 {
@@ -125,12 +139,13 @@ func (p Plan) podWebhooks(verb, path string, scopes []scope.Scope, updated ...st
 		}
 	}
 	pods := []string{"pods"}
-	for i, s := range scopes {
-		add(fmt.Sprintf("update-%d", i), s, admissionv1.Update, updated, changesPod)
+	for i, s := range updated {
+		add(fmt.Sprintf("update-%d", i), s, admissionv1.Update, resources, changesPod)
+	}
+	for i, s := range created {
 		if p.Endpoint.Service != nil && len(p.Seals) > 0 {
-			home := scope.Require(policy.NamespaceName, metav1.LabelSelectorOpIn, p.Endpoint.Service.Namespace)
-			add(fmt.Sprintf("sealed-%d", i), s.And(home), admissionv1.Create, pods, p.Seals...)
-			s = s.And(home.Not())
+			add(fmt.Sprintf("sealed-%d", i), s.And(p.home()), admissionv1.Create, pods, p.Seals...)
+			s = s.And(p.home().Not())
 		}
 		add(fmt.Sprintf("create-%d", i), s, admissionv1.Create, pods)
 	}

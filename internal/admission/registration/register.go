@@ -38,8 +38,8 @@ func Read(ctx context.Context, reader client.Reader) (Configurations, error) {
 	return c, nil
 }
 
-// Desired returns c as it should be for these policies.
-func (c Configurations) Desired(ctx context.Context, reader client.Reader, endpoint Endpoint, policies []store.Record, now time.Time) (Configurations, error) {
+// Plan reads what the configurations depend on besides the policies.
+func (c Configurations) Plan(ctx context.Context, reader client.Reader, endpoint Endpoint, policies []store.Record, now time.Time) (Plan, error) {
 	plan := Plan{Endpoint: endpoint, Policies: policies, Now: now}
 	own, err := ReadOwn(ctx, reader, endpoint)
 	if err == nil && own != nil {
@@ -48,10 +48,15 @@ func (c Configurations) Desired(ctx context.Context, reader client.Reader, endpo
 	if err == nil {
 		plan.Classes, err = poolClasses(ctx, reader)
 	}
+	return plan, err
+}
+
+// Desired returns c as it should be.
+func (c Configurations) Desired(plan Plan) Configurations {
 	desired := Configurations{Mutating: c.Mutating.DeepCopy(), Validating: c.Validating.DeepCopy()}
 	desired.Mutating.Webhooks, desired.Validating.Webhooks = plan.Webhooks()
 	desired.keepSeals(c)
-	return desired, err
+	return desired
 }
 
 // keepSeals carries over what "narthex seal" added for other workloads. The entries

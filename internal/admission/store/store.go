@@ -99,13 +99,26 @@ func (s *Store) Chain() *policy.Chain {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.chain == nil {
-		policies := make([]*policy.Policy, 0, len(s.entries))
-		for _, entry := range s.entries {
-			effective := *cmp.Or(entry.Held, entry.Loaded)
-			effective.SuspendedUntil = entry.SuspendedUntil(time.Now())
-			policies = append(policies, &effective)
-		}
-		s.chain = policy.NewChain(policies)
+		s.chain = ChainOf(slices.Collect(maps.Values(s.entries)), time.Now())
 	}
 	return s.chain
+}
+
+// ChainOf returns the policies that entries put in force.
+func ChainOf(entries []Entry, now time.Time) *policy.Chain {
+	policies := make([]*policy.Policy, len(entries))
+	for i, entry := range entries {
+		policies[i] = new(*cmp.Or(entry.Held, entry.Loaded))
+		policies[i].SuspendedUntil = entry.SuspendedUntil(now)
+	}
+	return policy.NewChain(policies)
+}
+
+// Records returns the record of each entry.
+func Records(entries []Entry) []Record {
+	records := make([]Record, len(entries))
+	for i, entry := range entries {
+		records[i] = entry.Record
+	}
+	return records
 }

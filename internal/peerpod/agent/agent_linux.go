@@ -3,7 +3,6 @@ package agent
 import (
 	"cmp"
 	"context"
-	"errors"
 	"io"
 	"log/slog"
 	"maps"
@@ -74,7 +73,9 @@ func Run(ctx context.Context, config *rest.Config, o Options, log *slog.Logger) 
 	_ = server.Shutdown(answered) // it is closed in any case
 	end()
 	// The lock must not pass on while this process's socket still answers.
-	return errors.Join(<-serving, server.Close())
+	err = <-serving
+	_ = server.Close() // Shutdown may have closed it already
+	return err
 }
 
 // Relay is the process that the agent starts for each sandbox.

@@ -2,10 +2,15 @@
 package policytest
 
 import (
+	"context"
 	"fmt"
+	"regexp"
+	"slices"
+	"strings"
 
 	jsonpatch "gopkg.in/evanphx/json-patch.v4"
 	corev1 "k8s.io/api/core/v1"
+	nodev1 "k8s.io/api/node/v1"
 	"sigs.k8s.io/yaml"
 
 	"github.com/narthex-dev/narthex/internal/podjson"
@@ -95,4 +100,22 @@ func Patched(t T, source []byte, doc *podjson.Document, edited *corev1.Pod) []by
 		t.Fatalf("%v\n%s", err, encoded)
 	}
 	return source
+}
+
+// Only is a lookup that knows one class.
+func Only(class *nodev1.RuntimeClass) func(context.Context, string) (*nodev1.RuntimeClass, error) {
+	return func(_ context.Context, name string) (*nodev1.RuntimeClass, error) {
+		return map[string]*nodev1.RuntimeClass{class.Name: class}[name], nil
+	}
+}
+
+var betweenFailures = regexp.MustCompile(`(?:\n- |; )(policy ")`)
+
+// SplitFailures returns those in a refusal by the webhook or by the compiled policies, sorted.
+func SplitFailures(refusal string) []string {
+	if refusal == "" {
+		return nil
+	}
+	first := max(strings.Index(refusal, `policy "`), 0)
+	return slices.Sorted(strings.SplitSeq(betweenFailures.ReplaceAllString(refusal[first:], "\x00$1"), "\x00"))
 }

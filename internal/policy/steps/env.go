@@ -3,6 +3,7 @@ package steps
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -90,4 +91,32 @@ func sameVar(a, b corev1.EnvVar) bool {
 		return v
 	}
 	return equality.Semantic.DeepEqual(defaulted(a.DeepCopy()), defaulted(b.DeepCopy()))
+}
+
+func (s *env) CompileMutation(p plugin.Program) error {
+	for _, v := range s.Vars {
+		inEach := func(read func(...string) string, list, filter, text string) string {
+			return fmt.Sprintf("%s.map(c, %s, %s)", orElse(read("spec", list), "[]"), filter, containerField(list, "env["+v.Name+"]"+text))
+		}
+		value := p.Resolve(v.Value, "("+inEach(p.Get, containerLists[0], "true", "")+" + "+inEach(p.Get, containerLists[1], "true", "")+")")
+		fixed := &corev1.EnvVar{Name: v.Name, Value: v.Value.Text, ValueFrom: v.ValueFrom.DeepCopy()}
+		poddefault.EnvVar(fixed)
+		wanted, resolved := plugin.Literal(fixed), "true"
+		if !v.Value.Literal() {
+			wanted, resolved = withMember(fixed, "value", value), value+` != ""`
+		}
+		wanted = p.Let(wanted)
+		const own = "c.?env.orValue([])"
+		named, forced := "e.name == "+plugin.Literal(v.Name), own
+		if s.OnConflict != keep {
+			forced = fmt.Sprintf("%s.map(e, %s ? %s : e)", own, named, wanted)
+		}
+		editContainers(p, plugin.Merge("c", fmt.Sprintf(`{"env": %[1]s.exists(e, %[2]s) ? %[3]s : %[1]s + [%[4]s]}`, own, named, forced, wanted)))
+		for _, list := range containerLists {
+			if s.OnConflict == deny {
+				p.Conflict(inEach(p.Original, list, fmt.Sprintf("%s && %s.exists(e, %s && e != %s)", resolved, own, named, wanted), ": "+conflicting), "spec", list)
+			}
+		}
+	}
+	return nil
 }

@@ -2,6 +2,7 @@ package steps
 
 import (
 	"errors"
+	"fmt"
 
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
@@ -17,6 +18,8 @@ const (
 	deny     onConflict = "Deny"
 	keep     onConflict = "Keep"
 )
+
+const conflicting = "conflicts with the value that the policy sets; leave it out"
 
 func (c onConflict) validate(with *field.Path) field.ErrorList {
 	return validChoice(with.Child("onConflict"), c, override, deny, keep)
@@ -34,7 +37,7 @@ type setting struct {
 // decide says whether to write the policy's value, and whether that refuses the pod.
 func (c onConflict) decide(s setting) (write bool, err error) {
 	if c == deny && s.chosenOther {
-		return true, plugin.Conflict(s.at, "conflicts with the value that the policy sets; leave it out")
+		return true, plugin.Conflict(s.at, conflicting)
 	}
 	return c != keep || !s.set, nil
 }
@@ -94,4 +97,27 @@ func (c *class) choose(req *plugin.Request, at *field.Path, present, original st
 		return present, err
 	}
 	return name, err
+}
+
+// compile forces one field that holds text.
+func (c onConflict) compile(p plugin.Program, wanted plugin.Value, at *field.Path, path ...string) {
+	value := p.Resolve(wanted, fieldsOf(at))
+	switch c {
+	case keep:
+		value = orElse(p.Get(path...), value)
+	case deny:
+		differs := fmt.Sprintf("%[1]s != null && %[1]s != %[2]s", p.Original(path...), value)
+		if !wanted.Literal() {
+			differs += " && " + value + ` != ""`
+		}
+		p.Conflict(plugin.FailureIf(differs, at, conflicting), path...)
+	case override:
+	}
+	p.Set(value, path...)
+}
+
+func (c onConflict) compileEntries(p plugin.Program, wanted map[string]plugin.Value, part, name string) {
+	for _, key := range sortedKeys(wanted) {
+		c.compile(p, wanted[key], field.NewPath(part, name).Key(key), part, name, key)
+	}
 }

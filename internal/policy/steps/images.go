@@ -64,16 +64,22 @@ func (s *images) Check(_ context.Context, _ *plugin.Request, pod *corev1.Pod) er
 	return errors.Join(errs...)
 }
 
+const invalidImage, notPinned = "is not a valid image reference", "must be pinned by digest"
+
+func (s *images) notAllowed() string {
+	return "is not from an allowed source (" + strings.Join(s.Allow, ", ") + ")"
+}
+
 func (s *images) judge(at *field.Path, image string) error {
 	name, err := reference.ParseNormalizedNamed(image)
 	if err != nil {
-		return plugin.Refuse(at, "is not a valid image reference")
+		return plugin.Refuse(at, invalidImage)
 	}
 	if !slices.ContainsFunc(s.sources, func(source imageSource) bool { return source.holds(name) }) {
-		return plugin.Refuse(at, "%q is not from an allowed source (%s)", image, strings.Join(s.Allow, ", "))
+		return plugin.Refuse(at, "%q %s", image, s.notAllowed())
 	}
 	if _, pinned := name.(reference.Digested); s.RequireDigest && !pinned {
-		return plugin.Refuse(at, "%q must be pinned by digest", image)
+		return plugin.Refuse(at, "%q %s", image, notPinned)
 	}
 	return nil
 }

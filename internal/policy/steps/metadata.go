@@ -35,3 +35,9 @@ func (s *metadata) Mutate(_ context.Context, req *plugin.Request, pod *corev1.Po
 		s.OnConflict.forceEntries(req, at.Child("labels"), s.Labels, &pod.Labels, req.Original.Labels),
 		s.OnConflict.forceEntries(req, at.Child("annotations"), s.Annotations, &pod.Annotations, req.Original.Annotations))
 }
+
+func (s *metadata) CompileMutation(p plugin.Program) error {
+	s.OnConflict.compileEntries(p, s.Labels, "metadata", "labels")
+	s.OnConflict.compileEntries(p, s.Annotations, "metadata", "annotations")
+	return nil
+}

@@ -85,3 +85,21 @@ func (s *nodeAffinity) Mutate(_ context.Context, req *plugin.Request, pod *corev
 	}
 	return errors.Join(errs...)
 }
+
+func (s *nodeAffinity) CompileMutation(p plugin.Program) error {
+	path := []string{"spec", "affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution", "nodeSelectorTerms"}
+	for _, r := range s.MatchExpressions {
+		var values []string
+		for _, value := range r.Values {
+			values = append(values, p.Resolve(value, fieldsOf(specPath.Child("affinity", "nodeAffinity"))))
+		}
+		bare := corev1.NodeSelectorRequirement{Key: r.Key, Operator: r.Operator}
+		wanted := plugin.Literal(bare)
+		if values != nil {
+			wanted = withMember(bare, "values", listOf(values...))
+		}
+		edited := plugin.Merge("term", `{"matchExpressions": `+withItem("term.?matchExpressions.orValue([])", p.Let(wanted))+"}")
+		p.Set(orElse(p.Get(path...), "[{}]")+".map(term, "+edited+")", path...)
+	}
+	return nil
+}

@@ -27,3 +27,8 @@ func (s *nodeSelector) Load(with *field.Path) field.ErrorList {
 func (s *nodeSelector) Mutate(_ context.Context, req *plugin.Request, pod *corev1.Pod) error {
 	return s.OnConflict.forceEntries(req, specPath.Child("nodeSelector"), s.Labels, &pod.Spec.NodeSelector, req.Original.Spec.NodeSelector)
 }
+
+func (s *nodeSelector) CompileMutation(p plugin.Program) error {
+	s.OnConflict.compileEntries(p, s.Labels, "spec", "nodeSelector")
+	return nil
+}

@@ -16,3 +16,8 @@ func (s *priorityClass) Mutate(_ context.Context, req *plugin.Request, pod *core
 	pod.Spec.PriorityClassName = name
 	return err
 }
+
+func (s *priorityClass) CompileMutation(p plugin.Program) error {
+	s.OnConflict.compile(p, s.Name, specPath.Child("priorityClassName"), "spec", "priorityClassName")
+	return nil
+}

@@ -2,6 +2,7 @@ package steps
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 
@@ -30,10 +31,7 @@ func (s *require) Load(with *field.Path) (errs field.ErrorList) {
 }
 
 func (s *require) Check(ctx context.Context, req *plugin.Request, pod *corev1.Pod) error {
-	var at *field.Path
-	if s.Field != "" {
-		at = field.NewPath(s.Field)
-	}
+	at := s.path()
 	if req.Operation == plugin.AddEphemeralContainers {
 		// Earlier debug containers were judged when they were added.
 		pod = pod.DeepCopy()
@@ -60,4 +58,34 @@ func (s *require) Check(ctx context.Context, req *plugin.Request, pod *corev1.Po
 	default:
 		return nil
 	}
+}
+
+// CompileCheck hides what the server would show an expression and the webhook does not. CEL cannot
+// catch an error, so a pod on which the expression fails is refused in the server's own words.
+func (s *require) CompileCheck(p plugin.Program) error {
+	if s.compiled.reads[tenantVar] {
+		return errors.New("the API server cannot read a Tenant")
+	}
+	if strings.Contains(s.Expression, "JSONPatch") || strings.Contains(s.Expression, "jsonpatch") {
+		return errors.New("the API server's checks know no JSON patches")
+	}
+	met := "(\n" + s.Expression + "\n)"
+	for _, hidden := range [][2]string{
+		{namespaceVar, `{"metadata": {"name": dyn(request.namespace), "labels": dyn(namespaceObject.metadata.labels)}}`},
+		{requestVar, `{"namespace": dyn(request.namespace), "operation": dyn("CREATE")}`},
+	} {
+		if s.compiled.reads[hidden[0]] {
+			met = fmt.Sprintf("[dyn(%s)].all(%s, %s)", hidden[1], hidden[0], met)
+		}
+	}
+	// A message with a line break would not be shown at all.
+	p.Refuse(plugin.FailureIf("!"+met, s.path(), strings.NewReplacer("\n", " ", "\r", " ").Replace(s.Message)))
+	return nil
+}
+
+func (s *require) path() *field.Path {
+	if s.Field == "" {
+		return nil
+	}
+	return field.NewPath(s.Field)
 }

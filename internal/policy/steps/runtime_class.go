@@ -18,3 +18,8 @@ func (s *runtimeClass) Mutate(_ context.Context, req *plugin.Request, pod *corev
 	pod.Spec.RuntimeClassName = &name
 	return err
 }
+
+func (s *runtimeClass) CompileMutation(p plugin.Program) error {
+	s.OnConflict.compile(p, s.Name, specPath.Child("runtimeClassName"), "spec", "runtimeClassName")
+	return nil
+}

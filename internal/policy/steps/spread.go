@@ -3,6 +3,8 @@ package steps
 import (
 	"cmp"
 	"context"
+	"errors"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -62,7 +64,7 @@ func (s *spread) Mutate(_ context.Context, req *plugin.Request, pod *corev1.Pod)
 	}
 	switch {
 	case len(peers.MatchLabels) == 0 && s.Required:
-		return plugin.Refuse(field.NewPath("metadata", "labels").Key(s.LabelKeys[0]), "the pod needs one of the labels %s to be spread by", strings.Join(s.LabelKeys, ", "))
+		return s.unlabelled()
 	case len(peers.MatchLabels) == 0:
 		req.Warn("not spread: the pod has none of the labels " + strings.Join(s.LabelKeys, ", "))
 	case s.Using == antiAffinity:
@@ -71,6 +73,10 @@ func (s *spread) Mutate(_ context.Context, req *plugin.Request, pod *corev1.Pod)
 		s.constrain(&pod.Spec, peers)
 	}
 	return nil
+}
+
+func (s *spread) unlabelled() error {
+	return plugin.Refuse(field.NewPath("metadata", "labels").Key(s.LabelKeys[0]), "the pod needs one of the labels %s to be spread by", strings.Join(s.LabelKeys, ", "))
 }
 
 func (s *spread) repel(anti *corev1.PodAntiAffinity, peers *metav1.LabelSelector) {
@@ -96,4 +102,27 @@ func (s *spread) constrain(spec *corev1.PodSpec, peers *metav1.LabelSelector) {
 		return
 	}
 	spec.TopologySpreadConstraints = append(spec.TopologySpreadConstraints, wanted)
+}
+
+func (s *spread) CompileMutation(p plugin.Program) error {
+	if !s.Required {
+		return errors.New("unless it is required it may warn, which a mutation in the server cannot")
+	}
+	var members []string
+	for _, key := range slices.Compact(slices.Sorted(slices.Values(s.LabelKeys))) {
+		members = append(members, plugin.Literal(key)+": dyn("+p.Get("metadata", "labels", key)+")")
+	}
+	labels := p.Let("{" + strings.Join(members, ", ") + "}.transformMap(key, value, value != null, value)")
+	p.Refuse(plugin.FailureIf("size("+labels+") == 0", nil, s.unlabelled().Error()))
+	peers := `{"matchLabels": ` + labels + "}"
+	if s.Using == antiAffinity {
+		path := []string{"spec", "affinity", "podAntiAffinity", "requiredDuringSchedulingIgnoredDuringExecution"}
+		p.Set(withItem(orElse(p.Get(path...), "[]"), p.Let(withMember(corev1.PodAffinityTerm{TopologyKey: s.TopologyKey}, "labelSelector", peers))), path...)
+		return nil
+	}
+	wanted := p.Let(withMember(corev1.TopologySpreadConstraint{MaxSkew: *s.MaxSkew, TopologyKey: s.TopologyKey, WhenUnsatisfiable: corev1.DoNotSchedule}, "labelSelector", peers))
+	same := fmt.Sprintf("c.topologyKey == %[1]s.topologyKey && c.whenUnsatisfiable == %[1]s.whenUnsatisfiable", wanted)
+	have := orElse(p.Get("spec", "topologySpreadConstraints"), "[]")
+	p.Set(fmt.Sprintf("%[1]s.exists(c, %[2]s) ? %[1]s.map(c, %[2]s ? %[3]s : c) : %[1]s + [%[3]s]", have, same, wanted), "spec", "topologySpreadConstraints")
+	return nil
 }

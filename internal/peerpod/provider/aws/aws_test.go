@@ -9,9 +9,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/narthex-dev/narthex/internal/lab/fakeec2"
 	"github.com/narthex-dev/narthex/internal/peerpod/provider"
 	"github.com/narthex-dev/narthex/internal/peerpod/provider/providertest"
-	"github.com/narthex-dev/narthex/test/fakeec2"
 	"github.com/narthex-dev/narthex/test/harness"
 )
 

@@ -1,0 +1,58 @@
+package compiled
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/labels"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/narthex-dev/narthex/internal/admission/registration"
+)
+
+// reliefAnnotation is on the validating policy from when the API servers have loaded it.
+const reliefAnnotation = "narthex.dev/relieves-webhook"
+
+// relief lets a command that lacks the plugins tell what the webhook is rightly spared.
+type relief struct {
+	// Inputs stands for the policies and pools that were compiled.
+	Inputs   string   `json:"inputs"`
+	Policies []string `json:"policies"`
+}
+
+func inputsOf(plan registration.Plan) string {
+	inputs := slices.Clone(plan.Classes)
+	for _, record := range plan.Policies {
+		inputs = append(inputs, fmt.Sprint(record.Object.GetUID(), " ", record.Object.GetGeneration(), record.SuspendedUntil(plan.Now).IsZero()))
+	}
+	slices.Sort(inputs)
+	return fmt.Sprintf("%.16x", sha256.Sum256(fmt.Append(nil, inputs)))
+}
+
+func (o objects) relief() (r relief, noted bool) {
+	noted = len(o) > 0 && json.Unmarshal([]byte(o[0].GetAnnotations()[reliefAnnotation]), &r) == nil
+	return r, noted
+}
+
+func (o objects) noteRelief(ctx context.Context, c client.Client, r relief) error {
+	text, err := json.Marshal(r)
+	if len(o) == 0 || err != nil || o[0].GetAnnotations()[reliefAnnotation] == string(text) {
+		return err
+	}
+	noted := o[0].DeepCopy()
+	noted.SetAnnotations(labels.Merge(noted.GetAnnotations(), labels.Set{reliefAnnotation: string(text)}))
+	return c.Patch(ctx, noted, client.MergeFromWithOptions(o[0], client.MergeFromWithOptimisticLock{}))
+}
+
+// InForce names the policies that the API server judges by itself. It names none while the
+// compiled ones are stale: made from other policies than plan's, or not yet loaded.
+func InForce(ctx context.Context, reader client.Reader, plan registration.Plan) (policies []string, stale bool, err error) {
+	found, err := new(kinds).read(ctx, reader)
+	if r, noted := found.relief(); noted && len(found) == 2 && r.Inputs == inputsOf(plan) {
+		return r.Policies, false, nil
+	}
+	return nil, len(found) > 0, err
+}

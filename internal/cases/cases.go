@@ -1,0 +1,157 @@
+// Package cases runs users' tests of their policies: an input, and what should become of it.
+package cases
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/narthex-dev/narthex/api/v1alpha1"
+	"github.com/narthex-dev/narthex/internal/manifest"
+	"github.com/narthex-dev/narthex/internal/podjson"
+	"github.com/narthex-dev/narthex/internal/policy"
+	"github.com/narthex-dev/narthex/internal/render"
+	"github.com/narthex-dev/narthex/internal/typedjson"
+	"github.com/narthex-dev/narthex/plugin"
+)
+
+type labelled struct {
+	Name   string            `json:"name"`
+	Labels map[string]string `json:"labels"`
+}
+
+type testCase struct {
+	metav1.TypeMeta
+	Metadata  metav1.ObjectMeta `json:"metadata"`
+	Namespace labelled          `json:"namespace"`
+	Tenant    *labelled         `json:"tenant"`
+	Input     json.RawMessage   `json:"input"`
+	Expect    expectation       `json:"expect"`
+}
+
+type expectation struct {
+	// Refused and Warnings are parts of messages.
+	Refused   []string        `json:"refused"`
+	Warnings  []string        `json:"warnings"`
+	Unchanged bool            `json:"unchanged"`
+	Pod       json.RawMessage `json:"pod"`
+}
+
+// Result is how one case came out. It passed if it has no problem.
+type Result struct {
+	Name string
+	manifest.Position
+	Problems []string
+}
+
+// Run runs the cases among objects. The error is for bad input.
+func Run(ctx context.Context, renderer render.Renderer, objects []*manifest.Object) (results []Result, err error) {
+	var errs []error
+	for _, o := range objects {
+		if o.Kind != render.TestKind && (o.GroupKind().Group != v1alpha1.GroupVersion.Group || o.Kind == v1alpha1.PodPolicyKind || o.Kind == v1alpha1.VMPoolKind) {
+			continue
+		}
+		problems, err := run(ctx, renderer, o)
+		results, errs = append(results, Result{Name: o.Name, Position: o.Position(""), Problems: problems}), append(errs, err)
+	}
+	if len(results) == 0 {
+		return nil, errors.New("no " + render.TestKind + " was given; name a file or folder that has one with -f")
+	}
+	return results, errors.Join(errs...)
+}
+
+func read(o *manifest.Object) (c testCase, input []*manifest.Object, err error) {
+	if o.Kind != render.TestKind || o.APIVersion != v1alpha1.GroupVersion.String() {
+		return c, nil, o.Position("kind").Errorf("%s: expected a %s of %s", o, render.TestKind, v1alpha1.GroupVersion)
+	}
+	data, err := o.JSON()
+	if err := cmp.Or(err, o.FieldErrors(typedjson.Decode(data, &c, nil))); err != nil {
+		return c, nil, err
+	}
+	if input, err = o.Embedded("input"); err != nil {
+		return c, nil, err
+	}
+	given := 0
+	for _, set := range []bool{len(c.Expect.Refused) > 0, c.Expect.Unchanged, o.Has("expect", "pod")} {
+		if set {
+			given++
+		}
+	}
+	switch {
+	case o.Name == "":
+		return c, nil, o.Missing("metadata", "name")
+	case len(input) != 1 || !isWorkload(input[0]):
+		return c, nil, o.Position("input").Errorf("%s: input must be one Pod, or one workload with a pod template", o)
+	case given != 1:
+		return c, nil, o.Position("expect").Errorf("%s: expect needs exactly one of refused, unchanged and pod", o)
+	}
+	return c, input, nil
+}
+
+func isWorkload(o *manifest.Object) bool {
+	_, is := o.AsWorkload()
+	return is
+}
+
+func run(ctx context.Context, renderer render.Renderer, o *manifest.Object) (problems []string, err error) {
+	c, input, err := read(o)
+	if err != nil {
+		return nil, err
+	}
+	renderer.Namespace, renderer.NamespaceLabels = cmp.Or(c.Namespace.Name, metav1.NamespaceDefault), c.Namespace.Labels
+	if renderer.NamespaceLabels == nil {
+		renderer.NamespaceLabels = map[string]string{}
+	}
+	if c.Tenant != nil {
+		renderer.Tenant = new(plugin.Tenant(*c.Tenant))
+	}
+	err = renderer.Judge(ctx, input, func(outcome render.Outcome) (err error) {
+		problems, err = c.Expect.judge(outcome)
+		return err
+	})
+	return problems, err
+}
+
+func (e expectation) judge(o render.Outcome) (problems []string, err error) {
+	problems = lacking("warning", e.Warnings, o.Warnings)
+	switch {
+	case len(e.Refused) > 0:
+		return append(problems, lacking("failure", e.Refused, o.Failures)...), nil
+	case len(o.Failures) > 0:
+		return append(problems, "the pod is refused: "+join(o.Failures)), nil
+	case e.Unchanged:
+		for _, change := range podjson.Changes(o.Before.Pod, o.Pod) {
+			problems = append(problems, fmt.Sprintf("%s: the policies %s it", change.Field, change.Kind))
+		}
+		return problems, nil
+	}
+	var want any
+	got, err := o.Before.Object(o.Pod)
+	if err := cmp.Or(err, json.Unmarshal(e.Pod, &want)); err != nil {
+		return nil, err
+	}
+	return append(problems, mismatches("", want, got)...), nil
+}
+
+func lacking(kind string, parts []string, findings []policy.Finding) (problems []string) {
+	for _, part := range parts {
+		if !slices.ContainsFunc(findings, func(f policy.Finding) bool { return strings.Contains(f.String(), part) }) {
+			problems = append(problems, fmt.Sprintf("no %s has %q; got %s", kind, part, cmp.Or(join(findings), "none")))
+		}
+	}
+	return problems
+}
+
+func join(findings []policy.Finding) string {
+	lines := make([]string, len(findings))
+	for i, f := range findings {
+		lines[i] = f.String()
+	}
+	return strings.Join(lines, "; ")
+}

@@ -1,0 +1,46 @@
+package cases
+
+import (
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+)
+
+// mismatches compares JSON values. want need not name all that got has: a map's other members,
+// and a list's other items, are passed over. Null, or an empty list, stands for nothing there.
+func mismatches(at string, want, got any) (problems []string) {
+	switch want := want.(type) {
+	case map[string]any:
+		members, isMap := got.(map[string]any)
+		if !isMap && got != nil {
+			break
+		}
+		for _, name := range slices.Sorted(maps.Keys(want)) {
+			problems = append(problems, mismatches(strings.TrimPrefix(at+"."+name, "."), want[name], members[name])...)
+		}
+		return problems
+	case []any:
+		items, _ := got.([]any)
+		for _, wanted := range want {
+			i := slices.IndexFunc(items, func(item any) bool { return len(mismatches("", wanted, item)) == 0 })
+			if i < 0 {
+				return []string{fmt.Sprintf("%s: want %s in this order, got %s", at, text(want), text(got))}
+			}
+			items = items[i+1:]
+		}
+		if len(want) > 0 || got == nil {
+			return nil
+		}
+	}
+	if text(want) == text(got) {
+		return nil
+	}
+	return []string{fmt.Sprintf("%s: want %s, got %s", at, text(want), text(got))}
+}
+
+func text(value any) string {
+	data, _ := json.Marshal(value) // it came from JSON
+	return string(data)
+}

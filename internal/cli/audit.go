@@ -1,0 +1,121 @@
+package cli
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/spf13/cobra"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/narthex-dev/narthex/api/v1alpha1"
+	"github.com/narthex-dev/narthex/internal/audit"
+	"github.com/narthex-dev/narthex/internal/manifest"
+	"github.com/narthex-dev/narthex/internal/policy"
+	"github.com/narthex-dev/narthex/internal/render"
+)
+
+type auditOptions struct {
+	policies, inputs []string
+	renderer         render.Renderer
+	cluster          clusterFlags
+}
+
+func auditCommand(catalog *policy.Catalog) *cobra.Command {
+	var o auditOptions
+	cmd := &cobra.Command{
+		Use:   "audit -p POLICY [-f INPUT]",
+		Short: "List the pods and workloads that a policy would change, refuse or leave with no node",
+		Long: `List the pods and workloads that a policy would change, refuse or leave with no node.
+
+It reads the current cluster, or the files of -f, and changes nothing. The policies of -p
+join those that are there, replace any of the same name, and count as enforcing.
+
+Exit status: 0 every pod would still run, 1 not, 2 bad input.`,
+		Example: "  narthex audit -p policy.yaml -o policyreport",
+		Args:    cobra.NoArgs,
+		PreRun:  quietLibraries,
+	}
+	policyFlag(cmd, &o.policies)
+	filesFlag(cmd, &o.inputs, "filename", "manifests")
+	output := choiceFlag(cmd, "output", "o", "the output format", "table", "json", "policyreport")
+	cmd.Flags().StringVarP(&o.renderer.Namespace, "namespace", "n", metav1.NamespaceDefault, "the namespace of objects in files that name none")
+	cmd.Flags().Func("namespace-labels", "the `labels` (a=b,c=d) of every namespace that has no Namespace object in the files", labelsInto(&o.renderer.NamespaceLabels))
+	o.cluster = addClusterFlags(cmd)
+	stepTimeoutFlag(cmd, catalog)
+	cmd.RunE = action(func(cmd *cobra.Command, _ []string) error {
+		report, err := o.run(cmd, catalog)
+		if err != nil {
+			return badInput(err)
+		}
+		switch output.value {
+		case "json":
+			err = printJSON(cmd.OutOrStdout(), report)
+		case "policyreport":
+			err = printObjects(cmd.OutOrStdout(), "yaml", report.PolicyReports())
+		default:
+			err = report.WriteTable(cmd.OutOrStdout())
+		}
+		if fmt.Fprintln(cmd.ErrOrStderr(), report.Summary()); err == nil && report.Breaks() {
+			return exitError{status: exitFailed}
+		}
+		return err
+	})
+	return cmd
+}
+
+func (o auditOptions) run(cmd *cobra.Command, catalog *policy.Catalog) (audit.Report, error) {
+	ctx := cmd.Context()
+	if err := stdinOnce(o.policies, o.inputs); err != nil {
+		return audit.Report{}, err
+	}
+	given, err := manifest.ReadObjects(o.policies, cmd.InOrStdin())
+	if err == nil {
+		_, err = loadChain(ctx, catalog, given)
+	}
+	if err != nil {
+		return audit.Report{}, err
+	}
+	objects, err := o.read(cmd)
+	if err != nil {
+		return audit.Report{}, err
+	}
+	var present, proposed []*manifest.Object
+	for _, object := range objects {
+		if object.GroupKind().Group != v1alpha1.GroupVersion.Group || object.Kind != v1alpha1.PodPolicyKind && object.Kind != v1alpha1.VMPoolKind {
+			continue
+		}
+		if present = append(present, object); !slices.ContainsFunc(given, func(g *manifest.Object) bool { return g.Kind == object.Kind && g.Name == object.Name }) {
+			proposed = append(proposed, object)
+		}
+	}
+	for _, object := range given {
+		if proposed = append(proposed, object); object.Kind == v1alpha1.PodPolicyKind && object.Has("spec", "mode") {
+			err = errors.Join(err, object.Remove([]string{"spec", "mode"}))
+		}
+	}
+	current, currentErr := chainOf(ctx, catalog, present)
+	next, nextErr := chainOf(ctx, catalog, proposed)
+	if err := cmp.Or(err, currentErr, nextErr); err != nil {
+		return audit.Report{}, err
+	}
+	o.renderer.Background, o.renderer.Now = given, time.Now()
+	return audit.Run(ctx, o.renderer, current, next, objects)
+}
+
+func (o auditOptions) read(cmd *cobra.Command) ([]*manifest.Object, error) {
+	if len(o.inputs) > 0 {
+		objects, err := manifest.ReadObjects(o.inputs, cmd.InOrStdin())
+		if err == nil && len(objects) == 0 {
+			err = errors.New("the input has no objects")
+		}
+		return objects, err
+	}
+	c, err := o.cluster.client()
+	if err != nil {
+		return nil, err
+	}
+	return audit.Read(cmd.Context(), c)
+}

@@ -1,0 +1,43 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/narthex-dev/narthex/api/v1alpha1"
+	"github.com/narthex-dev/narthex/internal/manifest"
+	"github.com/narthex-dev/narthex/internal/peerpod/sizing"
+	"github.com/narthex-dev/narthex/internal/policy"
+	"github.com/narthex-dev/narthex/internal/render"
+)
+
+func filesFlag(cmd *cobra.Command, target *[]string, name, holding string, defaults ...string) {
+	cmd.Flags().StringArrayVarP(target, name, name[:1], defaults, "a `file` or folder of "+holding+", or - for standard input; repeatable")
+	cobra.CheckErr(cmd.MarkFlagFilename(name, "yaml", "yml", "json"))
+}
+
+func policyFlag(cmd *cobra.Command, target *[]string) {
+	filesFlag(cmd, target, "policy", "PodPolicies and VMPools")
+}
+
+// chainOf returns the policies among objects, followed by the steps of the pools among them.
+func chainOf(ctx context.Context, catalog *policy.Catalog, objects []*manifest.Object) (*policy.Chain, error) {
+	chain, chainErr := render.LoadChain(ctx, catalog, objects)
+	pools, poolErr := sizing.Load(objects)
+	if err := errors.Join(chainErr, poolErr); err != nil {
+		return nil, err
+	}
+	return chain.Then(sizing.Steps(pools)), nil
+}
+
+// loadChain is chainOf for the files of -p, which must have something.
+func loadChain(ctx context.Context, catalog *policy.Catalog, objects []*manifest.Object) (*policy.Chain, error) {
+	chain, err := chainOf(ctx, catalog, objects)
+	if err == nil && len(chain.Policies()) == 0 && !slices.ContainsFunc(objects, func(o *manifest.Object) bool { return o.Kind == v1alpha1.VMPoolKind }) {
+		err = errors.New("no PodPolicy or VMPool was given; name a file or folder that has one with -p")
+	}
+	return chain, err
+}

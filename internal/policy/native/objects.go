@@ -1,0 +1,101 @@
+package native
+
+import (
+	"slices"
+
+	admissionv1 "k8s.io/api/admissionregistration/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/narthex-dev/narthex/internal/scope"
+	"github.com/narthex-dev/narthex/plugin"
+)
+
+// Name is that of every compiled object.
+const Name = "narthex"
+
+// Handover is the new pods that are left to the webhook, which then runs the whole chain on
+// them. It is called for those anyway, and only one place can say which step has the last word.
+type Handover struct {
+	Scopes []scope.Scope
+	// Classes are runtime classes. A pod may get one from the compiled edits, so only the checks go by them.
+	Classes []string
+}
+
+// Objects are nil where there is nothing to do. The mutating pair is the same in v1beta1 but for its apiVersion.
+type Objects struct {
+	Mutating          *admissionv1.MutatingAdmissionPolicy
+	MutatingBinding   *admissionv1.MutatingAdmissionPolicyBinding
+	Validating        *admissionv1.ValidatingAdmissionPolicy
+	ValidatingBinding *admissionv1.ValidatingAdmissionPolicyBinding
+}
+
+// The API server drops a message of more than 5 KiB.
+const message = `[variables.failures.join("; ")].map(text, size(text) > 4000 ? text.substring(0, 4000) + "..." : text)[0]`
+
+// Objects spells out every default, so that the result compares equal to what the API server stores.
+func (s *Split) Objects(handover Handover) (o Objects, err error) {
+	var scopes []scope.Scope
+	for _, p := range s.inServer {
+		scopes = append(scopes, scope.OnHost(p.Scope))
+	}
+	cover := scope.Cover(scopes, 1)
+	if len(cover) == 0 {
+		return o, nil
+	}
+	written, err := s.write(s.inServer, cover[0], handover.Scopes)
+	if err != nil {
+		return o, err
+	}
+	named, kind := metav1.ObjectMeta{Name: Name}, func(version, kind string) metav1.TypeMeta {
+		return metav1.TypeMeta{APIVersion: admissionv1.GroupName + "/" + version, Kind: kind}
+	}
+	if len(handover.Classes) > 0 {
+		written.failures = `object.spec.?runtimeClassName.orValue("") in ` + plugin.Literal(handover.Classes) + " ? [] : " + written.failures
+	}
+	o.Validating = &admissionv1.ValidatingAdmissionPolicy{TypeMeta: kind("v1", "ValidatingAdmissionPolicy"), ObjectMeta: named, Spec: admissionv1.ValidatingAdmissionPolicySpec{
+		MatchConstraints: newPods(cover[0]), FailurePolicy: new(admissionv1.Fail),
+		Variables: append(written.variables.usedBy(written.failures+" "+written.exempted), admissionv1.Variable{Name: "failures", Expression: "dyn(" + written.failures + ")"}),
+		Validations: []admissionv1.Validation{{
+			Expression: "size(variables.failures) == 0", MessageExpression: message, Message: "a PodPolicy refuses the pod", Reason: new(metav1.StatusReasonForbidden),
+		}},
+	}}
+	if written.exempted != none {
+		o.Validating.Spec.AuditAnnotations = []admissionv1.AuditAnnotation{{Key: "exempted", ValueExpression: "dyn(" + written.exempted + `).join(",")`}}
+	}
+	o.ValidatingBinding = &admissionv1.ValidatingAdmissionPolicyBinding{TypeMeta: kind("v1", "ValidatingAdmissionPolicyBinding"), ObjectMeta: named,
+		Spec: admissionv1.ValidatingAdmissionPolicyBindingSpec{PolicyName: Name, ValidationActions: []admissionv1.ValidationAction{admissionv1.Deny}}}
+	if written.patch == "" {
+		return o, nil
+	}
+	o.Mutating = &admissionv1.MutatingAdmissionPolicy{TypeMeta: kind(s.target.MutatingVersion, "MutatingAdmissionPolicy"), ObjectMeta: named, Spec: admissionv1.MutatingAdmissionPolicySpec{
+		MatchConstraints: newPods(cover[0]), FailurePolicy: new(admissionv1.Fail), ReinvocationPolicy: admissionv1.IfNeededReinvocationPolicy,
+		Variables: written.variables.usedBy(written.patch),
+		Mutations: []admissionv1.Mutation{{PatchType: admissionv1.PatchTypeJSONPatch, JSONPatch: &admissionv1.JSONPatch{Expression: written.patch}}},
+	}}
+	o.MutatingBinding = &admissionv1.MutatingAdmissionPolicyBinding{TypeMeta: kind(s.target.MutatingVersion, "MutatingAdmissionPolicyBinding"), ObjectMeta: named,
+		Spec: admissionv1.MutatingAdmissionPolicyBindingSpec{PolicyName: Name}}
+	return o, nil
+}
+
+// All returns the objects that there are, with the checks first.
+func (o Objects) All() []metav1.Object {
+	all := []metav1.Object{o.Validating, o.ValidatingBinding, o.Mutating, o.MutatingBinding}
+	switch {
+	case o.Validating == nil:
+		return nil
+	case o.Mutating == nil:
+		return slices.Clip(all[:2])
+	default:
+		return all
+	}
+}
+
+func newPods(in scope.Scope) *admissionv1.MatchResources {
+	return &admissionv1.MatchResources{
+		NamespaceSelector: in.Selector(scope.Namespace), ObjectSelector: in.Selector(scope.Pod), MatchPolicy: new(admissionv1.Equivalent),
+		ResourceRules: []admissionv1.NamedRuleWithOperations{{RuleWithOperations: admissionv1.RuleWithOperations{
+			Operations: []admissionv1.OperationType{admissionv1.Create},
+			Rule:       admissionv1.Rule{APIGroups: []string{""}, APIVersions: []string{"v1"}, Resources: []string{"pods"}, Scope: new(admissionv1.NamespacedScope)},
+		}}},
+	}
+}

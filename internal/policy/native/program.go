@@ -1,0 +1,175 @@
+package native
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	nodev1 "k8s.io/api/node/v1"
+
+	"github.com/narthex-dev/narthex/internal/scope"
+	"github.com/narthex-dev/narthex/plugin"
+)
+
+// pointer is a field's path, as a JSON patch writes it.
+type pointer string
+
+var (
+	escape   = strings.NewReplacer("~", "~0", "/", "~1")
+	unescape = strings.NewReplacer("~1", "/", "~0", "~")
+)
+
+func pointerTo(path ...string) (p pointer) {
+	for _, part := range path {
+		p += pointer("/" + escape.Replace(part))
+	}
+	return p
+}
+
+func (p pointer) parts() []string {
+	parts := strings.Split(string(p), "/")[1:]
+	for i := range parts {
+		parts[i] = unescape.Replace(parts[i])
+	}
+	return parts
+}
+
+func (p pointer) inside(other pointer) bool { return strings.HasPrefix(string(p), string(other)+"/") }
+
+// failure is a list of texts. field is set for a conflict.
+type failure struct {
+	list  string
+	field pointer
+}
+
+// run is one pass of the chain. In place of a pod it has an expression for each field that is set.
+type run struct {
+	*variables
+	classes []*nodev1.RuntimeClass
+
+	values map[pointer]string
+	// writers gives the name of the last step to change each field.
+	writers  map[pointer]string
+	failures []failure
+	read     map[pointer]bool
+}
+
+func (r *run) RuntimeClasses() []*nodev1.RuntimeClass { return r.classes }
+
+func (r *run) Original(path ...string) string {
+	if len(path) == 0 {
+		return "object"
+	}
+	expression := "object"
+	for _, part := range path {
+		expression += "[?" + plugin.Literal(part) + "]"
+	}
+	return r.Let(expression + ".orValue(null)")
+}
+
+func (r *run) get(p pointer) string {
+	if value, set := r.values[p]; set {
+		return value
+	}
+	return r.Original(p.parts()...)
+}
+
+// overlap finds a field that is used both whole and in parts.
+func (r *run) overlap() error {
+	for _, set := range slices.Sorted(maps.Keys(r.values)) {
+		for _, used := range slices.Concat(slices.Sorted(maps.Keys(r.read)), slices.Sorted(maps.Keys(r.values))) {
+			if set.inside(used) || used.inside(set) {
+				return fmt.Errorf("the chain sets %s and also uses %s, which one patch cannot do", set, used)
+			}
+		}
+	}
+	return nil
+}
+
+// program is the plugin.Program of one step.
+type program struct {
+	*run
+	edits map[pointer]string
+	own   []failure
+	err   error
+}
+
+func (p *program) Get(path ...string) string {
+	at := pointerTo(path...)
+	p.read[at] = true
+	value := cmp.Or(p.edits[at], p.get(at))
+	if !strings.HasPrefix(value, "variables.") {
+		return "dyn(" + value + ")" // or it could not be compared with null
+	}
+	return value
+}
+
+func (p *program) Set(value string, path ...string) {
+	if len(path) < 2 || path[0] != "spec" && (path[0] != "metadata" || path[1] != "labels" && path[1] != "annotations") {
+		p.err = errors.New("a step may set only fields of spec, labels and annotations")
+	}
+	p.edits[pointerTo(path...)] = p.Let(value)
+}
+
+func (p *program) Value(v plugin.Value) string {
+	if v.FromTenantLabel != "" {
+		p.err = errTenantLabels
+	}
+	if v.Literal() {
+		return plugin.Literal(v.Text)
+	}
+	return p.Let(labelsOf(scope.Namespace) + "[?" + plugin.Literal(v.FromNamespaceLabel) + `].orValue("")`)
+}
+
+func (p *program) Resolve(v plugin.Value, fields string) string {
+	value := p.Value(v)
+	if !v.Literal() {
+		_, missing := new(plugin.Request).Resolve(v, nil)
+		p.Refuse(choose(value+` == ""`, fields+".map(field, field + "+plugin.Literal(": "+missing.Error())+")", none))
+	}
+	return value
+}
+
+func (p *program) Refuse(failures string) { p.own = append(p.own, failure{list: p.Let(failures)}) }
+
+func (p *program) Conflict(failures string, path ...string) {
+	p.own = append(p.own, failure{list: p.Let(failures), field: pointerTo(path...)})
+}
+
+// commit takes the step's edits and failures into the run, for the pods where applies holds.
+func (p *program) commit(name, applies string) {
+	var refusals []string
+	for _, f := range p.own {
+		if f.field == "" {
+			refusals = append(refusals, f.list)
+		}
+	}
+	kept, label := p.Let(allOf(applies, isEmpty(concat(refusals...)))), plugin.Literal(name+": ")
+	for _, at := range slices.Sorted(maps.Keys(p.edits)) {
+		before := p.get(at)
+		p.values[at] = p.Let(choose(kept, p.edits[at], before))
+		changed := p.Let(differs(p.values[at], before))
+		if p.writers[at] == "" {
+			p.writers[at] = label
+		}
+		p.writers[at] = p.Let(choose(changed, label, p.writers[at]))
+		for i, earlier := range p.failures {
+			if earlier.field != at {
+				continue
+			}
+			if wholeLists[at] {
+				p.err = errors.New("it edits containers after a step that may refuse a conflict in them")
+			}
+			p.failures[i].list = p.Let(choose(changed, none, earlier.list))
+		}
+	}
+	for _, f := range p.own {
+		p.failures = append(p.failures, failure{p.Let(choose(applies, f.list+".map(text, "+label+" + text)", none)), f.field})
+	}
+}
+
+// wholeLists hold many fields that can be in conflict, so a change to one says nothing of the others.
+var wholeLists = map[pointer]bool{"/spec/containers": true, "/spec/initContainers": true}

@@ -1,0 +1,195 @@
+package native
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/narthex-dev/narthex/internal/policy"
+	"github.com/narthex-dev/narthex/internal/scope"
+	"github.com/narthex-dev/narthex/plugin"
+)
+
+// written is a chain in CEL. patch is empty if it edits nothing.
+type written struct {
+	variables       *variables
+	patch, failures string
+	// exempted lists the steps that an exemption skips.
+	exempted string
+}
+
+type step struct {
+	policy.StepSource
+	applies, exempted string
+}
+
+// write compiles policies for the pods in given, leaving out those in spared.
+func (s *Split) write(policies []*policy.Policy, given scope.Scope, spared []scope.Scope) (w written, err error) {
+	w.variables = &variables{byText: map[string]string{}}
+	steps, err := stepsOf(policies, w.variables, given, spared)
+	if err != nil {
+		return w, err
+	}
+	begin := func() *run {
+		return &run{variables: w.variables, classes: s.target.RuntimeClasses, values: map[pointer]string{}, writers: map[pointer]string{}, read: map[pointer]bool{}}
+	}
+	// As in the webhook, a first pass finds out whether a class changes.
+	trial, edits, checks := begin(), begin(), begin()
+	mutation := func(s step) func(plugin.Program) error { return s.Mutation }
+	if err := trial.through(steps, mutation); err != nil {
+		return w, err
+	}
+	edits.clearStale(trial)
+	if err := cmp.Or(edits.through(steps, mutation), edits.overlap(), checks.through(steps, func(s step) func(plugin.Program) error { return s.Check })); err != nil {
+		return w, err
+	}
+	if len(checks.values) > 0 {
+		return w, errors.New("a check sets a field")
+	}
+	for at := range edits.values {
+		if path := at.parts(); path[1] == "labels" && path[0] == "metadata" && (len(path) == 2 || s.chain.Selects(path[2])) {
+			return w, errors.New("it may write a label that a podSelector reads")
+		}
+	}
+	w.exempted = none
+	for _, s := range steps {
+		w.exempted = concat(w.exempted, s.exempted)
+	}
+	refusals := w.variables.Let(edits.allFailures())
+	w.patch, w.failures = edits.patch(), concat(choose(isEmpty(refusals), edits.drift(), refusals), checks.allFailures())
+	return w, nil
+}
+
+func stepsOf(policies []*policy.Policy, v *variables, given scope.Scope, spared []scope.Scope) (steps []step, err error) {
+	var handedOver []string
+	for _, s := range spared {
+		if s.Overlaps(given) {
+			handedOver = append(handedOver, inScope(s, given))
+		}
+	}
+	here := v.Let(not(anyOf(handedOver...)))
+	for _, p := range policies {
+		matches := v.Let(allOf(here, inScope(scope.OnHost(p.Scope), given)))
+		for _, source := range p.Sources() {
+			var accounts []string
+			for _, e := range source.Exemptions {
+				if accounts = append(accounts, e.Namespace+"/"+e.ServiceAccount); e.Expires != nil {
+					return nil, fmt.Errorf("step %q: an exemption from it expires, and CEL has no clock", source.Step)
+				}
+			}
+			exempt, exempted := never, none
+			if accounts != nil {
+				exempt = `request.namespace + "/" + object.spec.?serviceAccountName.orValue("default") in ` + plugin.Literal(accounts)
+				exempted = choose(allOf(matches, exempt), plugin.Literal([]string{source.Policy + "/" + source.Step}), none)
+			}
+			steps = append(steps, step{source, v.Let(allOf(matches, not(exempt))), exempted})
+		}
+	}
+	return steps, nil
+}
+
+func (r *run) through(steps []step, half func(step) func(plugin.Program) error) error {
+	for _, s := range steps {
+		if half(s) == nil {
+			continue
+		}
+		p := &program{run: r, edits: map[pointer]string{}}
+		err := half(s)(p)
+		if p.commit(s.StepRef.String(), s.applies); cmp.Or(err, p.err) != nil {
+			return fmt.Errorf("step %q: %w", s.Step, cmp.Or(err, p.err))
+		}
+	}
+	return nil
+}
+
+// clearStale starts r from a pod without what the API server copied from a class that trial replaces.
+func (r *run) clearStale(trial *run) {
+	remove := func(condition string, path ...string) {
+		at := pointerTo(path...)
+		r.values[at] = r.Let(choose(condition, null, r.get(at)))
+	}
+	priority := r.Let(differs(trial.get("/spec/priorityClassName"), r.Original("spec", "priorityClassName")))
+	if priority != never {
+		remove(priority, "spec", "priority")
+		remove(priority, "spec", "preemptionPolicy")
+	}
+	old := r.Original("spec", "runtimeClassName")
+	runtime := r.Let(differs(trial.get("/spec/runtimeClassName"), old))
+	if runtime == never {
+		return
+	}
+	remove(runtime, "spec", "overhead")
+	for _, class := range r.classes {
+		left := r.Let(allOf(runtime, old+" == "+plugin.Literal(class.Name)))
+		for _, key := range slices.Sorted(maps.Keys(class.Scheduling.NodeSelector)) {
+			remove(allOf(left, r.Original("spec", "nodeSelector", key)+" == "+plugin.Literal(class.Scheduling.NodeSelector[key])), "spec", "nodeSelector", key)
+		}
+		if theirs, have := class.Scheduling.Tolerations, r.get("/spec/tolerations"); len(theirs) > 0 {
+			r.values["/spec/tolerations"] = r.Let(choose(allOf(left, differs(have, null)), have+".filter(each, !(each in "+plugin.Literal(theirs)+"))", have))
+		}
+	}
+}
+
+func (r *run) allFailures() string {
+	var lists []string
+	for _, f := range r.failures {
+		lists = append(lists, f.list)
+	}
+	return concat(lists...)
+}
+
+// patch leaves a field that is in conflict as its author wrote it, for the validation to find.
+func (r *run) patch() string {
+	var operations []string
+	children := map[pointer][]string{}
+	for _, at := range slices.Sorted(maps.Keys(r.values)) {
+		value, original, conflicts := r.values[at], r.Original(at.parts()...), []string{}
+		for _, f := range r.failures {
+			if f.field == at {
+				conflicts = append(conflicts, f.list)
+			}
+		}
+		changes, isSet := allOf(differs(value, original), isEmpty(concat(conflicts...))), differs(value, null)
+		operation := "[" + operate("add", at, value) + "]"
+		if isSet != always {
+			operation = "(" + isSet + " ? " + operation + " : [" + operate("remove", at, "") + "])"
+		}
+		operations = append(operations, "("+changes+" ? "+operation+" : [])")
+		for path := at.parts(); len(path) > 2; {
+			path = path[:len(path)-1]
+			children[pointerTo(path...)] = append(children[pointerTo(path...)], isSet)
+		}
+	}
+	var parents []string
+	for _, at := range slices.Sorted(maps.Keys(children)) {
+		parents = append(parents, "("+allOf(r.Original(at.parts()...)+" == null", anyOf(children[at]...))+" ? ["+operate("add", at, "{}")+"] : [])")
+	}
+	return strings.TrimPrefix(concat(append(parents, operations...)...), none)
+}
+
+func operate(verb string, at pointer, value string) string {
+	if value != "" {
+		value = ", value: " + value
+	}
+	return fmt.Sprintf("JSONPatch{op: %q, path: %s%s}", verb, plugin.Literal(at), value)
+}
+
+// drift lists the fields of a final pod that the chain would still change.
+func (r *run) drift() string {
+	var lists []string
+	for _, at := range slices.Sorted(maps.Keys(r.writers)) {
+		path := at.parts()
+		name, original := field.NewPath(path[0], path[1:]...), r.Original(path...)
+		if slices.Contains([]string{"labels", "annotations", "nodeSelector"}, path[1]) && len(path) == 3 {
+			name = field.NewPath(path[0], path[1]).Key(path[2])
+		}
+		text := fmt.Sprintf(`%s + %s + (%s == null ? "add" : "change") + " it"`, r.writers[at], plugin.Literal(name.String()+": is not as the policy sets it; the step would "), original)
+		lists = append(lists, choose(differs(r.values[at], original), "["+text+"]", none))
+	}
+	return concat(lists...)
+}

@@ -1,0 +1,96 @@
+package policytest
+
+import (
+	"fmt"
+	"strings"
+
+	"pgregory.net/rapid"
+)
+
+// Awkward is text that CEL, JSON and YAML would each misread if it were not quoted. It is in YAML's double quotes.
+const Awkward = `"a\"b\\c\n'''\\\" + \u00e9\U0001F600 ~/ %d ${x} variables.v1"`
+
+// Classes are what generated pods and policies refer to. The first has all that a class leaves in a pod.
+var Classes = []string{
+	`{apiVersion: node.k8s.io/v1, kind: RuntimeClass, metadata: {name: gen-a}, handler: h, overhead: {podFixed: {cpu: 10m}},
+  scheduling: {nodeSelector: {runtime: a}, tolerations: [{key: runtime, operator: Exists}]}}`,
+	`{apiVersion: node.k8s.io/v1, kind: RuntimeClass, metadata: {name: gen-b}, handler: h}`,
+	`{apiVersion: scheduling.k8s.io/v1, kind: PriorityClass, metadata: {name: gen-a}, value: 1}`,
+	`{apiVersion: scheduling.k8s.io/v1, kind: PriorityClass, metadata: {name: gen-b}, value: 2, preemptionPolicy: Never}`,
+}
+
+// In these, WORD is a or b, VALUE any kind of value, and CONFLICT any onConflict.
+var compilableSteps = []string{
+	`{uses: nodeSelector, with: {labels: {pool: VALUE, example.com/zone: WORD}, onConflict: CONFLICT}}`,
+	`{uses: nodeSelector, with: {labels: {pool: WORD}, onConflict: CONFLICT}}`,
+	`{uses: nodeAffinity, with: {matchExpressions: [{key: rack, operator: In, values: [VALUE]}, {key: gpu, operator: DoesNotExist}]}}`,
+	`{uses: tolerations, with: {add: [{key: pool, value: VALUE, effect: NoSchedule}, {key: WORD, operator: Exists}]}}`,
+	`{uses: tolerations, with: {add: [{key: node.kubernetes.io/not-ready, operator: Exists, effect: NoExecute, tolerationSeconds: 30}]}}`,
+	`{uses: tolerations, with: {add: [{key: WORD, operator: Exists, effect: NoExecute}], allow: [{key: pool, value: VALUE}, {key: WORD, operator: Exists}]}}`,
+	`{uses: runtimeClass, with: {name: gen-WORD, onConflict: CONFLICT}}`,
+	`{uses: priorityClass, with: {name: gen-WORD, onConflict: CONFLICT}}`,
+	`{uses: metadata, with: {labels: {example.com/tier: VALUE}, annotations: {example.com/note: AWKWARD, empty: ""}, onConflict: CONFLICT}}`,
+	`{uses: env, with: {vars: [{name: MODE, value: VALUE}, {name: NOTE, value: AWKWARD}, {name: NODE, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}], onConflict: CONFLICT}}`,
+	`{uses: spread, with: {required: true, topologyKey: example.com/WORD, labelKeys: [app, example.com/none]}}`,
+	`{uses: spread, with: {required: true, using: AntiAffinity, topologyKey: example.com/WORD, labelKeys: [app]}}`,
+	`{uses: securityDefaults}`,
+	`{uses: securityDefaults, with: {pod: {fsGroup: 7}, container: {runAsUser: 9, readOnlyRootFilesystem: true}}}`,
+	`{uses: images, with: {allow: [example.com, "*.example.org", docker.io/library]}}`,
+	`{uses: images, with: {allow: [example.com/WORD, example.com/app, docker.io/team], requireDigest: false}}`,
+	`{uses: require, with: {expression: 'object.spec.restartPolicy == "Always" || namespaceObject.metadata.labels.pool == "WORD" // why', message: 'no "jobs" \ here', field: spec}}`,
+	`{uses: require, with: {expression: 'request.operation == "CREATE" && !has(request.userInfo) && oldObject == null', message: never}}`,
+}
+
+func fillAll(t *rapid.T, text string) string {
+	for _, blank := range [][]string{
+		{"VALUE", "WORD", "WORD", "WORD", "{fromNamespaceLabel: pool}", "{fromNamespaceLabel: pool}", "{fromNamespaceLabel: missing}"},
+		{"WORD", "a", "b"}, {"CONFLICT", "Override", "Keep", "Deny"}, {"AWKWARD", Awkward},
+	} {
+		for strings.Contains(text, blank[0]) {
+			text = strings.Replace(text, blank[0], rapid.SampledFrom(blank[1:]).Draw(t, blank[0]), 1)
+		}
+	}
+	return text
+}
+
+// CompilableChain generates the specs of one or two policies for the namespaces that have the label test=NAME.
+// Each namespace should also have a label "pool".
+func CompilableChain(name string) *rapid.Generator[[]string] {
+	return rapid.SliceOfN(rapid.Custom(func(t *rapid.T) string {
+		steps := rapid.SliceOfNDistinct(rapid.SampledFrom(compilableSteps), 1, 4, rapid.ID).Draw(t, "steps")
+		pods := rapid.SampledFrom([]string{"", "", "", ", podSelector: {matchExpressions: [{key: app, operator: NotIn, values: [WORD]}]}"}).Draw(t, "pods")
+		return fillAll(t, fmt.Sprintf("{match: {namespaceSelector: {matchLabels: {test: %s}}%s}, steps: [%s]}", name, pods, strings.Join(steps, ", ")))
+	}), 1, 2)
+}
+
+// VariedPod generates a valid pod that has some of what those steps read.
+func VariedPod() *rapid.Generator[string] {
+	return rapid.Custom(func(t *rapid.T) string {
+		pick := func(always string, choices ...[]string) string {
+			members := []string{always}
+			for _, choice := range choices {
+				if i := rapid.IntRange(0, 2*len(choice)).Draw(t, "choice"); i >= 1 && i <= len(choice) {
+					members = append(members, choice[i-1])
+				}
+			}
+			return "{" + strings.Join(members, ", ") + "}"
+		}
+		container := func(name string) string {
+			image := rapid.SampledFrom([]string{"example.com/app:1", "example.com/app/x", "EXAMPLE.com/a", "a.example.org/app", "busybox", "team/app", "example.com/App"}).Draw(t, "image")
+			return pick("name: "+name+`, image: "`+image+`"`,
+				[]string{"env: [{name: MODE, value: WORD}, {name: OTHER}, {name: MODE, value: WORD}]", "env: [{name: NOTE, value: AWKWARD}]"},
+				[]string{"ports: [{containerPort: 8080}], resources: {limits: {cpu: 500m, memory: 1Gi}}"},
+				[]string{"securityContext: {capabilities: {add: [CHOWN]}}", "securityContext: {privileged: true}", "securityContext: {runAsUser: 0, capabilities: {drop: [KILL]}}"})
+		}
+		metadata := pick("name: generated", []string{"labels: {app: WORD}", "labels: {app: WORD, example.com/tier: WORD}"}, []string{"annotations: {example.com/note: mine}"})
+		spec := pick("automountServiceAccountToken: false, containers: ["+container("app")+"]",
+			[]string{"initContainers: [" + container("first") + ", " + container("second") + "]"},
+			[]string{"nodeSelector: {pool: WORD}"}, []string{"runtimeClassName: gen-WORD"}, []string{"priorityClassName: gen-WORD"}, []string{"restartPolicy: Never"},
+			[]string{"securityContext: {runAsUser: 5, runAsNonRoot: false}"},
+			[]string{"tolerations: [{key: WORD, operator: Exists, effect: NoExecute, tolerationSeconds: 5}, {key: pool, value: WORD}]", "tolerations: [{operator: Exists}]"},
+			[]string{"topologySpreadConstraints: [{topologyKey: example.com/WORD, maxSkew: 9, whenUnsatisfiable: DoNotSchedule}]"},
+			[]string{"affinity: {nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution: {nodeSelectorTerms: [{matchExpressions: [{key: rack, operator: In, values: [WORD]}]}, " +
+				"{matchFields: [{key: metadata.name, operator: In, values: [node-1]}]}]}}}"})
+		return fillAll(t, "{apiVersion: v1, kind: Pod, metadata: "+metadata+", spec: "+spec+"}")
+	})
+}
