@@ -162,7 +162,7 @@ func (w worker) survive() {
 	later := w.sandbox("later", nil)
 	later.boot()
 	first, second := s.awaitRecord(v1alpha1.VMRunning), later.awaitRecord(v1alpha1.VMRunning)
-	if first.Spec.Connection.Network.TunnelID >= second.Spec.Connection.Network.TunnelID ||
+	if first.Spec.Connection.Network.TunnelID == second.Spec.Connection.Network.TunnelID ||
 		first.Spec.Connection.ClientCertificate == second.Spec.Connection.ClientCertificate || first.Status.ServerCertificate == second.Status.ServerCertificate {
 		w.Errorf("%+v and %+v share an id or a key", first, second)
 	}

@@ -112,6 +112,15 @@ func TestTheServerRefusesWhatAnotherWebhookUndoes(t *testing.T) {
 	harness.Contains(t, fmt.Sprint(f.Create(t.Context(), f.pod("later"))), `step "nodeSelector": spec.nodeSelector[pool]: is not as the policy sets it`)
 }
 
+func TestACompiledStepCoversAContainerThatAWebhookAdds(t *testing.T) {
+	f := compiling(t)
+	f.place(inServer, "{uses: env, with: {vars: [{name: A, value: b}]}}")
+	f.addLaterWebhook(registrationv1.NeverReinvocationPolicy, func(pod *corev1.Pod) {
+		pod.Spec.Containers = append(pod.Spec.Containers, corev1.Container{Name: "mesh", Image: "example.com/mesh"})
+	})
+	want(f, f.admit(f.pod("later")).Spec.Containers[1].Env, []corev1.EnvVar{{Name: "A", Value: "b"}})
+}
+
 func TestNoPodGoesUnjudgedWhileAPolicyMoves(t *testing.T) {
 	f := compiling(t)
 	f.place("no exact form", pinStep, checkStep, uncompiledStep)

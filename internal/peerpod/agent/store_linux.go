@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -116,8 +117,12 @@ func (s store) load() (all []state, err error) {
 // nextTunnelID counts on, and does not fill gaps: a VM that is being deleted may still send with its id.
 func (s store) nextTunnelID(inUse func(int32) bool) (int32, error) {
 	path := s.path("last.id")
-	text, _ := os.ReadFile(path) // without one the count starts again
-	last, _ := strconv.ParseInt(string(text), 10, 32)
+	text, _ := os.ReadFile(path)
+	last, err := strconv.ParseInt(string(text), 10, 32)
+	if err != nil {
+		// After a reboot the VMs from before it are still there for a while.
+		last = firstTunnelID + rand.Int64N(lastTunnelID-firstTunnelID)
+	}
 	for id := int32(last) + 1; ; id++ {
 		if id < firstTunnelID || id > lastTunnelID {
 			id = firstTunnelID

@@ -67,8 +67,13 @@ func (s *Split) Objects(handover Handover) (o Objects, err error) {
 	if written.patch == "" {
 		return o, nil
 	}
+	// A second pass doubles the cost. Without one, a pod whose forced field another webhook changes is refused, not put right.
+	again := admissionv1.NeverReinvocationPolicy
+	if written.reactive || slices.ContainsFunc(slices.Concat(scopes, handover.Scopes), func(s scope.Scope) bool { return s.Reads(scope.Pod) }) {
+		again = admissionv1.IfNeededReinvocationPolicy
+	}
 	o.Mutating = &admissionv1.MutatingAdmissionPolicy{TypeMeta: kind(s.target.MutatingVersion, "MutatingAdmissionPolicy"), ObjectMeta: named, Spec: admissionv1.MutatingAdmissionPolicySpec{
-		MatchConstraints: newPods(cover[0]), FailurePolicy: new(admissionv1.Fail), ReinvocationPolicy: admissionv1.IfNeededReinvocationPolicy,
+		MatchConstraints: newPods(cover[0]), FailurePolicy: new(admissionv1.Fail), ReinvocationPolicy: again,
 		Variables: written.variables.usedBy(written.patch),
 		Mutations: []admissionv1.Mutation{{PatchType: admissionv1.PatchTypeJSONPatch, JSONPatch: &admissionv1.JSONPatch{Expression: written.patch}}},
 	}}

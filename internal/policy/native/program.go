@@ -60,10 +60,13 @@ type run struct {
 func (r *run) RuntimeClasses() []*nodev1.RuntimeClass { return r.classes }
 
 func (r *run) Original(path ...string) string {
-	if len(path) == 0 {
-		return "object"
-	}
 	expression := "object"
+	if len(path) > 0 && (path[0] == "spec" || path[0] == "metadata") {
+		expression, path = "object."+path[0], path[1:]
+	}
+	if len(path) == 0 {
+		return expression
+	}
 	for _, part := range path {
 		expression += "[?" + plugin.Literal(part) + "]"
 	}

@@ -21,6 +21,8 @@ type written struct {
 	patch, failures string
 	// exempted lists the steps that an exemption skips.
 	exempted string
+	// reactive is set if the edits depend on what other webhooks commonly add, such as containers or labels.
+	reactive bool
 }
 
 type step struct {
@@ -55,6 +57,9 @@ func (s *Split) write(policies []*policy.Policy, given scope.Scope, spared []sco
 		if path := at.parts(); path[1] == "labels" && path[0] == "metadata" && (len(path) == 2 || s.chain.Selects(path[2])) {
 			return w, errors.New("it may write a label that a podSelector reads")
 		}
+	}
+	for at := range edits.read {
+		w.reactive = w.reactive || edits.values[at] == "" || wholeLists[at] || at.inside("/spec/affinity")
 	}
 	w.exempted = none
 	for _, s := range steps {

@@ -1,4 +1,5 @@
-// Package steps holds the built-in steps, one to a file.
+// Package steps holds the built-in steps, one to a file. A step's form in CEL is at the end
+// of its file or, where it is long, in one beside it.
 package steps
 
 import (
