@@ -62,6 +62,10 @@ func TestKillsLoseAndDoubleNoPod(t *testing.T) {
 		f.seen(name, func(p *corev1.Pod) bool { return p.UID == uid && running(p) && !terminating(p) })
 	}
 	harness.Eventually(t, "the two sides to agree", func() error { return harness.Expect(maps.Equal(look(), wanted), look()) })
+	harness.Eventually(t, "only their tokens to be left", func() error {
+		var tokens corev1.SecretList
+		return cmp.Or(f.host.List(t.Context(), &tokens, client.InNamespace(f.hostSide)), harness.Expect(len(tokens.Items) == len(wanted), len(tokens.Items)))
+	})
 }
 
 func TestANewLeaderRewritesNoPod(t *testing.T) {

@@ -113,6 +113,9 @@ func (s *Session) forget(ctx context.Context, k key, notes podNotes) error {
 
 // end is for a tenant pod that has no host pod and must not get another.
 func (s *Session) end(ctx context.Context, k key, source *corev1.Pod, notes podNotes) error {
+	if !translate.Finished(source) || source.DeletionTimestamp != nil {
+		notes.sent = source.UID // an earlier session may have made its tokens
+	}
 	if !translate.Finished(source) {
 		ended := source.DeepCopy()
 		ended.Status = translate.Ended(source, notes.final)

@@ -1,6 +1,7 @@
 package syncer
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -102,11 +103,16 @@ func (s *Session) deleteTokens(ctx context.Context, namespace string, pod types.
 	return client.IgnoreNotFound(err)
 }
 
-// sweepTokens enqueues a Secret whose pod seems to be gone.
+// sweepTokens enqueues a Secret whose pod seems to be gone. Any other it ties to its pod, which may go before it has a copy.
 func (s *Session) sweepTokens(secret *metav1.PartialObjectMetadata) {
 	k := key{podKind, secret.Annotations[translate.NamespaceAnnotation], secret.Annotations[podAnnotation]}
 	if source := cached[corev1.Pod](s.watched[podKind], k.namespace, k.name); source == nil || source.UID != translate.SourceUID(secret) {
 		s.enqueue(key{translate.Secret, k.namespace, secret.Name})
+		return
+	}
+	if s.pods.get(k).sent == "" {
+		s.pods.update(k, func(notes *podNotes) { notes.sent = cmp.Or(notes.sent, translate.SourceUID(secret)) })
+		s.enqueue(k)
 	}
 }
 
