@@ -146,6 +146,11 @@ func TestImagesAreReadAsTheLibraryReadsThem(t *testing.T) {
 	}
 }
 
+func TestAPolicysOwnValueIsNotTakenForTheAuthors(t *testing.T) {
+	wantSame(t, policytest.Chain(t, policytest.Catalog(t), `steps: [{uses: nodeSelector, with: {labels: {pool: {fromNamespaceLabel: missing}, zone: a}, onConflict: Deny}},
+  {uses: nodeSelector, with: {labels: {zone: b}}}]`), "{spec: {containers: [{name: c, image: i}]}}")
+}
+
 func TestExemptionsAndWindows(t *testing.T) {
 	chain := policytest.Chain(t, policytest.Catalog(t), `{steps: [{uses: securityDefaults}, {uses: images, with: {allow: [example.com]}}],
   exemptions: [{step: images, namespace: team, serviceAccount: builder, reason: r}, {step: images, namespace: other, serviceAccount: default, reason: r}]}`)

@@ -6,9 +6,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
-
-	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/narthex-dev/narthex/internal/policy"
 	"github.com/narthex-dev/narthex/internal/scope"
@@ -105,7 +102,7 @@ func (r *run) through(steps []step, half func(step) func(plugin.Program) error) 
 		}
 		p := &program{run: r, edits: map[pointer]string{}}
 		err := half(s)(p)
-		if p.commit(s.StepRef.String(), s.applies); cmp.Or(err, p.err) != nil {
+		if p.commit(s.String(), s.applies); cmp.Or(err, p.err) != nil {
 			return fmt.Errorf("step %q: %w", s.Step, cmp.Or(err, p.err))
 		}
 	}
@@ -118,13 +115,13 @@ func (r *run) clearStale(trial *run) {
 		at := pointerTo(path...)
 		r.values[at] = r.Let(choose(condition, null, r.get(at)))
 	}
-	priority := r.Let(differs(trial.get("/spec/priorityClassName"), r.Original("spec", "priorityClassName")))
+	priority := r.Let(trial.changes("/spec/priorityClassName"))
 	if priority != never {
 		remove(priority, "spec", "priority")
 		remove(priority, "spec", "preemptionPolicy")
 	}
 	old := r.Original("spec", "runtimeClassName")
-	runtime := r.Let(differs(trial.get("/spec/runtimeClassName"), old))
+	runtime := r.Let(trial.changes("/spec/runtimeClassName"))
 	if runtime == never {
 		return
 	}
@@ -144,57 +141,6 @@ func (r *run) allFailures() string {
 	var lists []string
 	for _, f := range r.failures {
 		lists = append(lists, f.list)
-	}
-	return concat(lists...)
-}
-
-// patch leaves a field that is in conflict as its author wrote it, for the validation to find.
-func (r *run) patch() string {
-	var operations []string
-	children := map[pointer][]string{}
-	for _, at := range slices.Sorted(maps.Keys(r.values)) {
-		value, original, conflicts := r.values[at], r.Original(at.parts()...), []string{}
-		for _, f := range r.failures {
-			if f.field == at {
-				conflicts = append(conflicts, f.list)
-			}
-		}
-		changes, isSet := allOf(differs(value, original), isEmpty(concat(conflicts...))), differs(value, null)
-		operation := "[" + operate("add", at, value) + "]"
-		if isSet != always {
-			operation = "(" + isSet + " ? " + operation + " : [" + operate("remove", at, "") + "])"
-		}
-		operations = append(operations, "("+changes+" ? "+operation+" : [])")
-		for path := at.parts(); len(path) > 2; {
-			path = path[:len(path)-1]
-			children[pointerTo(path...)] = append(children[pointerTo(path...)], isSet)
-		}
-	}
-	var parents []string
-	for _, at := range slices.Sorted(maps.Keys(children)) {
-		parents = append(parents, "("+allOf(r.Original(at.parts()...)+" == null", anyOf(children[at]...))+" ? ["+operate("add", at, "{}")+"] : [])")
-	}
-	return strings.TrimPrefix(concat(append(parents, operations...)...), none)
-}
-
-func operate(verb string, at pointer, value string) string {
-	if value != "" {
-		value = ", value: " + value
-	}
-	return fmt.Sprintf("JSONPatch{op: %q, path: %s%s}", verb, plugin.Literal(at), value)
-}
-
-// drift lists the fields of a final pod that the chain would still change.
-func (r *run) drift() string {
-	var lists []string
-	for _, at := range slices.Sorted(maps.Keys(r.writers)) {
-		path := at.parts()
-		name, original := field.NewPath(path[0], path[1:]...), r.Original(path...)
-		if slices.Contains([]string{"labels", "annotations", "nodeSelector"}, path[1]) && len(path) == 3 {
-			name = field.NewPath(path[0], path[1]).Key(path[2])
-		}
-		text := fmt.Sprintf(`%s + %s + (%s == null ? "add" : "change") + " it"`, r.writers[at], plugin.Literal(name.String()+": is not as the policy sets it; the step would "), original)
-		lists = append(lists, choose(differs(r.values[at], original), "["+text+"]", none))
 	}
 	return concat(lists...)
 }
