@@ -25,7 +25,6 @@ import (
 const vmWorkers = 32
 
 func (l *leader) addControllers(ctx context.Context) error {
-	events := l.mgr.GetEventRecorder("narthex")
 	cachedClient, err := client.New(l.mgr.GetConfig(), client.Options{
 		HTTPClient: l.mgr.GetHTTPClient(), Scheme: l.mgr.GetScheme(), Mapper: l.mgr.GetRESTMapper(), FieldOwner: "narthex", Cache: &client.CacheOptions{Reader: l.cached},
 	})
@@ -51,7 +50,7 @@ func (l *leader) addControllers(ctx context.Context) error {
 	specChanged := predicate.GenerationChangedPredicate{}
 	return errors.Join(
 		named("vmpool", 1, on(&v1alpha1.VMPool{}, itself, specChanged)).Complete(&pool.Controller{
-			Live: l.live, Cached: l.cached, Books: l.books, Clouds: l.clouds, Events: events, SweepInterval: l.SweepInterval,
+			Live: l.live, Cached: l.cached, Books: l.books, Clouds: l.clouds, Events: l.mgr.GetEventRecorder("narthex"), SweepInterval: l.SweepInterval,
 			Admits: func(ctx context.Context, class string) (bool, error) { return l.Admits(ctx, l.mgr.GetCache(), class) },
 		}),
 		named("capacity", 4, on(&corev1.Node{}, itself), on(&v1alpha1.VMPool{}, l.everyNode, specChanged)).Complete(capacity.Reconciler{Client: cachedClient}),
@@ -67,7 +66,7 @@ func (l *leader) addControllers(ctx context.Context) error {
 				return l.records(ctx, vm.ByNode, o.GetName())
 			},
 				changeOf(func(node *corev1.Node) string { return node.Status.NodeInfo.BootID })),
-		).Complete(&vm.Controller{Live: l.live, Cached: l.cached, Clouds: l.clouds, Events: events, AdaptorVMs: l.books.AdaptorVMs, PollInterval: l.PollInterval}))
+		).Complete(&vm.Controller{Live: l.live, Cached: l.cached, Clouds: l.clouds, Events: l.events, AdaptorVMs: l.books.AdaptorVMs, PollInterval: l.PollInterval}))
 }
 
 func changeOf[T client.Object](what func(T) string) predicate.Predicate {

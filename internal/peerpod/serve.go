@@ -81,6 +81,7 @@ type leader struct {
 	cached cache.Cache
 	books  *queue.Books
 	clouds *vm.Clouds
+	events podEvents
 }
 
 // Add makes mgr's leader run the controllers.
@@ -89,7 +90,7 @@ func (o Options) Add(mgr manager.Manager, log *slog.Logger) error {
 		return nil
 	}
 	live, err := client.New(mgr.GetConfig(), client.Options{HTTPClient: mgr.GetHTTPClient(), Scheme: mgr.GetScheme(), Mapper: mgr.GetRESTMapper(), FieldOwner: "narthex"})
-	l := &leader{Options: o, mgr: mgr, log: log, live: live, books: queue.NewBooks()}
+	l := &leader{Options: o, mgr: mgr, log: log, live: live, books: queue.NewBooks(), events: make(podEvents, mostUnsent)}
 	return cmp.Or(err, mgr.Add(manager.RunnableFunc(func(ctx context.Context) error {
 		if err := l.run(ctx); ctx.Err() == nil {
 			return err
@@ -131,12 +132,13 @@ func (l *leader) run(ctx context.Context) (err error) {
 	}
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return l.cached.Start(ctx) })
+	group.Go(func() error { return l.sendEvents(ctx) })
 	group.Go(func() error {
 		if err := cmp.Or(l.fillBooks(ctx, group), metrics.Registry.Register(l.clouds.Calls), l.addControllers(ctx)); err != nil {
 			return err
 		}
 		group.Go(func() error { return l.books.Meter(ctx, metrics.Registry) })
-		return (&queue.Gatekeeper{Books: l.books, Fence: fence, Client: l.live, Events: l.mgr.GetEventRecorder("narthex"), Log: l.log}).Run(ctx)
+		return (&queue.Gatekeeper{Books: l.books, Fence: fence, Client: l.live, Events: l.events, Log: l.log}).Run(ctx)
 	})
 	return group.Wait()
 }

@@ -48,12 +48,12 @@ type Host struct {
 
 // Start returns once the watches hold what exists.
 func (h *Host) Start(ctx context.Context, clients kubernetes.Interface) error {
-	factory := func(labels, fields string) informers.SharedInformerFactory {
+	factory := func(labels string) informers.SharedInformerFactory {
 		return informers.NewSharedInformerFactoryWithOptions(clients, 0, informers.WithTransform(slimOnHost), informers.WithTweakListOptions(func(o *metav1.ListOptions) {
-			o.LabelSelector, o.FieldSelector = labels, fields
+			o.LabelSelector = labels
 		}))
 	}
-	own, all, events := factory(translate.IDLabel, ""), factory("", ""), factory("", "involvedObject.kind=Pod")
+	own, all := factory(translate.IDLabel), factory("")
 	h.sessions, h.nodes, h.classes = map[string]*Session{}, all.Core().V1().Nodes().Informer(), all.Storage().V1().StorageClasses().Informer()
 	h.stamped = map[translate.Kind]cache.SharedIndexInformer{
 		namespaceKind: own.Core().V1().Namespaces().Informer(), podKind: own.Core().V1().Pods().Informer(), serviceKind: own.Core().V1().Services().Informer(),
@@ -74,11 +74,11 @@ func (h *Host) Start(ctx context.Context, clients kubernetes.Interface) error {
 		onChange(h.classes, func(class *storagev1.StorageClass, _ bool) {
 			h.each(func(s *Session) { s.enqueue(key{kind: classKind, name: class.Name}) })
 		}),
-		onChange(events.Core().V1().Events().Informer(), h.relay),
 	)...); err != nil {
 		return err
 	}
-	for _, f := range []informers.SharedInformerFactory{own, all, events} {
+	go h.relayEvents(ctx, clients)
+	for _, f := range []informers.SharedInformerFactory{own, all} {
 		f.Start(ctx.Done())
 		f.WaitForCacheSync(ctx.Done())
 	}
@@ -87,8 +87,6 @@ func (h *Host) Start(ctx context.Context, clients kubernetes.Interface) error {
 
 func slimOnHost(object any) (any, error) {
 	switch o := object.(type) {
-	case *corev1.Event:
-		return &corev1.Event{ObjectMeta: metav1.ObjectMeta{Namespace: o.Namespace, Name: o.Name, ResourceVersion: o.ResourceVersion}, InvolvedObject: o.InvolvedObject, Reason: o.Reason, Type: o.Type}, nil
 	case *corev1.Node:
 		o.Annotations, o.Status.Images = nil, nil
 	case *discoveryv1.EndpointSlice:
@@ -145,19 +143,5 @@ func (h *Host) register(id string, s *Session) {
 	defer h.mu.Unlock()
 	if h.sessions[id] = s; s == nil {
 		delete(h.sessions, id)
-	}
-}
-
-// relay passes an event up. The tenant's recorder counts repeats and limits the rate.
-func (h *Host) relay(event *corev1.Event, gone bool) {
-	pod := cached[corev1.Pod](h.stamped[podKind], event.InvolvedObject.Namespace, event.InvolvedObject.Name)
-	if gone || pod == nil {
-		return
-	}
-	if s, text := h.session(pod), translate.Event(event, pod); s != nil && text != "" && translate.Owns(s.tenant.Tenant, pod) {
-		s.events.Event(&corev1.ObjectReference{
-			APIVersion: "v1", Kind: string(podKind), Namespace: pod.Annotations[translate.NamespaceAnnotation], Name: pod.Name,
-			UID: translate.SourceUID(pod), FieldPath: event.InvolvedObject.FieldPath,
-		}, event.Type, event.Reason, text)
 	}
 }
