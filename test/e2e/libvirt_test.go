@@ -168,11 +168,15 @@ func TestTheLibvirtProviderWithBootingGuests(t *testing.T) {
 	})
 	t.Run("EFI", func(t *testing.T) {
 		s := libvirtSubject(nil, local, func(p *v1alpha1.LibvirtProvider) { p.Firmware = "" })
-		p, r := s.ForCluster(t, "c"), s.Request()
-		_, err := p.Create(t.Context(), r)
-		harness.Must(t, err)
-		s.WantBoot(t, p, r)
-		s.Remove(t, p, r.Key)
+		wantBoots(t, s)
+	})
+	t.Run("a qcow2 image, uploaded as the guide says", func(t *testing.T) {
+		harness.Run(t, "qemu-img", "convert", "-O", "qcow2", filepath.Join(storage, "guest.img"), workDir("podvm.qcow2"))
+		virsh(t, "vol-create-as", "default", "podvm-base.qcow2", "1M", "--format", "qcow2")
+		virsh(t, "vol-upload", "--pool", "default", "podvm-base.qcow2", workDir("podvm.qcow2"))
+		virsh(t, "pool-refresh", "default")
+		s := libvirtSubject(nil, local, func(p *v1alpha1.LibvirtProvider) { p.Image = "podvm-base.qcow2" })
+		wantBoots(t, s)
 	})
 	t.Run("a failure halfway leaves nothing", func(t *testing.T) {
 		s := libvirtSubject(nil, local, func(p *v1alpha1.LibvirtProvider) { p.Network = "missing" })
@@ -190,4 +194,13 @@ func TestTheLibvirtProviderWithBootingGuests(t *testing.T) {
 		}
 		s.Remove(t, p, "key")
 	})
+}
+
+func wantBoots(t *testing.T, s providertest.Subject) {
+	t.Helper()
+	p, r := s.ForCluster(t, "c"), s.Request()
+	_, err := p.Create(t.Context(), r)
+	harness.Must(t, err)
+	s.WantBoot(t, p, r)
+	s.Remove(t, p, r.Key)
 }
