@@ -37,6 +37,8 @@ const manifestPlatform = `  - selector: {matchLabels: {os: %s, arch: %s}}
     bin: narthex
 `
 
+var trimPaths = flag.Bool("trimpath", true, "leave this machine's paths out of the binary, which takes a build cache of its own")
+
 func main() {
 	release := flag.String("version", "", "the version, such as v1.2.3")
 	url := flag.String("url", "", "the address of the folder in which you will publish the archives")
@@ -81,7 +83,7 @@ func build(release, system, architecture string) ([]byte, error) {
 	}
 	defer os.RemoveAll(scratch)
 	program := filepath.Join(scratch, "narthex")
-	cmd := exec.CommandContext(context.Background(), "go", "build", "-trimpath", "-ldflags=-s -w -X github.com/narthex-dev/narthex/internal/cli.release="+release, "-o", program, "./cmd/narthex")
+	cmd := exec.CommandContext(context.Background(), "go", "build", fmt.Sprint("-trimpath=", *trimPaths), "-ldflags=-s -w -X github.com/narthex-dev/narthex/internal/cli.release="+release, "-o", program, "./cmd/narthex")
 	cmd.Env, cmd.Stderr = append(os.Environ(), "CGO_ENABLED=0", "GOOS="+system, "GOARCH="+architecture), os.Stderr
 	if err := cmd.Run(); err != nil {
 		return nil, err
