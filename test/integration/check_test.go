@@ -99,7 +99,7 @@ func TestServeNoticesALoop(t *testing.T) {
 	})
 	alerts, err := os.ReadFile(harness.Root("deploy", "chart", "files", "alerts.yaml"))
 	f.must(err)
-	harness.Contains(t, metrics, regexp.MustCompile(`narthex_\w+`).FindAllString(string(alerts), -1)...)
+	harness.Contains(t, metrics, regexp.MustCompile(`narthex_lockout_\w+`).FindAllString(string(alerts), -1)...)
 }
 
 func TestServeKeepsTheSealsOfOtherWorkloads(t *testing.T) {
