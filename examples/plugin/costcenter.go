@@ -25,6 +25,12 @@ type CostCenter struct {
 	Frozen  []string     `json:"frozen"`
 }
 
+// These interfaces are optional, so a misspelt method would silently leave the step in the webhook.
+var (
+	_ plugin.MutationCompiler = (*CostCenter)(nil)
+	_ plugin.CheckCompiler    = (*CostCenter)(nil)
+)
+
 // Load checks the settings when a policy is applied.
 func (c *CostCenter) Load(with *field.Path) field.ErrorList {
 	if c.Account == (plugin.Value{}) {
