@@ -2,8 +2,11 @@ package cli
 
 import (
 	"fmt"
+	"os"
+	"os/signal"
 	"path/filepath"
 	"strconv"
+	"syscall"
 
 	"github.com/spf13/cobra"
 
@@ -84,6 +87,8 @@ func (o *labOptions) down(cmd *cobra.Command, _ []string) error {
 }
 
 func (o *labOptions) supervise(cmd *cobra.Command, _ []string) error {
+	// "lab down" repeats its signal, and a second one would end this process before its programs.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGTERM)
 	programs, err := binaries.Find(cmd.Context(), cmd.ErrOrStderr())
 	if err != nil {
 		return err

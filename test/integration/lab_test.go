@@ -1,9 +1,11 @@
 package integration
 
 import (
+	"bufio"
 	"errors"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"syscall"
@@ -17,6 +19,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/narthex-dev/narthex/api/v1alpha1"
+	"github.com/narthex-dev/narthex/internal/lab"
 	"github.com/narthex-dev/narthex/test/harness"
 )
 
@@ -112,6 +115,26 @@ func TestTheExamplePluginWorksInRenderAndInALab(t *testing.T) {
 		billed := func(p corev1.Pod) bool { return p.Annotations["example.com/billed-to"] == "4711" }
 		return errors.Join(err, harness.Expect(slices.ContainsFunc(onHost.Items, billed), "no such pod"))
 	})
+}
+
+// "lab down" repeats its request, and only Linux ends the programs of a supervisor that dies of it.
+func TestTheSupervisorStopsItsProgramsHoweverOftenItIsAsked(t *testing.T) {
+	folder := lab.Folder(t.TempDir())
+	harness.Must(t, errors.Join(os.Mkdir(folder.State(), 0o700), os.WriteFile(filepath.Join(folder.State(), "lock"), nil, 0o600)))
+	supervisor := command(t, "lab", "supervise", "--dir", string(folder), "--nodes", "0")
+	stdout, err := supervisor.StdoutPipe()
+	harness.Must(t, errors.Join(err, supervisor.Start()))
+	_, err = bufio.NewReader(stdout).ReadString('\n')
+	harness.Must(t, err)
+	go func() {
+		for supervisor.Process.Signal(syscall.SIGTERM) == nil {
+			runtime.Gosched()
+		}
+	}()
+	harness.Must(t, supervisor.Wait())
+	if left := processesIn(string(folder)); len(left) > 0 {
+		t.Errorf("still running: %v", left)
+	}
 }
 
 func TestLabUpLeavesAUsersKubeconfigAlone(t *testing.T) {
