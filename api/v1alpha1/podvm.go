@@ -7,6 +7,9 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 )
 
+// PodVMKind is the kind of a PodVM.
+const PodVMKind = "PodVM"
+
 // PodVM is the record of one sandbox's VM. It is written before the cloud is
 // called, and goes only when the cloud says that the VM is gone. Creating one
 // asks for a VM, and deleting it stops the VM.

@@ -6,6 +6,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
+// TenantKind is the kind of a Tenant.
+const TenantKind = "Tenant"
+
 // Tenant is an API server of somebody else's, whose pods run in this cluster.
 //
 // +kubebuilder:object:root=true

@@ -54,7 +54,7 @@ type Result struct {
 func Run(ctx context.Context, renderer render.Renderer, objects []*manifest.Object) (results []Result, err error) {
 	var errs []error
 	for _, o := range objects {
-		if o.Kind != render.TestKind && (o.GroupKind().Group != v1alpha1.GroupVersion.Group || o.Kind == v1alpha1.PodPolicyKind || o.Kind == v1alpha1.VMPoolKind) {
+		if !render.MeantAs(o, render.TestKind) {
 			continue
 		}
 		problems, err := run(ctx, renderer, o)

@@ -59,7 +59,7 @@ func (c *Cluster) Install(ctx context.Context) error {
 		}
 	}
 	return c.APIServer.Await(ctx, func(context.Context) (err error) {
-		for _, kind := range []string{v1alpha1.PodPolicyKind, v1alpha1.VMPoolKind, "PodVM", "Tenant"} {
+		for _, kind := range []string{v1alpha1.PodPolicyKind, v1alpha1.VMPoolKind, v1alpha1.PodVMKind, v1alpha1.TenantKind} {
 			_, missing := writer.RESTMapper().RESTMapping(v1alpha1.GroupVersion.WithKind(kind).GroupKind(), v1alpha1.GroupVersion.Version)
 			err = errors.Join(err, missing)
 		}

@@ -38,7 +38,7 @@ func gatherFacts(objects []*manifest.Object, fallbackLabels map[string]string) (
 				errs = append(errs, o.Position("metadata.labels").Errorf("%s was given before with other labels", o))
 			}
 			f.namespaces[o.Name] = labels
-		case v1alpha1.GroupVersion.WithKind("Tenant").GroupKind():
+		case v1alpha1.GroupVersion.WithKind(v1alpha1.TenantKind).GroupKind():
 			var labels map[string]string
 			errs = append(errs, decodeField(o, &labels, "metadata", "labels"))
 			f.tenants[o.Name] = labels

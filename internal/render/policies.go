@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
@@ -18,14 +19,20 @@ import (
 // TestKind is the kind of a case for "narthex test", which may lie beside its policy.
 const TestKind = "PodPolicyTest"
 
-// LoadChain loads the PodPolicies among objects and reports every mistake in
-// them. It ignores VMPools, tests, and objects of other API groups.
+// MeantAs reports whether o is of a kind, or is a mistake that was probably meant to be: an
+// object of Narthex's group whose kind is none of those that lie beside policies.
+func MeantAs(o *manifest.Object, kind string) bool {
+	known := []string{v1alpha1.PodPolicyKind, v1alpha1.VMPoolKind, v1alpha1.TenantKind, TestKind}
+	return o.Kind == kind || o.GroupKind().Group == v1alpha1.GroupVersion.Group && !slices.Contains(known, o.Kind)
+}
+
+// LoadChain loads the PodPolicies among objects and reports every mistake in them.
 func LoadChain(ctx context.Context, catalog *policy.Catalog, objects []*manifest.Object) (*policy.Chain, error) {
 	var policies []*policy.Policy
 	var errs []error
 	sources := map[string]*manifest.Object{}
 	for _, o := range objects {
-		if o.Kind == v1alpha1.VMPoolKind || o.Kind == TestKind || o.Kind != v1alpha1.PodPolicyKind && o.GroupKind().Group != v1alpha1.GroupVersion.Group {
+		if !MeantAs(o, v1alpha1.PodPolicyKind) {
 			continue
 		}
 		p, err := loadPolicy(catalog, o)

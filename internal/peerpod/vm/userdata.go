@@ -32,7 +32,7 @@ func (c *Controller) userData(ctx context.Context, record *v1alpha1.PodVM, pool 
 		if secret.Data, err = c.compose(ctx, record, pool); err != nil {
 			return nil, err
 		}
-		secret.OwnerReferences = []metav1.OwnerReference{{APIVersion: v1alpha1.GroupVersion.String(), Kind: "PodVM", Name: record.Name, UID: record.UID}}
+		secret.OwnerReferences = []metav1.OwnerReference{{APIVersion: v1alpha1.GroupVersion.String(), Kind: v1alpha1.PodVMKind, Name: record.Name, UID: record.UID}}
 		secret.Immutable = new(true)
 		err = c.Live.Create(ctx, secret)
 	}
