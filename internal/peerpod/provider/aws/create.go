@@ -44,7 +44,7 @@ func (c *cloud) Create(ctx context.Context, r provider.Request) (provider.VM, er
 			DeviceIndex: new(int32(0)), SubnetId: &c.SubnetID, Groups: c.SecurityGroupIDs, DeleteOnTermination: new(true),
 		}},
 		InstanceInitiatedShutdownBehavior: types.ShutdownBehaviorTerminate,
-		// The user data will hold the VM's keys.
+		// The user data holds the VM's keys.
 		MetadataOptions: &types.InstanceMetadataOptionsRequest{HttpTokens: types.HttpTokensStateRequired, HttpPutResponseHopLimit: new(int32(1))},
 	}
 	if c.Confidential {
