@@ -42,12 +42,45 @@ linters:
             - {pkg: github.com/narthex-dev/narthex/internal/peerpod, desc: a library may not import a part}
             - {pkg: github.com/narthex-dev/narthex/internal/tenant, desc: a library may not import a part}
             - {pkg: github.com/narthex-dev/narthex/internal/cli, desc: only Main imports the command}
-        chain:
-          files: ["**/internal/policy/**", "!$test"]
+        admission:
+          files: ["**/internal/admission/**"]
           deny:
-            - {pkg: k8s.io/client-go, desc: the chain does no I/O}
-            - {pkg: sigs.k8s.io/controller-runtime, desc: the chain does no I/O}
-            - {pkg: net/http, desc: the chain does no I/O}
+            - {pkg: github.com/narthex-dev/narthex/internal/lockout, desc: parts meet only in the command}
+            - {pkg: github.com/narthex-dev/narthex/internal/peerpod, desc: parts meet only in the command}
+            - {pkg: github.com/narthex-dev/narthex/internal/tenant, desc: parts meet only in the command}
+            - {pkg: github.com/narthex-dev/narthex/internal/cli, desc: parts meet only in the command}
+        lockout:
+          files: ["**/internal/lockout/**"]
+          deny:
+            - {pkg: github.com/narthex-dev/narthex/internal/admission, desc: parts meet only in the command}
+            - {pkg: github.com/narthex-dev/narthex/internal/peerpod, desc: parts meet only in the command}
+            - {pkg: github.com/narthex-dev/narthex/internal/tenant, desc: parts meet only in the command}
+            - {pkg: github.com/narthex-dev/narthex/internal/cli, desc: parts meet only in the command}
+        peerpod:
+          files: ["**/internal/peerpod/**"]
+          deny:
+            - {pkg: github.com/narthex-dev/narthex/internal/admission, desc: parts meet only in the command}
+            - {pkg: github.com/narthex-dev/narthex/internal/lockout, desc: parts meet only in the command}
+            - {pkg: github.com/narthex-dev/narthex/internal/tenant, desc: parts meet only in the command}
+            - {pkg: github.com/narthex-dev/narthex/internal/cli, desc: parts meet only in the command}
+        tenant:
+          files: ["**/internal/tenant/**"]
+          deny:
+            - {pkg: github.com/narthex-dev/narthex/internal/admission, desc: parts meet only in the command}
+            - {pkg: github.com/narthex-dev/narthex/internal/lockout, desc: parts meet only in the command}
+            - {pkg: github.com/narthex-dev/narthex/internal/peerpod, desc: parts meet only in the command}
+            - {pkg: github.com/narthex-dev/narthex/internal/cli, desc: parts meet only in the command}
+        decisions:
+          files:
+            - "**/internal/policy/**"
+            - "**/internal/seal/**"
+            - "**/internal/tenant/translate/**"
+            - "**/internal/peerpod/{guest,limit,sizing}/**"
+            - "!$test"
+          deny:
+            - {pkg: k8s.io/client-go, desc: decisions do no I/O}
+            - {pkg: sigs.k8s.io/controller-runtime, desc: decisions do no I/O}
+            - {pkg: net/http, desc: decisions do no I/O}
   exclusions:
     presets: [std-error-handling]
     rules:

@@ -32,14 +32,14 @@ func (t *tour) limitVMs(ctx context.Context) error {
 		return err
 	}
 	var pods []*corev1.Pod
-	for i := range 3 {
+	for i, show := range []func(context.Context, *corev1.Pod) error{t.showRunning, t.showRunning, t.showWaiting} {
 		pod := newPod(team, fmt.Sprint("job-", i+1))
 		pod.Spec.Containers[0].Resources.Limits = corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("2"), corev1.ResourceMemory: resource.MustParse("4Gi")}
-		if pods = append(pods, pod); i == 2 {
-			if err := cmp.Or(t.client.Create(ctx, pod), t.showWaiting(ctx, pod)); err != nil {
-				return err
-			}
-		} else if err := cmp.Or(t.client.Create(ctx, pod), t.showRunning(ctx, pod)); err != nil {
+		pods = append(pods, pod)
+		if err := t.client.Create(ctx, pod); err != nil {
+			return err
+		}
+		if err := show(ctx, pod); err != nil {
 			return err
 		}
 	}

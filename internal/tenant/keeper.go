@@ -102,8 +102,10 @@ func (k *keeper) tend(ctx context.Context, t *v1alpha1.Tenant) (settled bool, er
 	t.Status.Origin = translate.Origin(t)
 	if problem := k.keepSession(ctx, t); problem != nil {
 		ready.Status, ready.Reason, ready.Message = metav1.ConditionFalse, problem.reason, fmt.Sprintf("%.500s", problem.Error())
+		k.ready.WithLabelValues(k.name).Set(0)
+	} else {
+		k.ready.WithLabelValues(k.name).Set(1)
 	}
-	k.ready.WithLabelValues(k.name).Set(map[metav1.ConditionStatus]float64{metav1.ConditionTrue: 1}[ready.Status])
 	meta.SetStatusCondition(&t.Status.Conditions, ready)
 	if !equality.Semantic.DeepEqual(before, &t.Status) {
 		err = k.host.Live.Status().Update(ctx, t)

@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"maps"
 	"sync"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -14,7 +13,6 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
-	toolscache "k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
@@ -77,49 +75,13 @@ func (l *leader) run(ctx context.Context, clients kubernetes.Interface) error {
 	if err != nil {
 		return err
 	}
+	r := &roster{leader: l, keepers: map[string]*keeper{}}
 	// A cluster without a tenant watches nothing more.
-	start := sync.OnceValue(func() error { return l.host.Start(ctx, clients) })
-	var running sync.WaitGroup
-	var mu sync.Mutex
-	keepers := map[string]*keeper{}
-	// retire is false if the name has been used again meanwhile.
-	retire := func(k *keeper) bool {
-		mu.Lock()
-		defer mu.Unlock()
-		if len(k.changed) == 0 {
-			delete(keepers, k.name)
-		}
-		return keepers[k.name] == nil
+	r.startHost = sync.OnceValue(func() error { return l.host.Start(ctx, clients) })
+	if _, err := informer.AddEventHandler(r.handler(ctx)); err != nil {
+		return err
 	}
-	wake := func(object any) {
-		name, _ := toolscache.DeletionHandlingObjectToName(object)
-		if ctx.Err() != nil {
-			return
-		}
-		mu.Lock()
-		defer mu.Unlock()
-		if keepers[name.Name] == nil {
-			k := &keeper{leader: l, name: name.Name, changed: make(chan struct{}, 1)}
-			keepers[name.Name] = k
-			running.Go(func() {
-				if start() == nil {
-					k.run(ctx, retire)
-				}
-			})
-		}
-		select {
-		case keepers[name.Name].changed <- struct{}{}:
-		default:
-		}
-	}
-	_, err = informer.AddEventHandler(toolscache.ResourceEventHandlerFuncs{AddFunc: wake, DeleteFunc: wake, UpdateFunc: func(old, object any) {
-		if before, now := old.(*v1alpha1.Tenant), object.(*v1alpha1.Tenant); before.Generation != now.Generation || before.UID != now.UID || !maps.Equal(before.Labels, now.Labels) {
-			wake(object)
-		}
-	}})
-	if err == nil {
-		<-ctx.Done()
-		running.Wait()
-	}
-	return err
+	<-ctx.Done()
+	r.running.Wait()
+	return nil
 }

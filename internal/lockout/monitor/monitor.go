@@ -105,8 +105,11 @@ func (m *monitor) check(ctx context.Context) (err error) {
 		return err
 	}
 	for verdict := range reasons {
-		m.verdict.WithLabelValues(string(verdict)).Set(map[bool]float64{true: 1}[verdict == result.Verdict])
+		if verdict != result.Verdict {
+			m.verdict.WithLabelValues(string(verdict)).Set(0)
+		}
 	}
+	m.verdict.WithLabelValues(string(result.Verdict)).Set(1)
 	m.checked.WithLabelValues().SetToCurrentTime()
 	m.announce(ctx, result)
 	return nil

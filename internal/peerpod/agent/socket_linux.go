@@ -66,7 +66,10 @@ func (a *agent) listen() (net.Listener, os.FileInfo, error) {
 	}
 	listener.SetUnlinkOnClose(false)
 	info, err := os.Lstat(staged)
-	if err := errors.Join(err, os.Chmod(staged, 0o600), os.Rename(staged, a.Socket)); err != nil {
+	if err = errors.Join(err, os.Chmod(staged, 0o600)); err == nil {
+		err = os.Rename(staged, a.Socket)
+	}
+	if err != nil {
 		return nil, nil, errors.Join(err, listener.Close())
 	}
 	return listener, info, nil

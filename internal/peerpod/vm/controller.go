@@ -60,8 +60,10 @@ func (c *Controller) Reconcile(ctx context.Context, req reconcile.Request) (reco
 		switch {
 		case apierrors.IsConflict(err):
 			return reconcile.Result{RequeueAfter: c.PollInterval / 10}, nil
-		case err != nil || record.Status.Phase == before || pause > 0:
-			return reconcile.Result{RequeueAfter: map[bool]time.Duration{true: pause}[err == nil]}, err
+		case err != nil:
+			return reconcile.Result{}, err
+		case record.Status.Phase == before || pause > 0:
+			return reconcile.Result{RequeueAfter: pause}, nil
 		}
 	}
 }

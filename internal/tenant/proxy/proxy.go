@@ -140,9 +140,14 @@ func (p *Proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 func (p *Proxy) target(r *http.Request, tenant *v1alpha1.Tenant) *url.URL {
 	parts := strings.Split(strings.TrimPrefix(r.URL.Path, "/"), "/")
 	route, known := routes[parts[0]]
-	wholePod := route.subresource == "portforward"
-	if !known || len(parts) != map[bool]int{true: 3, false: 4}[wholePod] || r.Method != http.MethodGet && r.Method != http.MethodPost ||
-		len(validation.IsDNS1123Label(parts[1]))+len(validation.IsDNS1123Subdomain(parts[2])) > 0 {
+	wholePod, length := route.subresource == "portforward", 4 // the route, namespace, pod and container
+	if wholePod {
+		length--
+	}
+	if !known || len(parts) != length || r.Method != http.MethodGet && r.Method != http.MethodPost {
+		return nil
+	}
+	if len(validation.IsDNS1123Label(parts[1]))+len(validation.IsDNS1123Subdomain(parts[2])) > 0 {
 		return nil
 	}
 	pod := &corev1.Pod{}

@@ -104,7 +104,14 @@ func (q *quota) chargePod(k key, source, host *corev1.Pod) error {
 	for _, name := range []corev1.ResourceName{corev1.ResourceRequestsCPU, corev1.ResourceRequestsMemory, corev1.ResourceLimitsCPU, corev1.ResourceLimitsMemory} {
 		list, what, _ := strings.Cut(string(name), ".")
 		unstated := func(r *corev1.ResourceRequirements) bool {
-			return r == nil || new(map[string]corev1.ResourceList{"requests": r.Requests, "limits": r.Limits}[list][corev1.ResourceName(what)]).IsZero()
+			if r == nil {
+				return true
+			}
+			stated := r.Requests
+			if list == "limits" {
+				stated = r.Limits
+			}
+			return stated.Name(corev1.ResourceName(what), resource.DecimalSI).IsZero()
 		}
 		if _, limited := q.most[name]; limited && unstated(source.Spec.Resources) &&
 			slices.ContainsFunc(slices.Concat(source.Spec.InitContainers, source.Spec.Containers), func(c corev1.Container) bool { return unstated(&c.Resources) }) {

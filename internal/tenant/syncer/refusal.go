@@ -1,7 +1,6 @@
 package syncer
 
 import (
-	"cmp"
 	"errors"
 	"slices"
 	"strings"
@@ -34,8 +33,11 @@ func safeText(err error) string {
 func (s *Session) tell(k key, err error) {
 	object, exists, _ := s.watched[k.kind].GetStore().GetByKey(cache.NewObjectName(k.namespace, k.name).String())
 	if text := safeText(err); text != "" && exists {
-		version := map[translate.Kind]string{sliceKind: "discovery.k8s.io/v1"}[k.kind]
-		about := &corev1.ObjectReference{APIVersion: cmp.Or(version, "v1"), Kind: string(k.kind), Namespace: k.namespace, Name: k.name, UID: object.(client.Object).GetUID()}
+		version := "v1"
+		if k.kind == sliceKind {
+			version = "discovery.k8s.io/v1"
+		}
+		about := &corev1.ObjectReference{APIVersion: version, Kind: string(k.kind), Namespace: k.namespace, Name: k.name, UID: object.(client.Object).GetUID()}
 		s.events.Eventf(about, corev1.EventTypeWarning, refusedReason, "%.1000s", text)
 	}
 }

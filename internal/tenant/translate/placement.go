@@ -92,7 +92,10 @@ func (p *podTranslation) podSelector(selector *metav1.LabelSelector, match, mism
 	}
 	for _, key := range slices.Concat(match, mismatch) {
 		if value, has := p.source.Labels[key]; has && !slices.Contains(keys, key) {
-			operator := map[bool]metav1.LabelSelectorOperator{true: metav1.LabelSelectorOpIn, false: metav1.LabelSelectorOpNotIn}[slices.Contains(match, key)]
+			operator := metav1.LabelSelectorOpNotIn
+			if slices.Contains(match, key) {
+				operator = metav1.LabelSelectorOpIn
+			}
 			keys, selector.MatchExpressions = append(keys, key), append(selector.MatchExpressions, metav1.LabelSelectorRequirement{Key: key, Operator: operator, Values: []string{value}})
 		}
 	}

@@ -64,15 +64,7 @@ func (t *Tenant) Pod(source *corev1.Pod, around Surroundings) (Pod, error) {
 	t.copyDown(host.Labels, source.Labels)
 	t.copyDown(host.Annotations, source.Annotations)
 	p.check(judge(specPath, spec))
-	for at, c := range plugin.Containers(host) {
-		p.container(at, c)
-	}
-	for i := range spec.Volumes {
-		p.volume(&spec.Volumes[i])
-	}
-	for i := range spec.ImagePullSecrets {
-		p.refer(Secret, &spec.ImagePullSecrets[i].Name, new(true))
-	}
+	p.contents()
 	spec.ServiceAccountName, spec.AutomountServiceAccountToken, spec.EnableServiceLinks = ServiceAccount, new(false), new(false)
 	spec.TerminationGracePeriodSeconds = new(t.Grace(ptr.Deref(spec.TerminationGracePeriodSeconds, corev1.DefaultTerminationGracePeriodSeconds)))
 	spec.ReadinessGates = slices.DeleteFunc(spec.ReadinessGates, func(g corev1.PodReadinessGate) bool { return !t.ownsCondition(g.ConditionType) })
@@ -90,13 +82,25 @@ func (t *Tenant) Pod(source *corev1.Pod, around Surroundings) (Pod, error) {
 	return p.out, errors.Join(p.errs...)
 }
 
+// contents translates all that can refer to another object.
+func (p *podTranslation) contents() {
+	spec := &p.out.Spec
+	for at, c := range plugin.Containers(p.out.Pod) {
+		p.container(at, c)
+	}
+	for i := range spec.Volumes {
+		p.volume(&spec.Volumes[i])
+	}
+	for i := range spec.ImagePullSecrets {
+		p.refer(Secret, &spec.ImagePullSecrets[i].Name, new(true))
+	}
+}
+
 // EphemeralContainer translates one that has been added to source.
 func (t *Tenant) EphemeralContainer(source *corev1.Pod, added corev1.EphemeralContainer, around Surroundings) (Pod, error) {
 	p := t.begin(source, around)
 	p.out.Spec = corev1.PodSpec{EphemeralContainers: []corev1.EphemeralContainer{*added.DeepCopy()}}
-	for at, c := range plugin.Containers(p.out.Pod) {
-		p.container(at, c)
-	}
+	p.contents()
 	if added.TargetContainerName != "" && !HasContainer(source, added.TargetContainerName) {
 		p.check(refuse("the pod has no container %q", added.TargetContainerName))
 	}

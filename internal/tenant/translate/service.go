@@ -86,8 +86,12 @@ func (t *Tenant) APISlice(service *corev1.Service) *discoveryv1.EndpointSlice {
 	if address.IsLoopback() || !t.routes(service) || len(service.Spec.Ports) == 0 {
 		return nil
 	}
+	family := discoveryv1.AddressTypeIPv6
+	if address.Is4() {
+		family = discoveryv1.AddressTypeIPv4
+	}
 	host := &discoveryv1.EndpointSlice{
-		ObjectMeta: t.Stamped(service), AddressType: map[bool]discoveryv1.AddressType{true: discoveryv1.AddressTypeIPv4, false: discoveryv1.AddressTypeIPv6}[address.Is4()],
+		ObjectMeta: t.Stamped(service), AddressType: family,
 		Endpoints: []discoveryv1.Endpoint{{Addresses: []string{address.String()}}},
 		Ports:     []discoveryv1.EndpointPort{{Name: &service.Spec.Ports[0].Name, Port: new(int32(t.APIServer.Port())), Protocol: new(corev1.ProtocolTCP)}},
 	}

@@ -1,6 +1,7 @@
 package translate
 
 import (
+	"cmp"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -19,7 +20,7 @@ func VolumeName(claim types.UID) string { return "pvc-" + string(claim) }
 // Claim returns the host's claim. A tenant cannot pick a volume or a source of data.
 func (t *Tenant) Claim(source *corev1.PersistentVolumeClaim) (*corev1.PersistentVolumeClaim, error) {
 	from, allowed := source.Spec.DeepCopy(), t.Spec.Allow.StorageClasses
-	class := ptr.Deref(from.StorageClassName, append(slices.Clip(allowed), "")[0])
+	class := ptr.Deref(from.StorageClassName, cmp.Or(allowed...)) // the first is the default
 	switch {
 	case !slices.Contains(allowed, class):
 		return nil, refuse("spec.storageClassName: that class is not available")

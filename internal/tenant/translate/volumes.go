@@ -122,10 +122,7 @@ func (p *podTranslation) downwardFiles(at *field.Path, files []corev1.DownwardAP
 
 // References lists what a pod refers to, debug containers included, whether or not it may run.
 func (t *Tenant) References(source *corev1.Pod) []Reference {
-	translated, _ := t.Pod(source, Surroundings{})
-	for _, c := range source.Spec.EphemeralContainers {
-		added, _ := t.EphemeralContainer(source, c, Surroundings{})
-		translated.References = append(translated.References, added.References...)
-	}
-	return translated.References
+	p := t.begin(source, Surroundings{})
+	p.contents()
+	return p.out.References
 }

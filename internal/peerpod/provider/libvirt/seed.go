@@ -16,14 +16,16 @@ const (
 	descriptorSector, terminatorSector, littlePathSector, bigPathSector, rootSector, firstFileSector = 16, 17, 18, 19, 20, 21
 	// Linux reads ahead, and fails on an image that ends right after its last file.
 	paddingSectors = 150
+
+	fileFlags, folderFlags = 0, 2
 )
 
 // seedImage returns a volume labelled "cidata". Linux shows the names as they are given.
 func seedImage(files map[string][]byte) []byte {
-	root := slices.Concat(directoryRecord("\x00", rootSector, sectorSize, true), directoryRecord("\x01", rootSector, sectorSize, true))
+	root := slices.Concat(directoryRecord("\x00", rootSector, sectorSize, folderFlags), directoryRecord("\x01", rootSector, sectorSize, folderFlags))
 	image := make([]byte, firstFileSector*sectorSize)
 	for _, name := range slices.Sorted(maps.Keys(files)) {
-		root = append(root, directoryRecord(name+".;1", len(image)/sectorSize, len(files[name]), false)...)
+		root = append(root, directoryRecord(name+".;1", len(image)/sectorSize, len(files[name]), fileFlags)...)
 		image = append(image, files[name]...)
 		image = append(image, make([]byte, -len(image)&(sectorSize-1))...)
 	}
@@ -38,15 +40,15 @@ func seedImage(files map[string][]byte) []byte {
 	for offset, value := range map[int][]byte{
 		0: []byte("\x01CD001\x01"), 8: bytes.Repeat([]byte(" "), 32), 40: append([]byte("cidata"), bytes.Repeat([]byte(" "), 26)...),
 		80: both32(len(image) / sectorSize), 120: both16(1), 124: both16(1), 128: both16(sectorSize), 132: both32(pathTableSize),
-		140: {littlePathSector}, 151: {bigPathSector}, 156: directoryRecord("\x00", rootSector, sectorSize, true), 881: {1},
+		140: {littlePathSector}, 151: {bigPathSector}, 156: directoryRecord("\x00", rootSector, sectorSize, folderFlags), 881: {1},
 	} {
 		copy(descriptor[offset:], value)
 	}
 	return image
 }
 
-func directoryRecord(name string, sector, size int, isFolder bool) []byte {
-	epoch, flags := []byte{70, 1, 1, 0, 0, 0, 0}, map[bool]byte{true: 2}[isFolder]
+func directoryRecord(name string, sector, size int, flags byte) []byte {
+	epoch := []byte{70, 1, 1, 0, 0, 0, 0}
 	record := slices.Concat([]byte{0, 0}, both32(sector), both32(size), epoch, []byte{flags, 0, 0}, both16(1), []byte{byte(len(name))}, []byte(name))
 	record = append(record, make([]byte, len(record)%2)...)
 	record[0] = byte(len(record))
