@@ -89,7 +89,8 @@ func (r *registrar) report(ctx context.Context, entries []store.Entry, placement
 		if sameStatus(status, entry.Status) {
 			continue
 		}
-		if writes++; writes > mostStatusWrites {
+		writes++
+		if writes > mostStatusWrites {
 			break
 		}
 		object, err := entry.WithStatus(status)

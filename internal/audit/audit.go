@@ -66,7 +66,8 @@ func Run(ctx context.Context, renderer render.Renderer, current, proposed *polic
 			return w.Position("").Errorf("%s: %s; add the Namespace, or pass --namespace-labels", w, o.Failures[i])
 		}
 		f := compare(today[w.Object], o.Result, nodes)
-		if report.Examined++; f.Effect != "" {
+		report.Examined++
+		if f.Effect != "" {
 			f.APIVersion, f.Kind, f.Namespace, f.Name, f.Policies = w.APIVersion, w.Kind, o.Before.Pod.Namespace, w.Name, slices.Compact(append([]string{}, f.Policies...))
 			report.Findings = append(report.Findings, f)
 		}

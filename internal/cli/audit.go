@@ -58,7 +58,8 @@ Exit status: 0 every pod would still run, 1 not, 2 bad input.`,
 		default:
 			err = report.WriteTable(cmd.OutOrStdout())
 		}
-		if fmt.Fprintln(cmd.ErrOrStderr(), report.Summary()); err == nil && report.Breaks() {
+		fmt.Fprintln(cmd.ErrOrStderr(), report.Summary())
+		if err == nil && report.Breaks() {
 			return exitError{status: exitFailed}
 		}
 		return err
@@ -87,12 +88,14 @@ func (o auditOptions) run(cmd *cobra.Command, catalog *policy.Catalog) (audit.Re
 		if object.GroupKind().Group != v1alpha1.GroupVersion.Group || object.Kind != v1alpha1.PodPolicyKind && object.Kind != v1alpha1.VMPoolKind {
 			continue
 		}
-		if present = append(present, object); !slices.ContainsFunc(given, func(g *manifest.Object) bool { return g.Kind == object.Kind && g.Name == object.Name }) {
+		present = append(present, object)
+		if !slices.ContainsFunc(given, func(g *manifest.Object) bool { return g.Kind == object.Kind && g.Name == object.Name }) {
 			proposed = append(proposed, object)
 		}
 	}
 	for _, object := range given {
-		if proposed = append(proposed, object); object.Kind == v1alpha1.PodPolicyKind && object.Has("spec", "mode") {
+		proposed = append(proposed, object)
+		if object.Kind == v1alpha1.PodPolicyKind && object.Has("spec", "mode") {
 			err = errors.Join(err, object.Remove([]string{"spec", "mode"}))
 		}
 	}

@@ -85,7 +85,8 @@ func (o *sealOptions) run(cmd *cobra.Command, _ []string) error {
 	var verdict error
 	if !cure.Cured() {
 		// A seal that a webhook would refuse goes even so.
-		if verdict = (exitError{status: exitFailed}); len(cure.Dropped) == 0 {
+		verdict = exitError{status: exitFailed}
+		if len(cure.Dropped) == 0 {
 			return verdict
 		}
 	}

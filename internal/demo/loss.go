@@ -62,7 +62,8 @@ func (t *tour) loseNodes(ctx context.Context) error {
 		func() error { return t.boot(ctx, shop) },
 		func() error {
 			made, peak := cloud.Counts()
-			if t.show("%d VMs were made, never more than %d at once, and %d is left.", made, peak, len(cloud.Live())); peak != 1 || len(cloud.Live()) != 1 {
+			t.show("%d VMs were made, never more than %d at once, and %d is left.", made, peak, len(cloud.Live()))
+			if peak != 1 || len(cloud.Live()) != 1 {
 				return errors.New("a VM has leaked")
 			}
 			return deployments.Delete(ctx, "shop", metav1.DeleteOptions{})

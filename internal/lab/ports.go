@@ -27,7 +27,8 @@ func FreeAddresses(ctx context.Context, host netip.Addr, n int) ([]netip.AddrPor
 			continue
 		}
 		defer listener.Close() // held until all are chosen, so that they differ
-		if free = append(free, address); len(free) == n {
+		free = append(free, address)
+		if len(free) == n {
 			return free, nil
 		}
 	}

@@ -28,7 +28,8 @@ func (r *run) explain(level Verdict) []Finding {
 					refusing[w.hit.gate] = true
 					e.addRefusal(w)
 				case w.on != nil && !awaited[w.on]:
-					if awaited[w.on], reached = true, append(reached, w.on); r.deadEnd(w.on) {
+					awaited[w.on], reached = true, append(reached, w.on)
+					if r.deadEnd(w.on) {
 						e.addDeadEnd(w)
 					}
 				}
@@ -62,7 +63,8 @@ func (e *explanation) shortestLoop(start *part) []wait {
 			if _, seen := via[w.on]; seen || w.on == nil {
 				continue
 			}
-			if via[w.on], queue = w, append(queue, w.on); w.on != start {
+			via[w.on], queue = w, append(queue, w.on)
+			if w.on != start {
 				continue
 			}
 			loop := []wait{w}
@@ -96,7 +98,8 @@ func (e *explanation) addLoop(loop []wait) {
 			f.Next = vouchAdvice(w.from.Subject, NeedsNothingElse)
 		}
 	}
-	if f.Message = sentence("%s wait for each other", strings.Join(members, " and ")); len(members) < 2 {
+	f.Message = sentence("%s wait for each other", strings.Join(members, " and "))
+	if len(members) < 2 {
 		f.Message = sentence("%s waits for itself", f.Subject)
 	}
 	if h := loop[0].hit; h != nil && f.Next == "" {

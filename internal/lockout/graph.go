@@ -110,7 +110,8 @@ func (g *graph) newNodeLabels() map[string]string {
 
 // part returns the part for subject, and whether this call made it.
 func (g *graph) part(subject Subject) (p *part, made bool) {
-	if p = g.byRef[subject.Ref]; p == nil {
+	p = g.byRef[subject.Ref]
+	if p == nil {
 		p, made = &part{Subject: subject}, true
 		g.byRef[subject.Ref], g.parts = p, append(g.parts, p)
 	}

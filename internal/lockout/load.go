@@ -112,7 +112,8 @@ func (c *Cluster) add(s source, add func(source) error) error {
 	if c.objects[s.kind] == nil {
 		c.objects[s.kind] = map[Ref]*object{}
 	}
-	if c.objects[s.kind][s.Ref] = s.object; add == nil {
+	c.objects[s.kind][s.Ref] = s.object
+	if add == nil {
 		return nil
 	}
 	return add(s)

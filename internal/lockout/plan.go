@@ -92,7 +92,8 @@ func (p *planner) best(r *run) (best *plan) {
 	}
 	slices.SortStableFunc(moves, func(a, b *plan) int { return slices.Compare(a.cost[:], b.cost[:]) })
 	for _, move := range moves {
-		if p.compared++; best != nil && (p.compared > searchBudget || !move.cheaperThan(best)) {
+		p.compared++
+		if best != nil && (p.compared > searchBudget || !move.cheaperThan(best)) {
 			break
 		}
 		rest := p.best(r.with(move.skips[0].part))

@@ -169,7 +169,8 @@ func (g *graph) finish(runs ...*run) (others int) {
 		}
 		others++
 		p := &part{Subject: w.Subject, workload: w, essential: true}
-		if g.describeWorkload(p, false); len(relevant)+len(g.policies) > 0 {
+		g.describeWorkload(p, false)
+		if len(relevant)+len(g.policies) > 0 {
 			p.needWrites(g.cluster.writesOf(w)...)
 			g.match(p, webhooks)
 		}

@@ -44,7 +44,8 @@ type testimony struct {
 // vet decides whether w may be sealed, and bakes the webhooks' edits into its template.
 func (t *treatment) vet(ctx context.Context, g *graph, w *workload) {
 	found := &testimony{}
-	if t.findings[w] = found; t.Witness == nil {
+	t.findings[w] = found
+	if t.Witness == nil {
 		return
 	}
 	sealable := t.sealable(w)

@@ -24,7 +24,8 @@ func (o *Object) checkKind() error {
 	}
 	read := []string{"List", "Namespace"}
 	for kind := range templatePaths {
-		if read = append(read, kind.Kind); kind.Kind == o.Kind {
+		read = append(read, kind.Kind)
+		if kind.Kind == o.Kind {
 			return o.Position("apiVersion").Errorf("a %s belongs to the API group %q", o.Kind, kind.Group)
 		}
 	}

@@ -58,7 +58,8 @@ func (r *jsonReader) value(depth int) (*yaml.Node, error) {
 	case '"':
 		node = textNode(node.Value)
 	case '0':
-		if node.Tag = intTag; strings.ContainsAny(node.Value, ".eE") {
+		node.Tag = intTag
+		if strings.ContainsAny(node.Value, ".eE") {
 			node.Tag = floatTag
 		}
 	case '{':
@@ -67,7 +68,8 @@ func (r *jsonReader) value(depth int) (*yaml.Node, error) {
 		node = &yaml.Node{Kind: yaml.SequenceNode}
 	default: // true, false and null read the same in YAML
 	}
-	if node.Line = r.line; node.Kind == yaml.ScalarNode {
+	node.Line = r.line
+	if node.Kind == yaml.ScalarNode {
 		return node, nil
 	}
 	for r.decoder.PeekKind() != '}' && r.decoder.PeekKind() != ']' {

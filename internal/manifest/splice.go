@@ -72,7 +72,8 @@ func (s *splicer) locate(node *yaml.Node) (block, bool) {
 			// The dash is left of the item, or on a line above it.
 			column = strings.LastIndexByte(s.lines[line][:column], '-')
 			for column < 0 && line > 0 {
-				if line--; strings.HasPrefix(strings.TrimSpace(s.lines[line]), "-") {
+				line--
+				if strings.HasPrefix(strings.TrimSpace(s.lines[line]), "-") {
 					column = indentOf(s.lines[line])
 				}
 			}

@@ -24,7 +24,8 @@ func YAML(docs []*Document) ([]byte, error) {
 		default:
 			data = append([]byte("---\n"), data...)
 		}
-		if data = endLine(data); d.crlf {
+		data = endLine(data)
+		if d.crlf {
 			data = bytes.ReplaceAll(data, []byte("\n"), []byte("\r\n"))
 		}
 		out = append(out, data...)

@@ -38,7 +38,8 @@ func (o Options) Health(ctx context.Context, c client.Reader) (checks []health.C
 	}
 	exists := map[string]bool{}
 	for _, class := range classes.Items {
-		if exists[class.Name] = true; class.Handler == pool.DefaultHandler && v1alpha1.PoolsByClass(pools.Items)[class.Name] == nil {
+		exists[class.Name] = true
+		if class.Handler == pool.DefaultHandler && v1alpha1.PoolsByClass(pools.Items)[class.Name] == nil {
 			checks = append(checks, health.Of("limit", health.Warning, "no VMPool limits the VMs of the RuntimeClass "+class.Name))
 		}
 	}

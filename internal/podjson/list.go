@@ -103,7 +103,8 @@ func pair(before, after reflect.Value, oldNames, newNames []string) []int {
 	for place, name := range newNames {
 		source[place] = unpaired
 		for n, i := range free[name] {
-			if budget--; budget < 0 {
+			budget--
+			if budget < 0 {
 				break
 			}
 			if identical(before.Index(i), after.Index(place)) {

@@ -29,7 +29,8 @@ func encodePatch(changes []Change) ([]byte, error) {
 			if err != nil {
 				return nil, err
 			}
-			if op.Value = value; change.Kind == Changed {
+			op.Value = value
+			if change.Kind == Changed {
 				op.Op = "replace"
 			}
 		case Moved:

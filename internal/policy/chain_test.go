@@ -48,7 +48,8 @@ func TestTheLastStepToForceAFieldWins(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			result := chainOf(t, test.specs...).Run(t.Context(), policytest.Create(t, test.pod))
-			if wantFindings(t, result.Failures); result.Pod.Spec.NodeSelector["pool"] != test.want {
+			wantFindings(t, result.Failures)
+			if result.Pod.Spec.NodeSelector["pool"] != test.want {
 				t.Errorf("got %v, want %s", result.Pod.Spec.NodeSelector, test.want)
 			}
 		})
@@ -130,7 +131,8 @@ exemptions: [{step: pin, namespace: team, serviceAccount: builder, reason: r, ex
 		in := policytest.Create(t, plainPod)
 		in.Namespace.Name, in.Pod.Pod.Spec.ServiceAccountName, in.Now = test.namespace, test.account, test.now
 		result := chain.Run(t.Context(), in)
-		if wantFindings(t, result.Failures); (result.Pod.Spec.NodeSelector == nil) != test.exempt || result.Pod.Spec.RuntimeClassName == nil {
+		wantFindings(t, result.Failures)
+		if (result.Pod.Spec.NodeSelector == nil) != test.exempt || result.Pod.Spec.RuntimeClassName == nil {
 			t.Errorf("%+v: got %v and class %v", test, result.Pod.Spec.NodeSelector, result.Pod.Spec.RuntimeClassName)
 		}
 	}

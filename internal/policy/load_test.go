@@ -63,7 +63,8 @@ func TestAFaultyMatchWidensToAllButKubeSystem(t *testing.T) {
 	chain := policy.NewChain([]*policy.Policy{policytest.Catalog(t).Load("p", policytest.JSON(t, pin("a")+"match: {namespaceSelector: {matchLabel: {a: b}}}"))})
 	for namespace, want := range map[string]int{"team": 1, "kube-system": 0} {
 		in := policytest.Create(t, plainPod)
-		if in.Namespace.Name = namespace; len(chain.Run(t.Context(), in).Failures) != want {
+		in.Namespace.Name = namespace
+		if len(chain.Run(t.Context(), in).Failures) != want {
 			t.Errorf("want %d failures in %s", want, namespace)
 		}
 	}

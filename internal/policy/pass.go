@@ -138,7 +138,8 @@ func (r *pass) check(ctx context.Context, pod *corev1.Pod) (failures, warnings [
 			judged = pod.DeepCopy()
 		}
 		err := s.guard.run(ctx, func(ctx context.Context) error { return s.checker.Check(ctx, req, judged) })
-		if failures = append(failures, findings(s.ref, err)...); err == nil {
+		failures = append(failures, findings(s.ref, err)...)
+		if err == nil {
 			warnings = append(warnings, notes(s.ref, req)...)
 		}
 	}

@@ -46,7 +46,8 @@ type Outcome struct {
 // A refused workload stays as it was. The error is for bad input.
 func (r Renderer) Render(ctx context.Context, objects []*manifest.Object, report func(Outcome)) error {
 	return r.Judge(ctx, objects, func(o Outcome) error {
-		if report(o); len(o.Failures) > 0 {
+		report(o)
+		if len(o.Failures) > 0 {
 			return nil
 		}
 		return o.Workload.Edit(o.Before.Edits(o.Pod))

@@ -78,11 +78,13 @@ func separate(scopes []Scope, limit int) ([]Scope, bool) {
 			for _, piece := range pieces {
 				rest = append(rest, piece.minus(taken)...)
 			}
-			if pieces = rest; len(pieces) > limit {
+			pieces = rest
+			if len(pieces) > limit {
 				return nil, false
 			}
 		}
-		if disjoint = append(disjoint, pieces...); len(disjoint) > limit {
+		disjoint = append(disjoint, pieces...)
+		if len(disjoint) > limit {
 			return nil, false
 		}
 	}

@@ -105,7 +105,8 @@ func (w Workload) unpin(spec *corev1.PodSpec) {
 	if pin == nil || len(pin.NodeSelectorTerms) != 1 {
 		return
 	}
-	if pin.NodeSelectorTerms[0].MatchFields = nil; len(pin.NodeSelectorTerms[0].MatchExpressions) > 0 {
+	pin.NodeSelectorTerms[0].MatchFields = nil
+	if len(pin.NodeSelectorTerms[0].MatchExpressions) > 0 {
 		return
 	}
 	requireNodes(spec, requiredNodes(&w.Template.Spec).DeepCopy())

@@ -130,7 +130,8 @@ func elements(items []any) []string {
 	mixed := len(items) > 1 && slices.ContainsFunc(items, func(item any) bool { _, isText := item.(string); return !isText })
 	parts := make([]string, len(items))
 	for i, item := range items {
-		if parts[i] = literal(item); mixed {
+		parts[i] = literal(item)
+		if mixed {
 			parts[i] = "dyn(" + parts[i] + ")"
 		}
 	}

@@ -63,11 +63,13 @@ func (k *keeper) run(ctx context.Context, retire func(*keeper) bool) {
 		pause, t := wait.Jitter(probeInterval, 0.2), &v1alpha1.Tenant{}
 		if err := k.cached.Get(ctx, client.ObjectKey{Name: k.name}, t); err != nil {
 			k.pause()
-			if k.ready.DeleteLabelValues(k.name); apierrors.IsNotFound(err) && retire(k) {
+			k.ready.DeleteLabelValues(k.name)
+			if apierrors.IsNotFound(err) && retire(k) {
 				return
 			}
 		} else if settled, err := k.tend(ctx, t); err != nil || !settled {
-			if pause = probeInterval / 20; err != nil && !apierrors.IsConflict(err) && ctx.Err() == nil {
+			pause = probeInterval / 20
+			if err != nil && !apierrors.IsConflict(err) && ctx.Err() == nil {
 				k.log.Error("could not look after a tenant", "tenant", k.name, "error", err)
 			}
 		}

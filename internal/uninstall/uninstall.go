@@ -36,7 +36,8 @@ func (o Options) Run(ctx context.Context, c client.Client, out io.Writer, stages
 			return err
 		}
 		for _, task := range tasks {
-			if fmt.Fprintln(out, task.What); o.DryRun {
+			fmt.Fprintln(out, task.What)
+			if o.DryRun {
 				continue
 			}
 			var last error

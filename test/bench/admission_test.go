@@ -159,7 +159,8 @@ func addCompiled(b *testing.B, c *harness.Client, variant string) {
 	b.Helper()
 	chain := policytest.Chain(b, policytest.Catalog(b), fmt.Sprintf("{match: {namespaceSelector: {matchLabels: {variant: %s}}}, steps: %s}", variant, threeEdits))
 	objects, err := native.Divide(chain, native.Target{MutatingVersion: "v1beta1"}).Objects(native.Handover{})
-	if harness.Must(b, err); variant == compiledEdit {
+	harness.Must(b, err)
+	if variant == compiledEdit {
 		objects.ValidatingBinding.Spec.MatchResources = &registrationv1.MatchResources{NamespaceSelector: &metav1.LabelSelector{MatchLabels: map[string]string{"variant": "none"}}}
 	}
 	c.AddCompiled(b, variant, objects)
@@ -221,7 +222,8 @@ func measure(b *testing.B, c *harness.Client, title, lastPolicy string, processe
 	for round := range warmUpRounds + rounds {
 		for _, i := range order.Perm(len(variants())) {
 			_, took, err := create(variants()[i])
-			if harness.Must(b, err); round >= warmUpRounds {
+			harness.Must(b, err)
+			if round >= warmUpRounds {
 				samples[variants()[i]] = append(samples[variants()[i]], took)
 			}
 		}

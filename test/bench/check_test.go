@@ -26,7 +26,8 @@ func largeCluster(workloads int, locked bool) string {
 	var spared []string
 	for i := range benchWebhooks {
 		name := fmt.Sprint("hook-", i)
-		if spared = append(spared, name); locked && i == benchWebhooks-1 {
+		spared = append(spared, name)
+		if locked && i == benchWebhooks-1 {
 			spared = spared[1:]
 		}
 		deployment(name, name)
@@ -60,7 +61,8 @@ func BenchmarkCheck(b *testing.B) {
 				cluster := lockout.NewCluster()
 				harness.Must(b, cluster.AddFiles(objects, "default"))
 				result, err := cluster.Check(lockout.Options{})
-				if harness.Must(b, err); result.Verdict != verdict {
+				harness.Must(b, err)
+				if result.Verdict != verdict {
 					b.Fatalf("got %s, want %s", result.Verdict, verdict)
 				}
 				checking = append(checking, time.Since(start))

@@ -137,7 +137,8 @@ func (in install) checkRights(t *testing.T) {
 		{Verb: "update", Group: "apps", Resource: "deployments", Namespace: "kube-system", Name: "narthex"},
 	} {
 		review := &authorizationv1.SubjectAccessReview{Spec: authorizationv1.SubjectAccessReviewSpec{User: "system:serviceaccount:kube-system:narthex", ResourceAttributes: &forbidden}}
-		if harness.Must(t, in.Create(t.Context(), review)); review.Status.Allowed {
+		harness.Must(t, in.Create(t.Context(), review))
+		if review.Status.Allowed {
 			t.Errorf("Narthex may %s %s in %q", forbidden.Verb, forbidden.Resource, forbidden.Namespace)
 		}
 	}

@@ -181,7 +181,8 @@ func TestTheLibvirtProviderWithBootingGuests(t *testing.T) {
 	t.Run("a failure halfway leaves nothing", func(t *testing.T) {
 		s := libvirtSubject(nil, local, func(p *v1alpha1.LibvirtProvider) { p.Network = "missing" })
 		_, err := s.ForCluster(t, "c").Create(t.Context(), s.Request())
-		if harness.Contains(t, fmt.Sprint(err), "starting the domain"); len(s.Leftovers(t)) > 0 {
+		harness.Contains(t, fmt.Sprint(err), "starting the domain")
+		if len(s.Leftovers(t)) > 0 {
 			t.Errorf("left %v", s.Leftovers(t))
 		}
 	})

@@ -179,7 +179,8 @@ type sandbox struct {
 func (w worker) sandbox(name string, change func(*corev1.Pod)) *sandbox {
 	w.Helper()
 	pod := shellPod("default", name, "sleep inf")
-	if pod.Spec.RuntimeClassName, pod.Annotations = new("peer"), map[string]string{}; change != nil {
+	pod.Spec.RuntimeClassName, pod.Annotations = new("peer"), map[string]string{}
+	if change != nil {
 		change(pod)
 	}
 	w.Add(w, pod)

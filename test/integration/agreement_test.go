@@ -50,7 +50,8 @@ func TestRenderAndTheWebhookAgree(t *testing.T) {
 			genericiooptions.IOStreams{In: strings.NewReader(source), Out: &rendered, ErrOut: &notes}, nil)
 		byWebhook, err := f.admitYAML(f.name, source)
 		if apierrors.IsForbidden(err) && status == 1 {
-			if refused++; !slices.Equal(blamed(err.Error()), blamed(notes.String())) {
+			refused++
+			if !slices.Equal(blamed(err.Error()), blamed(notes.String())) {
 				rt.Fatalf("the webhook says %v\nrender says %s", err, &notes)
 			}
 			return
@@ -59,14 +60,16 @@ func TestRenderAndTheWebhookAgree(t *testing.T) {
 			rt.Fatalf("the webhook says %v\nrender exits with %d: %s", err, status, &notes)
 		}
 		byRender, err := f.admitYAML(metav1.NamespaceDefault, rendered.String())
-		if admitted++; err != nil {
+		admitted++
+		if err != nil {
 			rt.Fatal(err)
 		}
 		if diff := cmp.Diff(comparableText(byWebhook), comparableText(byRender)); diff != "" {
 			rt.Fatalf("(-webhook +render)\n%s", diff)
 		}
 	})
-	if t.Logf("%d admitted, %d refused", admitted, refused); admitted < 30 || refused < 5 {
+	t.Logf("%d admitted, %d refused", admitted, refused)
+	if admitted < 30 || refused < 5 {
 		t.Error("the cases are too one-sided to prove much")
 	}
 }

@@ -93,11 +93,13 @@ func TestCheckAgreesWithTheAPIServer(t *testing.T) {
 		var report bytes.Buffer
 		status := cli.Run(t.Context(), []string{"check", "-f", "-"}, genericiooptions.IOStreams{In: strings.NewReader(input), Out: &report, ErrOut: &report}, nil)
 		recovers := o.recovers(webhooks)
-		if verdicts[recovers]++; status != map[bool]int{true: 0, false: 1}[recovers] {
+		verdicts[recovers]++
+		if status != map[bool]int{true: 0, false: 1}[recovers] {
 			rt.Fatalf("on the API server it recovers: %t\n%s", recovers, &report)
 		}
 	})
-	if t.Logf("%d recover, %d lock", verdicts[true], verdicts[false]); min(verdicts[true], verdicts[false]) < 15 {
+	t.Logf("%d recover, %d lock", verdicts[true], verdicts[false])
+	if min(verdicts[true], verdicts[false]) < 15 {
 		t.Error("the cases are too one-sided to prove much")
 	}
 }

@@ -53,7 +53,8 @@ func TestTheCompiledPoliciesAndTheWebhookAgree(t *testing.T) {
 			}
 		})
 	}
-	if t.Logf("%d admitted, %d refused", admitted, refused); min(admitted, refused) < *compiledPairs/5 {
+	t.Logf("%d admitted, %d refused", admitted, refused)
+	if min(admitted, refused) < *compiledPairs/5 {
 		t.Error("the cases are too one-sided to prove much")
 	}
 }

@@ -132,7 +132,8 @@ func TestNoPodGoesUnjudgedWhileAPolicyMoves(t *testing.T) {
 		for ctx.Err() == nil {
 			plain := f.pod("plain")
 			if f.Create(ctx, plain, client.DryRunAll) == nil {
-				if admitted++; plain.Spec.NodeSelector["pool"] == "" {
+				admitted++
+				if plain.Spec.NodeSelector["pool"] == "" {
 					t.Error("a pod was not mutated")
 				}
 			}
@@ -156,7 +157,8 @@ func TestNoPodGoesUnjudgedWhileAPolicyMoves(t *testing.T) {
 		return harness.Expect(strings.Contains(where.Message, "switched off"), where)
 	})
 	stop()
-	if senders.Wait(); admitted < 100 {
+	senders.Wait()
+	if admitted < 100 {
 		t.Errorf("only %d pods were admitted", admitted)
 	}
 }

@@ -65,7 +65,8 @@ func TestCtrlCStopsTheDemoCleanly(t *testing.T) {
 		return errors.Join(err, harness.Expect(len(logs) > 0, logs))
 	})
 	harness.Must(t, demo.Process.Signal(syscall.SIGINT))
-	if _ = demo.Wait(); demo.ProcessState.ExitCode() != 1 {
+	_ = demo.Wait()
+	if demo.ProcessState.ExitCode() != 1 {
 		t.Errorf("it ended with %v", demo.ProcessState)
 	}
 	wantNothingLeft(t, scratch)

@@ -102,7 +102,8 @@ func TestAFaultyPluginRefusesOnlyThatPod(t *testing.T) {
 	f.enforce("{uses: unreliable}", pinStep)
 	for name, message := range map[string]string{"panic": "could not run", "error": "could not run", "hang": "timed out"} {
 		err := f.Create(t.Context(), f.pod(name))
-		if f.wantRefusal(err, `step "unreliable": the step `+message); strings.Contains(err.Error(), "for the operator") {
+		f.wantRefusal(err, `step "unreliable": the step `+message)
+		if strings.Contains(err.Error(), "for the operator") {
 			t.Errorf("the author can read the detail: %v", err)
 		}
 		want(f, f.admit(f.pod("next")).Spec.NodeSelector["pool"], "sandbox")
@@ -130,7 +131,8 @@ func TestTheExamplesWorkInACluster(t *testing.T) {
 				return errors.Join(f.Create(t.Context(), pod, client.DryRunAll), harness.Expect(len(pod.Spec.NodeSelector)*len(pod.Labels) > 0, pod.Spec))
 			})
 		}
-		if f.Add(t, harness.Parse(t, "%s", data)); o.Kind == v1alpha1.PodPolicyKind {
+		f.Add(t, harness.Parse(t, "%s", data))
+		if o.Kind == v1alpha1.PodPolicyKind {
 			f.AwaitPolicy(t, o.Name, v1alpha1.ReasonActive)
 		}
 	}

@@ -15,7 +15,8 @@ import (
 func TestAReleasesArchiveIsAKubectlPlugin(t *testing.T) {
 	dir := t.TempDir()
 	release := exec.CommandContext(t.Context(), "go", "run", "./hack/release", "-trimpath=false", "-version=v1.2.3", "-url=https://example.com/v1.2.3/", "-o", dir, "-platforms", runtime.GOOS+"/"+runtime.GOARCH)
-	if release.Dir = harness.Root(); harness.Try(t, release).Status != 0 {
+	release.Dir = harness.Root()
+	if harness.Try(t, release).Status != 0 {
 		t.Fatal("it failed")
 	}
 	read := func(name string) []byte {

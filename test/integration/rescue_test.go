@@ -192,7 +192,8 @@ func TestSealingAHealthyCluster(t *testing.T) {
 	harness.Contains(t, w.narthex(t, 0, "", "seal", "--apply", "--prune"), "Nothing to change")
 	harness.Contains(t, narthexExits(t, 2, "seal", "--undo", filepath.Join(w.dir, "undo.yaml"), "--yes"), "another cluster")
 	w.narthex(t, 0, "", "seal", "--undo=undo.yaml", "--yes")
-	if w.wantSeals(t, 0); w.deployment(t).Spec.Template.String() != before {
+	w.wantSeals(t, 0)
+	if w.deployment(t).Spec.Template.String() != before {
 		t.Fatalf("the template was not restored: %s", w.deployment(t).Spec.Template.String())
 	}
 	w.awaitPod(t, func(*corev1.Pod) bool { return true })

@@ -249,7 +249,8 @@ func (f *fixture) refuseVariations(w seal.Workload) {
 			f.Errorf("%s: %.300v", what, err)
 		}
 	}
-	if f.Logf("%d variations went to the webhook", called); called < 100 {
+	f.Logf("%d variations went to the webhook", called)
+	if called < 100 {
 		f.Error("that is too few to prove much")
 	}
 }

@@ -99,7 +99,8 @@ func misbehave(cloud *fakeec2.Cloud) (<-chan bool, map[fakeec2.Fault]int) {
 	cloud.Behave(fakeec2.Behaviour{Lag: 700 * time.Millisecond, Boot: 200 * time.Millisecond, Shutdown: 200 * time.Millisecond, Fault: func(action string, _ url.Values) fakeec2.Fault {
 		odds := 25
 		if !strings.HasPrefix(action, "Describe") {
-			if odds = 8; dice.IntN(12) == 0 && len(crashes) == 0 {
+			odds = 8
+			if dice.IntN(12) == 0 && len(crashes) == 0 {
 				crashes <- dice.IntN(2) == 0
 			}
 		}

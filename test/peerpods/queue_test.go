@@ -113,7 +113,8 @@ func TestWhatAdmissionNeverSawStillCounts(t *testing.T) {
 	f.remove(earlier)
 	f.create("marker")
 	f.awaitUse(1, 2)
-	if f.Reload(t, next); len(next.Spec.SchedulingGates) == 0 {
+	f.Reload(t, next)
+	if len(next.Spec.SchedulingGates) == 0 {
 		t.Error("the slot was handed on while the adaptor's VM was still there")
 	}
 	f.must(f.Patch(t.Context(), record, f.merge("metadata: {finalizers: null}")))
@@ -164,13 +165,16 @@ func TestFiveHundredPodsRaceForTwentySlots(t *testing.T) {
 			t.Fatalf("nothing happens, after %d pods have run", len(ran))
 		}
 		pod := change.Object.(*corev1.Pod)
-		if holding[pod.UID] = true; change.Type == watch.Deleted || len(pod.Spec.SchedulingGates) > 0 || pod.Status.Phase == corev1.PodSucceeded {
+		holding[pod.UID] = true
+		if change.Type == watch.Deleted || len(pod.Spec.SchedulingGates) > 0 || pod.Status.Phase == corev1.PodSucceeded {
 			delete(holding, pod.UID)
 		}
-		if peak = max(peak, len(holding)); pod.Status.Phase != corev1.PodRunning || ran[pod.UID] {
+		peak = max(peak, len(holding))
+		if pod.Status.Phase != corev1.PodRunning || ran[pod.UID] {
 			continue
 		}
-		if ran[pod.UID] = true; len(ran)%2 == 0 {
+		ran[pod.UID] = true
+		if len(ran)%2 == 0 {
 			f.finish(pod)
 		} else {
 			f.remove(pod)

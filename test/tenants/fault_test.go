@@ -37,7 +37,8 @@ func TestKillsLoseAndDoubleNoPod(t *testing.T) {
 		copies := map[string]types.UID{}
 		for _, pod := range f.pods(f.host, f.hostSide) {
 			source := translate.SourceUID(&pod)
-			if firstCopy[source], copies[pod.Name] = cmp.Or(firstCopy[source], pod.UID), source; firstCopy[source] != pod.UID {
+			firstCopy[source], copies[pod.Name] = cmp.Or(firstCopy[source], pod.UID), source
+			if firstCopy[source] != pod.UID {
 				t.Errorf("%s was made twice", pod.Name)
 			}
 		}

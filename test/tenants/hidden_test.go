@@ -117,7 +117,8 @@ func TestTheProxyServesOnlyATenantsOwnContainers(t *testing.T) {
 		f.must(err)
 		response, err := c.client.Do(request)
 		f.must(err)
-		if f.must(response.Body.Close()); response.StatusCode != c.want {
+		f.must(response.Body.Close())
+		if response.StatusCode != c.want {
 			t.Errorf("%s gave %s, want %d", c.path, response.Status, c.want)
 		}
 	}

@@ -83,7 +83,8 @@ func recompile(ctx context.Context, c client.Client, catalog *policy.Catalog) (c
 			return changed, err
 		}
 		progress := compiled.Progress{Wait: 10 * patience.Duration}
-		if changed = changed || time.Now().After(deadline) || checkAnswer(ctx, c).State == health.Failed; changed {
+		changed = changed || time.Now().After(deadline) || checkAnswer(ctx, c).State == health.Failed
+		if changed {
 			if progress, err = mover.Step(ctx, endpoint, entries, time.Now()); !apierrors.IsConflict(err) && (err != nil || progress.Wait == 0) {
 				return true, err
 			}

@@ -163,7 +163,8 @@ func editTemplate(o *manifest.Object, change lockout.TemplateChange) ([]Operatio
 		err = json.Unmarshal(patch, &operations)
 	}
 	for i := range operations {
-		if operations[i].Path = "/spec/template" + operations[i].Path; operations[i].From != "" {
+		operations[i].Path = "/spec/template" + operations[i].Path
+		if operations[i].From != "" {
 			operations[i].From = "/spec/template" + operations[i].From
 		}
 	}

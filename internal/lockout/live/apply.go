@@ -89,7 +89,8 @@ func (d Doctor) await(ctx context.Context, subjects []lockout.Subject, goal stri
 			case !done && !waited[s]:
 				fmt.Fprintf(d.Out, "Waiting for %s.\n", s)
 			}
-			if waited[s] = true; !done {
+			waited[s] = true
+			if !done {
 				Nudge(ctx, d.Client, s.Ref)
 			}
 			return done

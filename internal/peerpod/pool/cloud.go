@@ -72,7 +72,8 @@ func (c *Controller) visit(ctx context.Context, pool *v1alpha1.VMPool, work func
 	defer c.mu.Unlock()
 	v := c.visits[pool.Name]
 	if v == nil || v.uid != pool.UID || v.generation != pool.Generation {
-		if v = (&visit{uid: pool.UID, generation: pool.Generation, result: errFirstVisit}); c.visits == nil {
+		v = &visit{uid: pool.UID, generation: pool.Generation, result: errFirstVisit}
+		if c.visits == nil {
 			c.visits = map[string]*visit{}
 		}
 		c.visits[pool.Name] = v
@@ -83,7 +84,8 @@ func (c *Controller) visit(ctx context.Context, pool *v1alpha1.VMPool, work func
 			err := work(ctx, pool)
 			c.mu.Lock()
 			defer c.mu.Unlock()
-			if v.result, v.running, v.next = err, false, time.Now().Add(c.SweepInterval); err != nil {
+			v.result, v.running, v.next = err, false, time.Now().Add(c.SweepInterval)
+			if err != nil {
 				v.next = time.Now().Add(min(retryVisit, c.SweepInterval))
 			}
 		}()

@@ -81,7 +81,8 @@ func (c *Controller) tend(ctx context.Context, pool *v1alpha1.VMPool) error {
 	var trouble error
 	switch {
 	case pool.DeletionTimestamp != nil:
-		if reason, trouble = "Deleting", c.retire(ctx, pool, nodes.Items); trouble == nil {
+		reason, trouble = "Deleting", c.retire(ctx, pool, nodes.Items)
+		if trouble == nil {
 			controllerutil.RemoveFinalizer(pool, v1alpha1.VMFinalizer)
 			return c.Live.Update(ctx, pool)
 		}

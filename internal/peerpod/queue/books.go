@@ -74,7 +74,8 @@ func (b *Books) Pool(pool *v1alpha1.VMPool, gone bool) {
 		if known := b.pools[pool.Name]; !gone && known.UID == pool.UID && known.Generation == pool.Generation {
 			return
 		}
-		if b.pools[pool.Name] = *pool; gone {
+		b.pools[pool.Name] = *pool
+		if gone {
 			delete(b.pools, pool.Name)
 			b.ledger(pool.Name).setPool(nil)
 		} else {
@@ -117,7 +118,8 @@ func (b *Books) Pod(pod *corev1.Pod, gone bool) {
 		return
 	}
 	b.change(func() {
-		if b.pods[pod.UID] = pod; !gone {
+		b.pods[pod.UID] = pod
+		if !gone {
 			b.enter(pod)
 			return
 		}

@@ -42,7 +42,8 @@ func (b *Books) PeerPod(record *metav1.PartialObjectMetadata, gone bool) {
 		if earlier := b.peerPods[record.UID]; earlier != nil && (gone || ownerOf(earlier) != ownerOf(record)) {
 			b.removeVM(earlier.UID, ownerOf(earlier))
 		}
-		if b.peerPods[record.UID] = record; gone {
+		b.peerPods[record.UID] = record
+		if gone {
 			delete(b.peerPods, record.UID)
 		} else {
 			b.enterPeerPod(record)
@@ -74,7 +75,8 @@ func (b *Books) enterPeerPod(record *metav1.PartialObjectMetadata) {
 	} else {
 		pool, pod = b.likeliestPool(), &corev1.Pod{}
 	}
-	if b.removeVM(record.UID, owner); pool != nil {
+	b.removeVM(record.UID, owner)
+	if pool != nil {
 		shape, _ := sizing.Shape(pool, pod)
 		b.homes[record.UID] = b.ledger(pool.Name)
 		b.homes[record.UID].addVM(record.UID, owner, record.Namespace, b.tenants[record.Namespace], limit.Of(shape))

@@ -26,7 +26,8 @@ func (g *Gatekeeper) tell(context.Context) {
 	for _, l := range g.Books.ledgers {
 		looked := 0
 		for uid, c := range l.untold {
-			if looked++; looked > eventsAtOnce {
+			looked++
+			if looked > eventsAtOnce {
 				break
 			}
 			if reason := l.reason(c); reason != "" {

@@ -140,7 +140,8 @@ func (g *Gatekeeper) lift(ctx context.Context, p pod, unsureUntil time.Time) {
 		return refused, nil
 	})
 	g.Books.change(func() {
-		if delete(g.underWay, p.uid); refused && g.Books.homes[p.uid].stageOf(p.uid) == granted {
+		delete(g.underWay, p.uid)
+		if refused && g.Books.homes[p.uid].stageOf(p.uid) == granted {
 			g.Books.deferred[p.uid] = time.Now().Add(sitOut)
 			g.Books.withdraw(p.uid)
 		}

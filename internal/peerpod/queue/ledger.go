@@ -106,7 +106,8 @@ func (l *ledger) edit(uid types.UID, change func(*claim)) {
 	case is && (c.size != before.size || c.tenant != before.tenant):
 		l.resume(l.lines[c.Namespace])
 	}
-	if l.holders[uid] = c; c.counted.VMs == 0 {
+	l.holders[uid] = c
+	if c.counted.VMs == 0 {
 		delete(l.holders, uid)
 	}
 	if c.stage == absent && len(c.vms) == 0 {
@@ -143,7 +144,8 @@ func (l *ledger) addVM(id, podUID types.UID, namespace, tenant string, size limi
 		if c.vms == nil {
 			c.vms = map[types.UID]limit.Usage{}
 		}
-		if c.vms[id] = size; c.Namespace == "" {
+		c.vms[id] = size
+		if c.Namespace == "" {
 			c.Namespace, c.tenant = namespace, tenant
 		}
 	})

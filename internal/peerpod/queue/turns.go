@@ -46,7 +46,8 @@ func (l *line) moveTo(to *list.List) {
 	if l.on != nil {
 		l.on.Remove(l.spot)
 	}
-	if l.on = to; to != nil {
+	l.on = to
+	if to != nil {
 		l.spot = to.PushBack(l)
 	}
 }
@@ -76,7 +77,8 @@ func (t *turns) join(c *claim) {
 		t.lines[c.Namespace] = &line{}
 	}
 	l := t.lines[c.Namespace]
-	if heap.Push(l, c); c.place == 0 {
+	heap.Push(l, c)
+	if c.place == 0 {
 		t.resume(l)
 	}
 	t.waiting++
@@ -84,7 +86,8 @@ func (t *turns) join(c *claim) {
 
 func (t *turns) leave(c *claim) {
 	l, wasFirst := t.lines[c.Namespace], c.place == 0
-	if heap.Remove(l, c.place); l.Len() == 0 {
+	heap.Remove(l, c.place)
+	if l.Len() == 0 {
 		l.moveTo(nil)
 		delete(t.lines, c.Namespace)
 	} else if wasFirst {

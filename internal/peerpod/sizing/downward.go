@@ -64,7 +64,8 @@ func (f figures) read(ref *corev1.ResourceFieldSelector, container string, vm v1
 	}
 	amount := own.Requests[name]
 	if list == "limits" {
-		if amount = own.Limits[name]; amount.IsZero() {
+		amount = own.Limits[name]
+		if amount.IsZero() {
 			amount = f.Pod.Limits[name]
 		}
 		if amount.IsZero() {

@@ -53,7 +53,8 @@ func overlay(earlier corev1.ResourceRequirements, now *corev1.ResourceRequiremen
 		}
 	}
 	for _, list := range []*corev1.ResourceList{&merged.Requests, &merged.Limits} {
-		if maps.DeleteFunc(*list, func(_ corev1.ResourceName, q resource.Quantity) bool { return q.Sign() <= 0 }); len(*list) == 0 {
+		maps.DeleteFunc(*list, func(_ corev1.ResourceName, q resource.Quantity) bool { return q.Sign() <= 0 })
+		if len(*list) == 0 {
 			*list = nil
 		}
 	}

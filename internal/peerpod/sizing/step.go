@@ -142,7 +142,8 @@ func unload(pod *corev1.Pod, chargeSlot bool) {
 					kept[name] = quantity
 				}
 			}
-			if *list = kept; chargeSlot && c == &pod.Spec.Containers[0] {
+			*list = kept
+			if chargeSlot && c == &pod.Spec.Containers[0] {
 				kept[v1alpha1.VMResource] = resource.MustParse("1")
 			}
 		}

@@ -63,7 +63,8 @@ func (c *Clouds) For(ctx context.Context, pool *v1alpha1.VMPool) (*Cloud, error)
 			return nil, fmt.Errorf("reading the credentials in %s: %w", c.SecretNamespace, err)
 		}
 		// Without credentials a provider would fall back on another identity.
-		if settings.Credentials = secret.Data; len(secret.Data) == 0 {
+		settings.Credentials = secret.Data
+		if len(secret.Data) == 0 {
 			return nil, fmt.Errorf("the Secret %s/%s is empty", c.SecretNamespace, ref.Name)
 		}
 	}

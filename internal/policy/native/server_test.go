@@ -66,7 +66,8 @@ func wantSame(t *testing.T, chain *policy.Chain, pods ...string) (refused int) {
 	harness.Must(t, yaml.Unmarshal([]byte(policytest.Classes[0]), class))
 	split := native.Divide(chain, native.Target{MutatingVersion: "v1", RuntimeClasses: []*nodev1.RuntimeClass{class}})
 	compiled, err := split.Objects(native.Handover{})
-	if harness.Must(t, err); len(split.InServer()) < len(chain.Policies()) {
+	harness.Must(t, err)
+	if len(split.InServer()) < len(chain.Policies()) {
 		t.Log(split.Placements)
 		return 0
 	}

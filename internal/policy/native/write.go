@@ -80,7 +80,8 @@ func stepsOf(policies []*policy.Policy, v *variables, given scope.Scope, spared 
 		for _, source := range p.Sources() {
 			var accounts []string
 			for _, e := range source.Exemptions {
-				if accounts = append(accounts, e.Namespace+"/"+e.ServiceAccount); e.Expires != nil {
+				accounts = append(accounts, e.Namespace+"/"+e.ServiceAccount)
+				if e.Expires != nil {
 					return nil, fmt.Errorf("step %q: an exemption from it expires, and CEL has no clock", source.Step)
 				}
 			}
@@ -102,7 +103,8 @@ func (r *run) through(steps []step, half func(step) func(plugin.Program) error) 
 		}
 		p := &program{run: r, edits: map[pointer]string{}}
 		err := half(s)(p)
-		if p.commit(s.String(), s.applies); cmp.Or(err, p.err) != nil {
+		p.commit(s.String(), s.applies)
+		if cmp.Or(err, p.err) != nil {
 			return fmt.Errorf("step %q: %w", s.Step, cmp.Or(err, p.err))
 		}
 	}

@@ -54,7 +54,8 @@ func (c onConflict) forceEntries(req *plugin.Request, at *field.Path, wanted map
 		_, set := (*target)[key]
 		chosen, chose := original[key]
 		write, err := c.decide(setting{at: at.Key(key), set: set, chosenOther: chose && chosen != value})
-		if errs = append(errs, err); write {
+		errs = append(errs, err)
+		if write {
 			if *target == nil {
 				*target = map[string]string{}
 			}

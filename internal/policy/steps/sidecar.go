@@ -41,7 +41,8 @@ func (s *sidecar) Load(with *field.Path) field.ErrorList {
 	seen := map[string]bool{}
 	for i, v := range s.Volumes {
 		at := with.Child("volumes").Index(i).Child("name")
-		if errs = append(errs, validText(at, v.Name, validation.IsDNS1123Label)...); seen[v.Name] {
+		errs = append(errs, validText(at, v.Name, validation.IsDNS1123Label)...)
+		if seen[v.Name] {
 			errs = append(errs, field.Duplicate(at, v.Name))
 		}
 		seen[v.Name] = true

@@ -48,7 +48,8 @@ func compileAll(p plugin.Program, list []toleration, valueOf func(toleration) st
 	items, conditions := []string{}, []string{"true"}
 	for _, t := range list {
 		value := valueOf(t)
-		if items = append(items, t.compile(p, value)); !t.Value.Literal() {
+		items = append(items, t.compile(p, value))
+		if !t.Value.Literal() {
 			conditions = append(conditions, value+` != ""`)
 		}
 	}

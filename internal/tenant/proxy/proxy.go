@@ -156,7 +156,8 @@ func (p *Proxy) target(r *http.Request, tenant *v1alpha1.Tenant) *url.URL {
 	}
 	query, asked := url.Values{}, r.URL.Query()
 	if !wholePod {
-		if query.Set("container", parts[3]); !translate.RecordOf(pod).Shows(parts[3]) {
+		query.Set("container", parts[3])
+		if !translate.RecordOf(pod).Shows(parts[3]) {
 			return nil
 		}
 	}

@@ -141,7 +141,8 @@ func (h *Host) each(visit func(*Session)) {
 func (h *Host) register(id string, s *Session) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.sessions[id] = s; s == nil {
+	h.sessions[id] = s
+	if s == nil {
 		delete(h.sessions, id)
 	}
 }

@@ -85,7 +85,8 @@ func (s *Session) syncNode(ctx context.Context, name string) error {
 	if translate.NodeIsReady(shown) == translate.NodeIsReady(wanted) {
 		next.Status.Conditions = shown.Status.Conditions
 	}
-	if next.Status.Phase = shown.Status.Phase; equality.Semantic.DeepEqual(next, shown) {
+	next.Status.Phase = shown.Status.Phase
+	if equality.Semantic.DeepEqual(next, shown) {
 		return nil
 	}
 	return s.live.Status().Update(ctx, next)

@@ -91,7 +91,8 @@ func (s *Session) addDebugger(ctx context.Context, source, host *corev1.Pod, aro
 		if err == nil {
 			err = s.addEphemeral(ctx, source, host, added)
 		}
-		if refusals = errors.Join(refusals, err); err == nil {
+		refusals = errors.Join(refusals, err)
+		if err == nil {
 			break
 		}
 	}

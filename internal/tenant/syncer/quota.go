@@ -65,7 +65,8 @@ func (q *quota) set(k key, charge corev1.ResourceList, forced bool) error {
 		}
 		next[name] = sum
 	}
-	if q.used, q.charges[k] = next, charge; charge == nil {
+	q.used, q.charges[k] = next, charge
+	if charge == nil {
 		delete(q.charges, k)
 	}
 	return nil

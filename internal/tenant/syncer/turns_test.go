@@ -23,7 +23,8 @@ func TestAFloodGivesWayButIsNeverStopped(t *testing.T) {
 		} {
 			start := time.Now()
 			shared.giveWay(t.Context(), step.worker, func() int { return step.waiting })
-			if shared.begin(step.waiting); time.Since(start) != step.want {
+			shared.begin(step.waiting)
+			if time.Since(start) != step.want {
 				t.Errorf("%s waited %v, want %v", step.what, time.Since(start), step.want)
 			}
 		}

@@ -26,7 +26,8 @@ func (p *podTranslation) names() {
 	if spec.DNSPolicy == corev1.DNSNone || spec.DNSPolicy == corev1.DNSDefault {
 		return
 	}
-	if spec.DNSPolicy = corev1.DNSDefault; !p.routes(p.DNS) {
+	spec.DNSPolicy = corev1.DNSDefault
+	if !p.routes(p.DNS) {
 		return
 	}
 	own := cmp.Or(spec.DNSConfig, &corev1.PodDNSConfig{})

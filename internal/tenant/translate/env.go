@@ -19,7 +19,8 @@ const downwardPrefix = "tenant.narthex.dev/field-"
 func (p *podTranslation) environment(at *field.Path, c *corev1.Container) {
 	for i := range c.EnvFrom {
 		from := &c.EnvFrom[i]
-		if p.check(judge(at.Child("envFrom"), from)); from.ConfigMapRef != nil {
+		p.check(judge(at.Child("envFrom"), from))
+		if from.ConfigMapRef != nil {
 			p.refer(ConfigMap, &from.ConfigMapRef.Name, from.ConfigMapRef.Optional)
 		}
 		if from.SecretRef != nil {
@@ -34,7 +35,8 @@ func (p *podTranslation) environment(at *field.Path, c *corev1.Container) {
 			continue
 		}
 		p.check(judge(at.Child("env").Key(v.Name), from))
-		if p.downward(at, from.FieldRef, from.ResourceFieldRef); from.ConfigMapKeyRef != nil {
+		p.downward(at, from.FieldRef, from.ResourceFieldRef)
+		if from.ConfigMapKeyRef != nil {
 			p.refer(ConfigMap, &from.ConfigMapKeyRef.Name, from.ConfigMapKeyRef.Optional)
 		}
 		if from.SecretKeyRef != nil {
@@ -73,7 +75,8 @@ func (p *podTranslation) downward(at *field.Path, ref *corev1.ObjectFieldSelecto
 	case "spec.serviceAccountName":
 		value = poddefault.ServiceAccount(p.source)
 	case "metadata.labels", "metadata.annotations":
-		if value = whole[key]; !single {
+		value = whole[key]
+		if !single {
 			var lines []string
 			for _, key := range slices.Sorted(maps.Keys(whole)) {
 				lines = append(lines, fmt.Sprintf("%s=%q", key, whole[key]))

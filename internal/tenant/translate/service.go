@@ -53,7 +53,8 @@ func (t *Tenant) Service(source, existing *corev1.Service) (*corev1.Service, err
 	}
 	for i := range host.Spec.Ports {
 		port := &host.Spec.Ports[i]
-		if port.NodePort = 0; !external || existing == nil {
+		port.NodePort = 0
+		if !external || existing == nil {
 			continue
 		}
 		if same := slices.IndexFunc(existing.Spec.Ports, func(p corev1.ServicePort) bool { return p.Port == port.Port && p.Protocol == port.Protocol }); same >= 0 {

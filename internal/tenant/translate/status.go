@@ -36,7 +36,8 @@ func Finished(pod *corev1.Pod) bool {
 func Status(source, host *corev1.Pod) corev1.PodStatus {
 	record, from, status := RecordOf(host), host.Status.DeepCopy(), *source.Status.DeepCopy()
 	status.Phase, status.StartTime, status.PodIP, status.PodIPs, status.HostIP, status.HostIPs = from.Phase, from.StartTime, from.PodIP, from.PodIPs, from.HostIP, from.HostIPs
-	if status.Reason, status.Message = "", podReasons[from.Reason]; status.Message != "" {
+	status.Reason, status.Message = "", podReasons[from.Reason]
+	if status.Message != "" {
 		status.Reason = from.Reason
 	}
 	status.InitContainerStatuses = containerStatuses(source, host, record, from.InitContainerStatuses)
@@ -52,7 +53,8 @@ func Status(source, host *corev1.Pod) corev1.PodStatus {
 		if !shown || c.Type == corev1.PodScheduled && (c.Status == corev1.ConditionTrue || source.Spec.NodeName != "") {
 			continue
 		}
-		if c.ObservedGeneration, c.Message = 0, ""; c.Status == corev1.ConditionFalse {
+		c.ObservedGeneration, c.Message = 0, ""
+		if c.Status == corev1.ConditionFalse {
 			c.Message = message
 		}
 		switch {

@@ -51,7 +51,8 @@ func TestAWholeFrameDoesNotWaitForAPartOfTheNext(t *testing.T) {
 	whole := frame(requestType, request("Check", ""))
 	for cut := range len(whole) {
 		var out bytes.Buffer
-		if _ = forward(&out, bytes.NewReader(append(slices.Clone(whole), whole[:cut]...))); !bytes.Equal(out.Bytes(), whole) {
+		_ = forward(&out, bytes.NewReader(append(slices.Clone(whole), whole[:cut]...)))
+		if !bytes.Equal(out.Bytes(), whole) {
 			t.Errorf("with %d more bytes: got %q", cut, out.Bytes())
 		}
 	}
@@ -62,7 +63,8 @@ func FuzzForward(f *testing.F) {
 	f.Add([]byte("\xff\xff\xff\xff\x00\x00\x00\x01\x01\x00"))
 	f.Fuzz(func(t *testing.T, in []byte) {
 		var out bytes.Buffer
-		if _ = forward(&out, bytes.NewReader(in)); !bytes.Contains(in, []byte(createContainer)) && !bytes.HasPrefix(in, out.Bytes()) {
+		_ = forward(&out, bytes.NewReader(in))
+		if !bytes.Contains(in, []byte(createContainer)) && !bytes.HasPrefix(in, out.Bytes()) {
 			t.Errorf("got %q", out.Bytes())
 		}
 	})

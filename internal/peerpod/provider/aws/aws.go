@@ -54,7 +54,8 @@ func New(ctx context.Context, s provider.Settings) (provider.Provider, error) {
 	}
 	c.client = ec2.NewFromConfig(settings, func(o *ec2.Options) {
 		// After a retry in here, a refusal would no longer prove that nothing was made.
-		if o.Retryer = (aws.NopRetryer{}); c.Endpoint != "" {
+		o.Retryer = aws.NopRetryer{}
+		if c.Endpoint != "" {
 			o.BaseEndpoint = &c.Endpoint
 		}
 	})

@@ -62,7 +62,8 @@ func overSSH(user, address, socket string, credentials map[string][]byte) (func(
 		if marker != "" {
 			continue
 		}
-		if known = append(known, hostKey.Marshal()); hostKey.Type() == ssh.KeyAlgoRSA {
+		known = append(known, hostKey.Marshal())
+		if hostKey.Type() == ssh.KeyAlgoRSA {
 			config.HostKeyAlgorithms = append(config.HostKeyAlgorithms, ssh.KeyAlgoRSASHA512, ssh.KeyAlgoRSASHA256)
 		} else {
 			config.HostKeyAlgorithms = append(config.HostKeyAlgorithms, hostKey.Type())

@@ -116,7 +116,8 @@ func (s Subject) Remove(t *testing.T, p provider.Provider, key string) {
 
 func (s Subject) wantNothing(t *testing.T, p provider.Provider) {
 	t.Helper()
-	if wantKeys(t, p); len(s.Leftovers(t)) > 0 {
+	wantKeys(t, p)
+	if len(s.Leftovers(t)) > 0 {
 		t.Errorf("the cloud still has %v", s.Leftovers(t))
 	}
 }
