@@ -68,7 +68,11 @@ func Run(ctx context.Context, renderer render.Renderer, current, proposed *polic
 		f := compare(today[w.Object], o.Result, nodes)
 		report.Examined++
 		if f.Effect != "" {
-			f.APIVersion, f.Kind, f.Namespace, f.Name, f.Policies = w.APIVersion, w.Kind, o.Before.Pod.Namespace, w.Name, slices.Compact(append([]string{}, f.Policies...))
+			f.APIVersion = w.APIVersion
+			f.Kind = w.Kind
+			f.Namespace = o.Before.Pod.Namespace
+			f.Name = w.Name
+			f.Policies = slices.Compact(append([]string{}, f.Policies...))
 			report.Findings = append(report.Findings, f)
 		}
 		return nil
@@ -79,7 +83,9 @@ func Run(ctx context.Context, renderer render.Renderer, current, proposed *polic
 func compare(before, after policy.Result, nodes nodes) (f Finding) {
 	for _, failure := range after.Failures {
 		if !slices.Contains(before.Failures, failure) {
-			f.Effect, f.Policies, f.Details = Refused, append(f.Policies, failure.Policy), append(f.Details, failure.String())
+			f.Effect = Refused
+			f.Policies = append(f.Policies, failure.Policy)
+			f.Details = append(f.Details, failure.String())
 		}
 	}
 	changes := podjson.Changes(before.Pod, after.Pod)

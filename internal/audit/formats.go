@@ -62,7 +62,8 @@ func (r Report) PolicyReports() (reports []metav1.Object) {
 				TypeMeta:   metav1.TypeMeta{APIVersion: "wgpolicyk8s.io/v1alpha2", Kind: "PolicyReport"},
 				ObjectMeta: metav1.ObjectMeta{Namespace: f.Namespace, Name: "narthex-audit"}, Summary: map[string]int{"pass": 0, "warn": 0, "fail": 0, "error": 0, "skip": 0},
 			}
-			byNamespace[f.Namespace], reports = report, append(reports, report)
+			byNamespace[f.Namespace] = report
+			reports = append(reports, report)
 		}
 		verdict := "fail"
 		if f.Effect == Changed {

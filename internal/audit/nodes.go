@@ -52,7 +52,9 @@ func (n nodes) obstacle(pod *corev1.Pod) string {
 			ofClass = ptr.Deref(class.Scheduling, ofClass)
 		}
 	}
-	affinity, tolerations, tainted := nodeaffinity.GetRequiredNodeAffinity(pod), slices.Concat(pod.Spec.Tolerations, ofClass.Tolerations), 0
+	affinity := nodeaffinity.GetRequiredNodeAffinity(pod)
+	tolerations := slices.Concat(pod.Spec.Tolerations, ofClass.Tolerations)
+	tainted := 0
 	for _, node := range n.all {
 		if matches, _ := affinity.Match(node); !matches || !labels.SelectorFromValidatedSet(ofClass.NodeSelector).Matches(labels.Set(node.Labels)) {
 			continue

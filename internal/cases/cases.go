@@ -58,7 +58,8 @@ func Run(ctx context.Context, renderer render.Renderer, objects []*manifest.Obje
 			continue
 		}
 		problems, err := run(ctx, renderer, o)
-		results, errs = append(results, Result{Name: o.Name, Position: o.Position(""), Problems: problems}), append(errs, err)
+		results = append(results, Result{Name: o.Name, Position: o.Position(""), Problems: problems})
+		errs = append(errs, err)
 	}
 	if len(results) == 0 {
 		return nil, errors.New("no " + render.TestKind + " was given; name a file or folder that has one with -f")

@@ -38,7 +38,8 @@ func (t *tour) loseNodes(ctx context.Context) error {
 	defer server.Close()
 	pool, holder, shop := &v1alpha1.VMPool{}, newPod(team, "holder"), &corev1.Pod{}
 	keys := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: "narthex-secrets", Name: "cloud"}, StringData: map[string]string{"AWS_ACCESS_KEY_ID": "demo", "AWS_SECRET_ACCESS_KEY": "demo"}}
-	labels, deployments := map[string]string{"app": "shop"}, t.tenant.Client.AppsV1().Deployments(metav1.NamespaceDefault)
+	labels := map[string]string{"app": "shop"}
+	deployments := t.tenant.Client.AppsV1().Deployments(metav1.NamespaceDefault)
 	t.show("The cloud is simulated. The demo asks for each VM, as a worker's agent would.\n\n")
 	return inTurn(
 		func() error {

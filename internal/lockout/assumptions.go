@@ -64,7 +64,8 @@ func ReadAssumptions(objects []*manifest.Object) ([]Assumption, error) {
 		for i, a := range file.Assume {
 			at := field.NewPath("assume").Index(i)
 			a.Place = Place(o.Position(at.String()))
-			all, problems = append(all, a), append(problems, a.validate(at)...)
+			all = append(all, a)
+			problems = append(problems, a.validate(at)...)
 		}
 		errs = append(errs, o.FieldErrors(problems))
 	}
@@ -100,7 +101,8 @@ func newVouching(assumptions []Assumption) *vouching {
 func (v *vouching) claims(about string, claim Claim) (found []Assumption) {
 	for i, a := range v.assumptions {
 		if a.About == about && a.That == claim {
-			v.used[i], found = true, append(found, a)
+			v.used[i] = true
+			found = append(found, a)
 		}
 	}
 	return found

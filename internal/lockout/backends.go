@@ -117,7 +117,8 @@ func (g *graph) judgeByPods(p *part, s *service) {
 			continue
 		}
 		if owner := metav1.GetControllerOfNoCopy(pod); owner != nil {
-			p.broken, p.doubt = "", "its pods belong to a "+owner.Kind+", and nothing shows what that needs in order to make them"
+			p.broken = ""
+			p.doubt = "its pods belong to a " + owner.Kind + ", and nothing shows what that needs in order to make them"
 			return
 		}
 		p.broken = "its pod has no controller to replace it"

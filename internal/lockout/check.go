@@ -132,7 +132,8 @@ func (g *graph) dependencies() (steps []Step) {
 		waits, seen := start.allWaits(p), map[*part]bool{}
 		for _, w := range waits {
 			if w.on != nil && !seen[w.on] {
-				seen[w.on], steps = true, append(steps, stepOf(w, waits))
+				seen[w.on] = true
+				steps = append(steps, stepOf(w, waits))
 			}
 		}
 	}

@@ -121,7 +121,8 @@ func TestAssumptions(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			objects := parse(t, server("guard")+server("app")+test.cluster)
 			assumptions, err := lockout.ReadAssumptions(parse(t, doc("{apiVersion: narthex.dev/v1alpha1, kind: Assumptions, assume: [{%s, reason: r}]}", test.assume)))
-			before, after := check(t, objects, lockout.Options{}), check(t, objects, lockout.Options{Assumptions: assumptions})
+			before := check(t, objects, lockout.Options{})
+			after := check(t, objects, lockout.Options{Assumptions: assumptions})
 			unused := strings.Contains(summary(after), "[unused-assumption]")
 			if err != nil || before.Verdict != test.before || after.Verdict != test.after || unused != (test.before == test.after) {
 				t.Errorf("%v; got %s, then %s:\n%s", err, before.Verdict, after.Verdict, summary(after))

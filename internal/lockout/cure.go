@@ -125,7 +125,8 @@ func (t *treatment) follow(g *graph, found *plan) bool {
 		}
 		s.gate.MatchConditions = append(slices.Clip(s.gate.MatchConditions), condition)
 		if _, listed := cures[condition.Name]; !listed {
-			cures[condition.Name], t.out.Cures = len(t.out.Cures), append(t.out.Cures, Cure{Covers: e.covers, GivesUp: e.givesUp})
+			cures[condition.Name] = len(t.out.Cures)
+			t.out.Cures = append(t.out.Cures, Cure{Covers: e.covers, GivesUp: e.givesUp})
 		}
 		cure := &t.out.Cures[cures[condition.Name]]
 		cure.Webhooks = append(cure.Webhooks, s.gate.subject())

@@ -28,7 +28,8 @@ func (r *run) explain(level Verdict) []Finding {
 					refusing[w.hit.gate] = true
 					e.addRefusal(w)
 				case w.on != nil && !awaited[w.on]:
-					awaited[w.on], reached = true, append(reached, w.on)
+					awaited[w.on] = true
+					reached = append(reached, w.on)
 					if r.deadEnd(w.on) {
 						e.addDeadEnd(w)
 					}
@@ -63,7 +64,8 @@ func (e *explanation) shortestLoop(start *part) []wait {
 			if _, seen := via[w.on]; seen || w.on == nil {
 				continue
 			}
-			via[w.on], queue = w, append(queue, w.on)
+			via[w.on] = w
+			queue = append(queue, w.on)
 			if w.on != start {
 				continue
 			}
@@ -118,7 +120,9 @@ func (e *explanation) addDeadEnd(w wait) {
 	}
 	switch {
 	case w.on.broken == "":
-		f.Kind, f.Message, f.Next = "unseen-backend", sentence("%s must be up: %s", w.on, w.on.doubt), vouchAdvice(w.on.Subject, StaysUp)
+		f.Kind = "unseen-backend"
+		f.Message = sentence("%s must be up: %s", w.on, w.on.doubt)
+		f.Next = vouchAdvice(w.on.Subject, StaysUp)
 	case w.hit != nil:
 		f.Next = "Repair it, or if the webhook is left over: kubectl delete " + w.hit.configuration.kubectlName()
 	case len(w.need.denials) > 0:
@@ -152,7 +156,8 @@ func lastClause(err error) string {
 func (r *run) explainFresh() []Finding {
 	findings := r.explain(Warning)
 	for i := range findings {
-		findings[i].Kind, findings[i].Next = "install-loop", "Install or restore the issuer and the Secret before the webhook configuration."
+		findings[i].Kind = "install-loop"
+		findings[i].Next = "Install or restore the issuer and the Secret before the webhook configuration."
 		findings[i].Message += " That is so only at a first install or a restore, when the Secret is missing."
 	}
 	return findings

@@ -42,7 +42,8 @@ func (c *Cluster) lose(choices []string) (*loss, error) {
 	var names []string
 	for _, node := range nodes {
 		if lost[node.Name] || !l.partial {
-			l.lostNodes, names = append(l.lostNodes, node), append(names, node.Name)
+			l.lostNodes = append(l.lostNodes, node)
+			names = append(names, node.Name)
 		} else {
 			l.survivors = append(l.survivors, node)
 		}

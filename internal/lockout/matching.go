@@ -183,8 +183,12 @@ func (w *write) versioned(validating bool) *admission.VersionedAttributes {
 	attributes, object := w.Attributes, w.GetObject()
 	if pod, ok := object.(*corev1.Pod); ok && validating && w.GetOperation() == admission.Create {
 		stamped := *pod
-		stamped.Name, stamped.UID, stamped.CreationTimestamp, stamped.Generation = finalName(pod), "uid", metav1.Now(), 1
-		object, attributes = &stamped, podTarget.write(admission.Create, &stamped, w.GetUserInfo().GetName(), "").Attributes
+		stamped.Name = finalName(pod)
+		stamped.UID = "uid"
+		stamped.CreationTimestamp = metav1.Now()
+		stamped.Generation = 1
+		object = &stamped
+		attributes = podTarget.write(admission.Create, &stamped, w.GetUserInfo().GetName(), "").Attributes
 	}
 	return &admission.VersionedAttributes{
 		Attributes: attributes, VersionedKind: w.GetKind(),

@@ -20,9 +20,11 @@ func (g *graph) passesFor(w *workload) (passes []ConditionChange) {
 		return nil // then its seal could not be made either
 	}
 	version := w.kind.WithVersion("v1").GroupVersion()
-	history, keeper := targetOf(appsv1.SchemeGroupVersion, "controllerrevisions", "ControllerRevision"), g.cluster.sealable(w).Creator()
+	history := targetOf(appsv1.SchemeGroupVersion, "controllerrevisions", "ControllerRevision")
+	keeper := g.cluster.sealable(w).Creator()
 	if w.Kind == "Deployment" {
-		history, keeper = targetOf(appsv1.SchemeGroupVersion, "replicasets", "ReplicaSet"), controller("deployment-controller")
+		history = targetOf(appsv1.SchemeGroupVersion, "replicasets", "ReplicaSet")
+		keeper = controller("deployment-controller")
 	}
 	// The name of a new revision is in the object; the request may have none yet.
 	ofWorkload := fmt.Sprintf(`object.metadata.?name.orValue("").startsWith(%q)`, w.Name+"-")

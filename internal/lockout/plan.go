@@ -128,7 +128,8 @@ func (r *run) knot() []*part {
 			if awaitedBy[w.on] == nil && !slices.Contains(reached, w.on) {
 				reached = append(reached, w.on)
 			}
-			waitsFor[w.from], awaitedBy[w.on] = append(waitsFor[w.from], w.on), append(awaitedBy[w.on], w.from)
+			waitsFor[w.from] = append(waitsFor[w.from], w.on)
+			awaitedBy[w.on] = append(awaitedBy[w.on], w.from)
 		}
 	}
 	// As in Kosaraju's algorithm, the last root of a search against the edges is in such a set.
@@ -146,7 +147,9 @@ func (r *run) knot() []*part {
 func spread(start *part, edges map[*part][]*part, seen map[*part]bool) (found []*part) {
 	for queue := []*part{start}; len(queue) > 0; queue = queue[1:] {
 		if p := queue[0]; !seen[p] {
-			seen[p], found, queue = true, append(found, p), append(queue, edges[p]...)
+			seen[p] = true
+			found = append(found, p)
+			queue = append(queue, edges[p]...)
 		}
 	}
 	return found
@@ -165,7 +168,8 @@ func (p *planner) move(r *run, stuck *part) *plan {
 			if !ok {
 				return nil
 			}
-			move.skips, move.cost[2] = append(move.skips, skip{stuck, n.write, next.gate}), move.cost[2]+1
+			move.skips = append(move.skips, skip{stuck, n.write, next.gate})
+			move.cost[2] = move.cost[2] + 1
 			if next.injects() && n.write.createsPod() {
 				move.cost[0]++
 			}

@@ -154,7 +154,8 @@ func (d *Document) slot(parent *yaml.Node, step string) **yaml.Node {
 		if inherited := child(parent, step); inherited != nil {
 			value = clone(inherited)
 		}
-		found, parent.Content = len(parent.Content), append(parent.Content, textNode(step), value)
+		found = len(parent.Content)
+		parent.Content = append(parent.Content, textNode(step), value)
 	}
 	return &parent.Content[found+1]
 }

@@ -94,7 +94,8 @@ func (d *Document) uniqueEntries(mapping *yaml.Node) ([]entry, error) {
 	for _, e := range all {
 		first, repeated := seen[e.name()]
 		if !repeated {
-			unique, seen[e.name()] = append(unique, e), e
+			unique = append(unique, e)
+			seen[e.name()] = e
 		} else if !isKind(e.value, yaml.ScalarNode) || !isKind(first.value, yaml.ScalarNode) || text(e.value) != text(first.value) {
 			return nil, d.at(e.key.Line).Errorf("the key %q was already given on line %d", e.name(), d.at(first.key.Line).Line)
 		}

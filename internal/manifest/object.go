@@ -30,7 +30,8 @@ func Objects(docs []*Document) ([]*Object, error) {
 	for _, d := range docs {
 		if d.root != nil {
 			found, err := d.objectsAt(nil, nil)
-			objects, errs = append(objects, found...), append(errs, err)
+			objects = append(objects, found...)
+			errs = append(errs, err)
 		}
 	}
 	return objects, errors.Join(errs...)

@@ -57,7 +57,8 @@ func Read(paths []string, stdin io.Reader) ([]*Document, error) {
 		errs = append(errs, err)
 		for _, file := range files {
 			found, err := readFile(file, stdin)
-			docs, errs = append(docs, found...), append(errs, err)
+			docs = append(docs, found...)
+			errs = append(errs, err)
 		}
 	}
 	return docs, errors.Join(errs...)

@@ -81,7 +81,8 @@ func (s *splicer) locate(node *yaml.Node) (block, bool) {
 		if column < 0 || len(b.starts) > 0 && (column != b.indent || line <= b.starts[len(b.starts)-1]) {
 			return b, false
 		}
-		b.indent, b.starts = column, append(b.starts, line)
+		b.indent = column
+		b.starts = append(b.starts, line)
 	}
 	return b, true
 }
@@ -158,7 +159,8 @@ func (s *splicer) spans(b block, to int) (ends []int, gaps [][]string) {
 		for end > start+1 && isGap(s.lines[end-1]) && (indentOf(s.lines[end-1]) <= b.indent || strings.TrimSpace(s.lines[end-1]) == "") {
 			end--
 		}
-		ends, gaps = append(ends, end), append(gaps, s.lines[end:next])
+		ends = append(ends, end)
+		gaps = append(gaps, s.lines[end:next])
 	}
 	return ends, gaps
 }

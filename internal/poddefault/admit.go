@@ -29,7 +29,8 @@ func (s Surroundings) Admit(pod *corev1.Pod) {
 		applyLimitRange(pod, limits)
 	}
 	spec := &pod.Spec
-	account, priority := ptr.Deref(s.Account, corev1.ServiceAccount{}), ptr.Deref(s.Priority, schedulingv1.PriorityClass{})
+	account := ptr.Deref(s.Account, corev1.ServiceAccount{})
+	priority := ptr.Deref(s.Priority, schedulingv1.PriorityClass{})
 	if ptr.Deref(cmp.Or(spec.AutomountServiceAccountToken, account.AutomountServiceAccountToken), true) {
 		mountToken(spec)
 	}

@@ -34,7 +34,8 @@ func applyLimitRange(pod *corev1.Pod, limitRange *corev1.LimitRange) {
 				if *list == nil {
 					*list = corev1.ResourceList{}
 				}
-				(*list)[name], names = defaults[name].DeepCopy(), append(names, string(name))
+				(*list)[name] = defaults[name].DeepCopy()
+				names = append(names, string(name))
 			}
 		}
 		if len(names) > 0 {

@@ -37,7 +37,8 @@ func mountToken(spec *corev1.PodSpec) {
 		for i := range containers {
 			c := &containers[i]
 			if !slices.ContainsFunc(c.VolumeMounts, func(m corev1.VolumeMount) bool { return m.MountPath == TokenMountPath }) {
-				c.VolumeMounts, mounted = append(c.VolumeMounts, corev1.VolumeMount{Name: name, MountPath: TokenMountPath, ReadOnly: true}), true
+				c.VolumeMounts = append(c.VolumeMounts, corev1.VolumeMount{Name: name, MountPath: TokenMountPath, ReadOnly: true})
+				mounted = true
 			}
 		}
 	}

@@ -92,7 +92,8 @@ func onlyConflicts(failures []Finding) bool {
 
 // accept keeps a step's edit, and drops the conflicts over fields that it took over.
 func (r *Result) accept(record Record) {
-	r.Pod, r.Records = record.After, append(r.Records, record)
+	r.Pod = record.After
+	r.Records = append(r.Records, record)
 	if slices.ContainsFunc(r.Failures, func(f Finding) bool { return f.conflict }) {
 		changed := podjson.NewFieldSet(record.Changes())
 		r.Failures = slices.DeleteFunc(r.Failures, func(f Finding) bool { return f.conflict && changed.Touches(f.Field) })

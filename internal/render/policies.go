@@ -42,7 +42,8 @@ func LoadChain(ctx context.Context, catalog *policy.Catalog, objects []*manifest
 		case repeated:
 			errs = append(errs, o.Position("metadata.name").Errorf("%s is already defined at %s", o, first.Position("")))
 		default:
-			policies, sources[o.Name] = append(policies, p), o
+			policies = append(policies, p)
+			sources[o.Name] = o
 		}
 	}
 	chain := policy.NewChain(policies)

@@ -77,7 +77,10 @@ func (w Workload) essence(pod *corev1.Pod) *corev1.Pod {
 	delete(pod.Annotations, poddefault.LimitRangerAnnotation)
 
 	spec, written := &pod.Spec, &w.Template.Spec
-	spec.Priority, spec.PreemptionPolicy, spec.Overhead, spec.EphemeralContainers = written.Priority, written.PreemptionPolicy, written.Overhead, nil
+	spec.Priority = written.Priority
+	spec.PreemptionPolicy = written.PreemptionPolicy
+	spec.Overhead = written.Overhead
+	spec.EphemeralContainers = nil
 	if !slices.ContainsFunc(written.Volumes, poddefault.IsTokenVolume) {
 		spec.Volumes = slices.DeleteFunc(spec.Volumes, poddefault.IsTokenVolume)
 		for _, c := range plugin.Containers(pod) {
@@ -90,7 +93,9 @@ func (w Workload) essence(pod *corev1.Pod) *corev1.Pod {
 		added = daemonTolerations(spec.HostNetwork)
 		w.unpin(spec)
 	case statefulSet:
-		spec.Hostname, spec.Subdomain, spec.Volumes = written.Hostname, written.Subdomain, slices.DeleteFunc(spec.Volumes, w.isClaim)
+		spec.Hostname = written.Hostname
+		spec.Subdomain = written.Subdomain
+		spec.Volumes = slices.DeleteFunc(spec.Volumes, w.isClaim)
 	}
 	spec.Tolerations = slices.DeleteFunc(spec.Tolerations, func(t corev1.Toleration) bool {
 		like := func(other corev1.Toleration) bool { return other.MatchToleration(&t) }

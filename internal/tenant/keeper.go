@@ -103,7 +103,9 @@ func (k *keeper) tend(ctx context.Context, t *v1alpha1.Tenant) (settled bool, er
 	ready := metav1.Condition{Type: v1alpha1.ConditionReady, Status: metav1.ConditionTrue, Reason: "Syncing", ObservedGeneration: t.Generation}
 	t.Status.Origin = translate.Origin(t)
 	if problem := k.keepSession(ctx, t); problem != nil {
-		ready.Status, ready.Reason, ready.Message = metav1.ConditionFalse, problem.reason, fmt.Sprintf("%.500s", problem.Error())
+		ready.Status = metav1.ConditionFalse
+		ready.Reason = problem.reason
+		ready.Message = fmt.Sprintf("%.500s", problem.Error())
 		k.ready.WithLabelValues(k.name).Set(0)
 	} else {
 		k.ready.WithLabelValues(k.name).Set(1)

@@ -147,7 +147,8 @@ func startAdmission(b *testing.B) (*harness.Client, *lab.Replica) {
 	if *engineURL != "" {
 		bundle, err := os.ReadFile(*engineCA)
 		harness.Must(b, err)
-		fixed.ClientConfig, fixed.NamespaceSelector.MatchLabels = registrationv1.WebhookClientConfig{URL: engineURL, CABundle: bundle}, map[string]string{"variant": otherEngine}
+		fixed.ClientConfig = registrationv1.WebhookClientConfig{URL: engineURL, CABundle: bundle}
+		fixed.NamespaceSelector.MatchLabels = map[string]string{"variant": otherEngine}
 		c.Add(b, &registrationv1.MutatingWebhookConfiguration{ObjectMeta: metav1.ObjectMeta{Name: otherEngine}, Webhooks: []registrationv1.MutatingWebhook{fixed}})
 	}
 	addCompiled(b, c, compiledEdit)

@@ -98,7 +98,8 @@ func (q *queueBench) measure(waiting int) float64 {
 		harness.Must(q, q.Delete(q.Context(), q.holder))
 		for change := range changes.ResultChan() {
 			if pod := change.Object.(*corev1.Pod); change.Type == watch.Modified && pod.UID != q.holder.UID && pod.Annotations[v1alpha1.ReleasedAnnotation] != "" {
-				releases, q.holder = append(releases, time.Since(start)), pod
+				releases = append(releases, time.Since(start))
+				q.holder = pod
 				break
 			}
 		}

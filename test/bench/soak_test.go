@@ -116,7 +116,8 @@ func (s *soak) settle(replicas int) {
 		s.playAgent()
 		var records v1alpha1.PodVMList
 		var tokens corev1.SecretList
-		err, running := errors.Join(s.host.List(s.Context(), &records), s.host.List(s.Context(), &tokens, client.HasLabels{"narthex.dev/tenant-id"})), 0
+		err := errors.Join(s.host.List(s.Context(), &records), s.host.List(s.Context(), &tokens, client.HasLabels{"narthex.dev/tenant-id"}))
+		running := 0
 		for _, pod := range s.pods(s.tenant) {
 			if pod.Status.Phase == corev1.PodRunning && pod.DeletionTimestamp == nil {
 				running++
@@ -149,7 +150,8 @@ func BenchmarkSoak(b *testing.B) {
 		}
 		cancel()
 		s.settle(soakLimit)
-		goroutines[quarter], memory[quarter] = s.metric("go_goroutines"), harness.UsageOf(b, s.narthex.PID()).Private/1e6
+		goroutines[quarter] = s.metric("go_goroutines")
+		memory[quarter] = harness.UsageOf(b, s.narthex.PID()).Private / 1e6
 	}
 	s.settle(0)
 	made, peak := s.cloud.Counts()

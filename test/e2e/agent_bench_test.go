@@ -75,12 +75,14 @@ func BenchmarkAgent(b *testing.B) {
 	for range 9 {
 		start := time.Now()
 		agent, remove := w.bootAlone()
-		alone, direct = append(alone, time.Since(start)), append(direct, w.timeUpload(agent))
+		alone = append(alone, time.Since(start))
+		direct = append(direct, w.timeUpload(agent))
 		remove()
 
 		s.id, start = rand.String(64), time.Now()
 		agent = s.boot()
-		through, relayed = append(through, time.Since(start)), append(relayed, w.timeUpload(agent))
+		through = append(through, time.Since(start))
+		relayed = append(relayed, w.timeUpload(agent))
 		memory = max(memory, harness.UsageOf(b, processes("relay")[0]).Private)
 		w.must(s.stop())
 		w.awaitNothingLeft()

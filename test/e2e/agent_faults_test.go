@@ -161,7 +161,8 @@ func (w worker) checkAgentsRights() {
 		config.BearerToken = request.Status.Token
 		return harness.NewClient(w, config)
 	}
-	agent, ctx := as(&authenticationv1.BoundObjectReference{APIVersion: "v1", Kind: "Pod", Name: agents.Items[0].Name}), w.Context()
+	agent := as(&authenticationv1.BoundObjectReference{APIVersion: "v1", Kind: "Pod", Name: agents.Items[0].Name})
+	ctx := w.Context()
 	w.Add(w, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "elsewhere"}})
 	pod := harness.Pod("default", "elsewhere")
 	pod.Spec.NodeName, pod.Spec.TerminationGracePeriodSeconds = "elsewhere", new(int64(0))

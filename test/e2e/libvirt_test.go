@@ -121,7 +121,9 @@ if [ -e /dev/kvm ]; then mount --bind /dev/null /dev/kvm; fi; mkdir /run/sshd`, 
 	}
 	host, _, hostPublic := key("host")
 	user, userPrivate, userPublic := key("user")
-	secrets["ssh-privatekey"], secrets["known_hosts"], secrets["another-host"] = userPrivate, append([]byte("host "), hostPublic...), append([]byte("host "), userPublic...)
+	secrets["ssh-privatekey"] = userPrivate
+	secrets["known_hosts"] = append([]byte("host "), hostPublic...)
+	secrets["another-host"] = append([]byte("host "), userPublic...)
 	daemon(t, "sshd", "-De", "-f", "/dev/null", "-h", host, "-o", "ListenAddress=127.0.0.1:2222", "-o", "AuthorizedKeysFile="+user+".pub", "-o", "StrictModes=no")
 	return secrets
 }

@@ -38,7 +38,8 @@ func (s *story) checkMonitoring(t *testing.T) {
 	s.AwaitPolicy(t, "refusing", v1alpha1.ReasonActive)
 	var replicas corev1.PodList
 	s.must(s.List(t.Context(), &replicas, client.MatchingLabels{"app.kubernetes.io/name": "narthex"}))
-	targets, config := fmt.Sprintf("[%q, %q]", replicas.Items[0].Status.PodIP+":8080", replicas.Items[1].Status.PodIP+":8080"), s.cluster.Config
+	targets := fmt.Sprintf("[%q, %q]", replicas.Items[0].Status.PodIP+":8080", replicas.Items[1].Status.PodIP+":8080")
+	config := s.cluster.Config
 	alerts := harness.Root("deploy", "chart", "files", "alerts.yaml")
 	daemon(t, "prometheus", "--web.listen-address=127.0.0.1:9090", "--storage.tsdb.path="+workDir("series"), "--config.file="+write(t, "prometheus.yaml", fmt.Sprintf(prometheusConfig,
 		alerts, targets, config.Host[len("https://"):], s.cluster.CAFile(), write(t, "client.crt", string(config.CertData)), write(t, "client.key", string(config.KeyData)))))

@@ -47,7 +47,8 @@ func (w worker) runRealShim() {
 	go io.Copy(log, syslog) //nolint:errcheck // it ends with the tests
 	w.addPool("kata", "kata-remote", 1)
 	pod := shellPod("default", "kata", "sleep inf")
-	pod.Spec.RuntimeClassName, pod.Annotations = new("kata"), map[string]string{kata + "cc_init_data": encoded(w, initdata)}
+	pod.Spec.RuntimeClassName = new("kata")
+	pod.Annotations = map[string]string{kata + "cc_init_data": encoded(w, initdata)}
 	w.Add(w, pod)
 	defer func() { w.Log(harness.Run(w, "kubectl", "get", "events", "--field-selector=involvedObject.name=kata")) }()
 	w.awaitPod(pod, corev1.PodRunning)

@@ -128,7 +128,8 @@ func (s *story) upgradeAndRollBack(t *testing.T) {
 	importImage(t, image.Image{Tag: "localhost/narthex:other", Program: workDir("other", "narthex")})
 	s.must(os.CopyFS(workDir("chart"), os.DirFS(filepath.Join(otherCheckout(), "deploy", "chart"))))
 	harness.Run(t, "sed", "-i", `s/^              handler:$/              added: {type: string}\n&/`, workDir("chart", "generated", "narthex.dev_vmpools.yaml"))
-	record, addField := s.shop.awaitRecord(v1alpha1.VMRunning), []string{"patch", "vmpool", "peer", "--type=merge", `--patch={"spec": {"added": "x"}}`, "-o", "jsonpath={.spec.added}"}
+	record := s.shop.awaitRecord(v1alpha1.VMRunning)
+	addField := []string{"patch", "vmpool", "peer", "--type=merge", `--patch={"spec": {"added": "x"}}`, "-o", "jsonpath={.spec.added}"}
 	undisturbed := func(tag, added string) {
 		t.Helper()
 		harness.Eventually(t, "the build "+tag, func() error {

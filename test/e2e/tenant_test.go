@@ -168,7 +168,9 @@ func (in install) refuseOthers(t *testing.T, g guestCluster) {
 	harness.Must(t, err)
 	defer neighbour.Stop()
 	spec := &neighbour.Object.Spec
-	spec.Isolation, spec.DeletionPolicy, spec.Network.ProxyAddress = g.Object.Spec.Isolation, "Delete", g.Object.Spec.Network.ProxyAddress
+	spec.Isolation = g.Object.Spec.Isolation
+	spec.DeletionPolicy = "Delete"
+	spec.Network.ProxyAddress = g.Object.Spec.Network.ProxyAddress
 	harness.Must(t, in.cluster.Register(t.Context(), neighbour))
 	defer func() { harness.Must(t, in.Delete(t.Context(), neighbour.Object)) }()
 	other := guestCluster{neighbour}

@@ -122,7 +122,9 @@ volumes:
    {name: g, ephemeral: {volumeClaimTemplate: {spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}}},
    {name: h, iscsi: {targetPortal: t, iqn: "iqn.2001-04.com.example:x", lun: 0}}]`)
 	stored := f.admit(pod).Spec
-	stored.Priority, stored.PreemptionPolicy, stored.Tolerations = nil, nil, nil // from admission plugins, not defaulting
+	stored.Priority = nil
+	stored.PreemptionPolicy = nil
+	stored.Tolerations = nil // from admission plugins, not defaulting
 	poddefault.Apply(pod)
 	want(f, pod.Spec, stored)
 }

@@ -114,7 +114,8 @@ func TestServeKeepsTheSealsOfOtherWorkloads(t *testing.T) {
 			had = true
 			for i, w := range configuration.Webhooks {
 				if strings.HasPrefix(w.Name, "create-") {
-					had, configuration.Webhooks[i].MatchConditions = had && slices.Contains(w.MatchConditions, condition), conditions
+					had = had && slices.Contains(w.MatchConditions, condition)
+					configuration.Webhooks[i].MatchConditions = conditions
 				}
 			}
 			return f.Update(t.Context(), configuration)

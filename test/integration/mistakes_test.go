@@ -178,7 +178,8 @@ func TestAwkwardKeysAndMissingMapsArePatched(t *testing.T) {
 	f := newFixture(t)
 	f.enforce(`{uses: metadata, with: {labels: {example.com/a: b}, annotations: {example.com/c: "~0/\"\n"}}}`)
 	bare, labelled := f.pod("bare"), f.pod("labelled")
-	labelled.Labels, labelled.Annotations = map[string]string{"example.com/a": "own"}, map[string]string{"example.com/c": "own"}
+	labelled.Labels = map[string]string{"example.com/a": "own"}
+	labelled.Annotations = map[string]string{"example.com/c": "own"}
 	for _, pod := range []*corev1.Pod{f.admit(bare), f.admit(labelled)} {
 		want(f, pod.Labels, map[string]string{"example.com/a": "b"})
 		want(f, pod.Annotations, map[string]string{"example.com/c": "~0/\"\n"})

@@ -78,7 +78,8 @@ func TestTheCorpusWorkloadsCanBeSealed(t *testing.T) {
 				f.must(err)
 				w := seal.Workload{Kind: o.Kind, Namespace: f.name, Name: o.Name, Template: corev1.PodTemplateSpec{ObjectMeta: doc.Pod.ObjectMeta, Spec: doc.Pod.Spec}}
 				if o.Kind == "StatefulSet" {
-					w.ServiceName, w.Claims = o.Text("spec", "serviceName"), []string{o.Text("spec", "volumeClaimTemplates", "0", "metadata", "name")}
+					w.ServiceName = o.Text("spec", "serviceName")
+					w.Claims = []string{o.Text("spec", "volumeClaimTemplates", "0", "metadata", "name")}
 				}
 				f.Add(t, &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: f.name, Name: doc.Pod.Spec.ServiceAccountName}})
 				f.trySeal(w)

@@ -152,7 +152,8 @@ func TestFiveHundredPodsRaceForTwentySlots(t *testing.T) {
 	const pods, slots = 500, 20
 	f := newFixture(t)
 	f.addPool(external, fmt.Sprintf("limits: {total: %d, perNode: %[1]d}", slots))
-	changes, namespaces := f.follow(), []string{f.name, f.namespace("a", nil), f.namespace("b", nil), f.namespace("c", nil)}
+	changes := f.follow()
+	namespaces := []string{f.name, f.namespace("a", nil), f.namespace("b", nil), f.namespace("c", nil)}
 	for i := range pods {
 		f.create(fmt.Sprintf("%s/p%d", namespaces[i%len(namespaces)], i))
 	}

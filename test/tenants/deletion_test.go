@@ -102,7 +102,9 @@ func TestAFinishedPodIsKeptAndNeverRunsAgain(t *testing.T) {
 	_, evicted := f.run("evicted", "")
 	_, done := f.run("done", "spec: {restartPolicy: Never}")
 	f.report(evicted, func(p *corev1.Pod) {
-		p.Status.Phase, p.Status.Reason, p.Status.Message = corev1.PodFailed, "Evicted", "Container "+marker+" used too much"
+		p.Status.Phase = corev1.PodFailed
+		p.Status.Reason = "Evicted"
+		p.Status.Message = "Container " + marker + " used too much"
 	})
 	f.report(done, exit(corev1.PodSucceeded, 0))
 	if own := f.seen("evicted", translate.Finished); own.Status.Reason != "Evicted" {

@@ -168,7 +168,8 @@ func TestAHostNamespaceIsTheOperators(t *testing.T) {
 
 	// Stamps do not spare a pod that somebody else puts there.
 	stamped := harness.Pod(f.hostSide, "direct")
-	stamped.Labels, stamped.Spec.ServiceAccountName = map[string]string{translate.IDLabel: translate.ID(automatic.Object)}, translate.ServiceAccount
+	stamped.Labels = map[string]string{translate.IDLabel: translate.ID(automatic.Object)}
+	stamped.Spec.ServiceAccountName = translate.ServiceAccount
 	f.must(f.host.Create(t.Context(), stamped, client.DryRunAll))
 	f.must(harness.Expect(len(stamped.Spec.InitContainers) == 1, stamped.Spec))
 }

@@ -50,7 +50,8 @@ metadata: {labels: {app: web}, annotations: {note: mine}}
 spec:
   volumes: [{name: self, downwardAPI: {items: [{path: l, fieldRef: {fieldPath: metadata.labels}}, {path: a, fieldRef: {fieldPath: "metadata.annotations['note']"}}]}}]`)
 	f.report(host, func(p *corev1.Pod) {
-		p.Status.Message, p.Status.ContainerStatuses[0].State = marker, corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: "CreateContainerError", Message: marker}}
+		p.Status.Message = marker
+		p.Status.ContainerStatuses[0].State = corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: "CreateContainerError", Message: marker}}
 		for i := range p.Status.Conditions {
 			p.Status.Conditions[i].Message = marker
 		}

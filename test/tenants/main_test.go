@@ -64,7 +64,8 @@ func addTenant(ctx context.Context, n int, pool string) (*lab.Tenant, error) {
 	tenant.Object.Labels = map[string]string{"pool": pool}
 	spec := &tenant.Object.Spec
 	spec.RequiredPolicies, spec.Allow.StorageClasses = []string{marker}, []string{"standard"}
-	spec.OpaqueMetaPrefixes, spec.TransparentMetaPrefixes = []string{"opaque.example.com"}, []string{"shown.example.com"}
+	spec.OpaqueMetaPrefixes = []string{"opaque.example.com"}
+	spec.TransparentMetaPrefixes = []string{"shown.example.com"}
 	spec.Isolation.NamespaceLabels = map[string]string{marker: marker}
 	return tenant, cluster.Register(ctx, tenant)
 }

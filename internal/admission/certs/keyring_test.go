@@ -43,7 +43,8 @@ func TestEveryReplicaIsTrustedByEveryServerThroughRotations(t *testing.T) {
 	for range 70 * time.Hour / tick {
 		now = now.Add(tick)
 		k = advance(t, k, k.Bundle(), now)
-		recent, served[string(k.Current.Cert)] = append(recent[1:], k), true
+		recent = append(recent[1:], k)
+		served[string(k.Current.Cert)] = true
 		for _, replica := range recent {
 			for _, server := range recent {
 				if err := verifies(replica.Current, server.Bundle(), now); err != nil {

@@ -99,9 +99,11 @@ func checkPolicies(policies []store.Record) health.Check {
 				check.State = health.Warning
 			}
 		case ready == nil || ready.ObservedGeneration != p.Object.GetGeneration():
-			notes, check.State = append(notes, p.Object.GetName()+": Narthex has not reported on its latest version"), health.Failed
+			notes = append(notes, p.Object.GetName()+": Narthex has not reported on its latest version")
+			check.State = health.Failed
 		case ready.Reason != v1alpha1.ReasonActive:
-			notes, check.State = append(notes, p.Object.GetName()+": "+ready.Message), health.Failed
+			notes = append(notes, p.Object.GetName()+": "+ready.Message)
+			check.State = health.Failed
 		}
 	}
 	check.Message = strings.Join(append([]string{fmt.Sprintf("%d of %d in force", len(policies)-len(notes), len(policies))}, notes...), "\n")

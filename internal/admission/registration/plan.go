@@ -63,7 +63,8 @@ func (p Plan) Webhooks() (mutating []admissionv1.MutatingWebhook, validating []a
 	warning := p.podWebhooks("warn", WarnPath, warned, warned, updates...)
 	for i := range warning {
 		// These carry no enforcement, and Warn promises to refuse nothing.
-		warning[i].FailurePolicy, warning[i].TimeoutSeconds = new(admissionv1.Ignore), new(min(warnTimeoutSeconds, p.Endpoint.TimeoutSeconds))
+		warning[i].FailurePolicy = new(admissionv1.Ignore)
+		warning[i].TimeoutSeconds = new(min(warnTimeoutSeconds, p.Endpoint.TimeoutSeconds))
 	}
 	return mutating, slices.Concat(p.policyWebhook(), p.podWebhooks("validate", ValidatePath, created, enforced, updates...), p.poolWebhook("validate", ValidatePath), p.rearming(), warning)
 }
@@ -134,7 +135,9 @@ func (p Plan) podWebhooks(verb, path string, created, updated []scope.Scope, res
 	add := func(name string, s scope.Scope, operation admissionv1.OperationType, resources []string, conditions ...admissionv1.MatchCondition) {
 		if !s.Empty() && len(resources) > 0 {
 			w := p.webhook(name+"."+verb+".narthex.dev", path, podRule(operation, resources...))
-			w.NamespaceSelector, w.ObjectSelector, w.MatchConditions = s.Selector(scope.Namespace), s.Selector(scope.Pod), conditions
+			w.NamespaceSelector = s.Selector(scope.Namespace)
+			w.ObjectSelector = s.Selector(scope.Pod)
+			w.MatchConditions = conditions
 			webhooks = append(webhooks, w)
 		}
 	}

@@ -156,7 +156,10 @@ func editTemplate(o *manifest.Object, change lockout.TemplateChange) ([]Operatio
 		return nil, ErrStale
 	}
 	edited := doc.Pod.DeepCopy()
-	edited.Labels, edited.Annotations, edited.Finalizers, edited.Spec = change.After.Labels, change.After.Annotations, change.After.Finalizers, change.After.Spec
+	edited.Labels = change.After.Labels
+	edited.Annotations = change.After.Annotations
+	edited.Finalizers = change.After.Finalizers
+	edited.Spec = change.After.Spec
 	var operations []Operation
 	patch, err := doc.Patch(edited)
 	if err == nil {

@@ -34,7 +34,8 @@ func (s *stage) furnish() error {
 			spec["replicas"] = int64(1)
 		}
 		s.accommodate(p, doc.Pod)
-		s.expected, podLabels[p.GetNamespace()] = append(s.expected, p.ref()), append(podLabels[p.GetNamespace()], doc.Pod.Labels)
+		s.expected = append(s.expected, p.ref())
+		podLabels[p.GetNamespace()] = append(podLabels[p.GetNamespace()], doc.Pod.Labels)
 	}
 	for _, p := range given {
 		if p.GetKind() != "Service" || p.GetAPIVersion() != "v1" {

@@ -71,7 +71,8 @@ func newStage(c client.Client, o Options, standIns *standIns) (*stage, error) {
 	for _, source := range slices.Backward(o.Objects) { // the last of a name wins
 		when, played := phases[source.GroupKind().String()]
 		if !played {
-			when, played = surroundings, slices.ContainsFunc(parameters, func(k schema.GroupVersionKind) bool { return k.GroupKind() == source.GroupKind() })
+			when = surroundings
+			played = slices.ContainsFunc(parameters, func(k schema.GroupVersionKind) bool { return k.GroupKind() == source.GroupKind() })
 		}
 		namespace := cmp.Or(source.Namespace, o.Namespace)
 		if when != surroundings && when != workloads {

@@ -31,7 +31,8 @@ func (w Witness) DryRun(ctx context.Context, workload seal.Workload, i seal.Inst
 		pod.OwnerReferences = siblings[0].OwnerReferences // some webhooks look the owner up
 	}
 	config := rest.CopyConfig(w.Config)
-	config.Impersonate, config.WarningHandlerWithContext = rest.ImpersonationConfig{UserName: workload.Creator()}, rest.NoWarnings{}
+	config.Impersonate = rest.ImpersonationConfig{UserName: workload.Creator()}
+	config.WarningHandlerWithContext = rest.NoWarnings{}
 	controller, err := client.New(config, client.Options{Mapper: w.Client.RESTMapper()})
 	if err != nil {
 		return nil, err

@@ -123,7 +123,8 @@ func (m *monitor) announce(ctx context.Context, result *lockout.Result) {
 	about := lockout.Ref{Kind: "ValidatingWebhookConfiguration", Name: "narthex"}
 	switch {
 	case result.Verdict != lockout.Recovers:
-		kind, note = corev1.EventTypeWarning, fmt.Sprintf("Run narthex check. %.*s", longestNote, result.Findings[0].Message)
+		kind = corev1.EventTypeWarning
+		note = fmt.Sprintf("Run narthex check. %.*s", longestNote, result.Findings[0].Message)
 		if steps := result.Findings[0].Steps; len(steps) > 0 && len(steps[0].Webhooks) > 0 {
 			about = steps[0].Webhooks[0].Configuration
 		}

@@ -29,7 +29,8 @@ func draw(r *lockout.Result) picture {
 	places, drawn := map[lockout.Ref]int{}, map[[2]int]bool{}
 	box := func(ref lockout.Ref) int {
 		if _, known := places[ref]; !known {
-			places[ref], p.boxes = len(p.boxes), append(p.boxes, ref)
+			places[ref] = len(p.boxes)
+			p.boxes = append(p.boxes, ref)
 		}
 		return places[ref]
 	}
@@ -46,7 +47,8 @@ func draw(r *lockout.Result) picture {
 		}
 		for _, target := range targets {
 			if ends := [2]int{box(step.From.Ref), box(target)}; !drawn[ends] {
-				drawn[ends], p.arrows = true, append(p.arrows, arrow{from: ends[0], to: ends[1], label: label})
+				drawn[ends] = true
+				p.arrows = append(p.arrows, arrow{from: ends[0], to: ends[1], label: label})
 			}
 		}
 	}

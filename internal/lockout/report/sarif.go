@@ -17,7 +17,8 @@ func SARIF(r *lockout.Result) ([]byte, error) {
 	var kinds []string
 	for _, f := range r.Findings {
 		if !slices.Contains(kinds, f.Kind) {
-			kinds, rules = append(kinds, f.Kind), append(rules, members{"id": f.Kind})
+			kinds = append(kinds, f.Kind)
+			rules = append(rules, members{"id": f.Kind})
 		}
 		level := map[lockout.Verdict]string{lockout.Locks: "error", lockout.AtRisk: "error", lockout.Unknown: "warning", lockout.Warning: "note"}[f.Level]
 		lines, related := []string{f.Message}, []members{}

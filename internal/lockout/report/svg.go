@@ -42,7 +42,8 @@ func SVG(r *lockout.Result) ([]byte, error) {
 		boxWidth = max(boxWidth, widthOf(strings.TrimPrefix(ref.String(), ref.Kind+" "), ref.Kind)+2*padding)
 	}
 	for i, a := range p.arrows {
-		labelWidth, leaving[a.from] = max(labelWidth, widthOf(a.label...)+2*padding), append(leaving[a.from], i)
+		labelWidth = max(labelWidth, widthOf(a.label...)+2*padding)
+		leaving[a.from] = append(leaving[a.from], i)
 	}
 
 	var body svg

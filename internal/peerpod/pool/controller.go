@@ -115,7 +115,9 @@ func (c *Controller) serve(ctx context.Context, pool *v1alpha1.VMPool) error {
 func setCondition(pool *v1alpha1.VMPool, kind, reason string, trouble error) {
 	condition := metav1.Condition{Type: kind, Status: metav1.ConditionTrue, Reason: "Ready", ObservedGeneration: pool.Generation}
 	if trouble != nil {
-		condition.Status, condition.Reason, condition.Message = metav1.ConditionFalse, reason, fmt.Sprintf("%.2000s", strings.ReplaceAll(trouble.Error(), "\n", "; "))
+		condition.Status = metav1.ConditionFalse
+		condition.Reason = reason
+		condition.Message = fmt.Sprintf("%.2000s", strings.ReplaceAll(trouble.Error(), "\n", "; "))
 	}
 	meta.SetStatusCondition(&pool.Status.Conditions, condition)
 }

@@ -80,7 +80,8 @@ func (g *Gatekeeper) inherit() (pods []pod) {
 		for _, uid := range g.Fence.inherited {
 			if home := g.Books.homes[uid]; home.stageOf(uid) == waiting {
 				home.edit(uid, func(c *claim) { c.stage, c.releasedAt = granted, time.Now() })
-				g.underWay[uid], pods = true, append(pods, home.claims[uid].pod)
+				g.underWay[uid] = true
+				pods = append(pods, home.claims[uid].pod)
 			}
 		}
 	})
@@ -97,7 +98,9 @@ func (g *Gatekeeper) grant() (grants []pod, underWay []string) {
 				break
 			}
 			if c := l.grant(time.Now()); c != nil {
-				more, g.underWay[c.uid], grants = true, true, append(grants, c.pod)
+				more = true
+				g.underWay[c.uid] = true
+				grants = append(grants, c.pod)
 			}
 		}
 	}

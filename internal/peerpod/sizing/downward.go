@@ -33,7 +33,8 @@ func keepReadable(pod *corev1.Pod, stated figures, vm v1alpha1.VMShape) {
 			if text, ours := stated.read(file.ResourceFieldRef, "", vm); ours {
 				key := fmt.Sprintf("vm.narthex.dev/file-%.5x", sha256.Sum256([]byte(volume+"/"+file.Path)))
 				metav1.SetMetaDataAnnotation(&pod.ObjectMeta, key, text)
-				files[i].ResourceFieldRef, files[i].FieldRef = nil, &corev1.ObjectFieldSelector{APIVersion: "v1", FieldPath: "metadata.annotations['" + key + "']"}
+				files[i].ResourceFieldRef = nil
+				files[i].FieldRef = &corev1.ObjectFieldSelector{APIVersion: "v1", FieldPath: "metadata.annotations['" + key + "']"}
 			}
 		}
 	}

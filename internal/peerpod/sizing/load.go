@@ -36,7 +36,8 @@ func Load(objects []*manifest.Object) (pools []v1alpha1.VMPool, err error) {
 		if slices.ContainsFunc(pools, func(other v1alpha1.VMPool) bool { return other.Spec.RuntimeClassName == pool.Spec.RuntimeClassName }) {
 			problems = append(problems, typedjson.Problem(specPath.Child("runtimeClassName"), "another VMPool has this class"))
 		}
-		pools, errs = append(pools, pool), append(errs, o.FieldErrors(problems))
+		pools = append(pools, pool)
+		errs = append(errs, o.FieldErrors(problems))
 	}
 	return pools, errors.Join(errs...)
 }

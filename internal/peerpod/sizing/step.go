@@ -73,7 +73,8 @@ func (s step) Mutate(ctx context.Context, req *plugin.Request, pod *corev1.Pod) 
 	unload(pod, class == nil || class.Overhead == nil || !hasSlot(class.Overhead.PodFixed))
 	metav1.SetMetaDataLabel(&pod.ObjectMeta, v1alpha1.VMPoolLabel, s.pool.Name)
 	metav1.SetMetaDataAnnotation(&pod.ObjectMeta, v1alpha1.ResourcesAnnotation, string(record))
-	pod.Annotations[VCPUsAnnotation], pod.Annotations[MemoryAnnotation] = strconv.FormatInt(need.VCPUs, 10), strconv.FormatInt(need.MemoryMiB, 10)
+	pod.Annotations[VCPUsAnnotation] = strconv.FormatInt(need.VCPUs, 10)
+	pod.Annotations[MemoryAnnotation] = strconv.FormatInt(need.MemoryMiB, 10)
 	if need.GPUs > 0 {
 		pod.Annotations[GPUsAnnotation] = strconv.FormatInt(need.GPUs, 10)
 	}

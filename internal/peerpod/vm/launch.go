@@ -80,7 +80,9 @@ func (c *Controller) create(ctx context.Context, record *v1alpha1.PodVM, pool *v
 	switch {
 	case err == nil:
 		written := record.DeepCopy()
-		status.InstanceID, status.Message, status.UnsureUntil = vm.ID, "", new(metav1.NewMicroTime(time.Now().Add(cloud.provider.Lag())))
+		status.InstanceID = vm.ID
+		status.Message = ""
+		status.UnsureUntil = new(metav1.NewMicroTime(time.Now().Add(cloud.provider.Lag())))
 		if earlier != nil && status.UnsureUntil.Before(earlier) {
 			status.UnsureUntil = earlier
 		}

@@ -82,7 +82,10 @@ func (c *Controller) describe(ctx context.Context, record *v1alpha1.PodVM) error
 		return refusal(fmt.Sprintf("The pool has no VM for the pod: %v", err))
 	}
 	status := &record.Status
-	status.Pool, status.Tenant, status.Shape, status.NodeBootID = pool.Name, namespace.Labels[v1alpha1.TenantLabel], shape, node.Status.NodeInfo.BootID
+	status.Pool = pool.Name
+	status.Tenant = namespace.Labels[v1alpha1.TenantLabel]
+	status.Shape = shape
+	status.NodeBootID = node.Status.NodeInfo.BootID
 	return nil
 }
 

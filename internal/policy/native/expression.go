@@ -33,7 +33,8 @@ func (v *variables) Let(expression string) string {
 	}
 	if v.byText[expression] == "" {
 		name := fmt.Sprint("v", len(v.all))
-		v.all, v.byText[expression] = append(v.all, admissionv1.Variable{Name: name, Expression: "dyn(" + expression + ")"}), "variables."+name
+		v.all = append(v.all, admissionv1.Variable{Name: name, Expression: "dyn(" + expression + ")"})
+		v.byText[expression] = "variables." + name
 	}
 	return v.byText[expression]
 }

@@ -72,7 +72,8 @@ func Divide(chain *policy.Chain, target Target) *Split {
 		}
 		placement := Placement{Policy: p.Name, InServer: err == nil}
 		if err == nil {
-			s.inServer, steps = append(s.inServer, p), steps+len(p.Sources())
+			s.inServer = append(s.inServer, p)
+			steps = steps + len(p.Sources())
 		} else if placement.Reason = err.Error(); mutates && ended == "" {
 			ended = p.Name
 		}

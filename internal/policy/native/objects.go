@@ -46,7 +46,8 @@ func (s *Split) Objects(handover Handover) (o Objects, err error) {
 	if err != nil {
 		return o, err
 	}
-	named, kind := metav1.ObjectMeta{Name: Name}, func(version, kind string) metav1.TypeMeta {
+	named := metav1.ObjectMeta{Name: Name}
+	kind := func(version, kind string) metav1.TypeMeta {
 		return metav1.TypeMeta{APIVersion: admissionv1.GroupName + "/" + version, Kind: kind}
 	}
 	if len(handover.Classes) > 0 {

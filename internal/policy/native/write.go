@@ -63,7 +63,8 @@ func (s *Split) write(policies []*policy.Policy, given scope.Scope, spared []sco
 		w.exempted = concat(w.exempted, s.exempted)
 	}
 	refusals := w.variables.Let(edits.allFailures())
-	w.patch, w.failures = edits.patch(), concat(choose(isEmpty(refusals), edits.drift(), refusals), checks.allFailures())
+	w.patch = edits.patch()
+	w.failures = concat(choose(isEmpty(refusals), edits.drift(), refusals), checks.allFailures())
 	return w, nil
 }
 

@@ -76,7 +76,8 @@ func (s *nodeAffinity) Mutate(_ context.Context, req *plugin.Request, pod *corev
 		wanted := corev1.NodeSelectorRequirement{Key: r.Key, Operator: r.Operator}
 		for _, value := range r.Values {
 			text, err := req.Resolve(value, specPath.Child("affinity", "nodeAffinity"))
-			wanted.Values, errs = append(wanted.Values, text), append(errs, err)
+			wanted.Values = append(wanted.Values, text)
+			errs = append(errs, err)
 		}
 		for i := range selector.NodeSelectorTerms {
 			term := &selector.NodeSelectorTerms[i]

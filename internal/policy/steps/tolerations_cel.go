@@ -27,7 +27,8 @@ func (t toleration) compile(p plugin.Program, value string) string {
 
 func (s *tolerations) CompileMutation(p plugin.Program) error {
 	for _, t := range s.Add {
-		wanted, have := t.compile(p, p.Resolve(t.Value, fieldsOf(tolerationsPath.Key(t.Key)))), orElse(p.Get("spec", "tolerations"), "[]")
+		wanted := t.compile(p, p.Resolve(t.Value, fieldsOf(tolerationsPath.Key(t.Key))))
+		have := orElse(p.Get("spec", "tolerations"), "[]")
 		// Nearly all of a pod's tolerations are for other keys, which is the quickest thing to see.
 		related := `t.?key.orValue("") in ["", ` + plugin.Literal(t.Key) + "]"
 		if t.Effect == "" || t.Effect == corev1.TaintEffectNoExecute { // no other has a time

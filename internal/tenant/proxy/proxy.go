@@ -180,6 +180,8 @@ func withoutHostsWords(response *http.Response) error {
 	}
 	const words = "the container is not running, or its node cannot be reached"
 	body := response.Body
-	response.Body, response.ContentLength, response.Header = io.NopCloser(strings.NewReader(words)), int64(len(words)), http.Header{"Content-Type": {"text/plain"}}
+	response.Body = io.NopCloser(strings.NewReader(words))
+	response.ContentLength = int64(len(words))
+	response.Header = http.Header{"Content-Type": {"text/plain"}}
 	return body.Close()
 }

@@ -54,7 +54,9 @@ func (h *Host) Start(ctx context.Context, clients kubernetes.Interface) error {
 		}))
 	}
 	own, all := factory(translate.IDLabel), factory("")
-	h.sessions, h.nodes, h.classes = map[string]*Session{}, all.Core().V1().Nodes().Informer(), all.Storage().V1().StorageClasses().Informer()
+	h.sessions = map[string]*Session{}
+	h.nodes = all.Core().V1().Nodes().Informer()
+	h.classes = all.Storage().V1().StorageClasses().Informer()
 	h.stamped = map[translate.Kind]cache.SharedIndexInformer{
 		namespaceKind: own.Core().V1().Namespaces().Informer(), podKind: own.Core().V1().Pods().Informer(), serviceKind: own.Core().V1().Services().Informer(),
 		sliceKind: own.Discovery().V1().EndpointSlices().Informer(), translate.Claim: own.Core().V1().PersistentVolumeClaims().Informer(),

@@ -18,7 +18,8 @@ type objectOf[T any] interface {
 // pair deletes it and returns neither, and the watch brings the key back.
 func pair[T any, P objectOf[T]](ctx context.Context, s *Session, k key) (source, host P, err error) {
 	at := s.onHost(k)
-	source, host = cached[T](s.watched[k.kind], k.namespace, k.name), cached[T](s.host.stamped[k.kind], at.Namespace, at.Name)
+	source = cached[T](s.watched[k.kind], k.namespace, k.name)
+	host = cached[T](s.host.stamped[k.kind], at.Namespace, at.Name)
 	switch {
 	case host != nil && !s.owns(k.kind, host):
 		return source, nil, nil

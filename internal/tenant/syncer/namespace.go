@@ -39,7 +39,8 @@ func (s *Session) prepare(ctx context.Context, namespace string) error {
 	if s.guarded.get(namespace) {
 		return nil
 	}
-	k, host := key{kind: namespaceKind, name: namespace}, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: s.tenant.HostNamespace(namespace)}}
+	k := key{kind: namespaceKind, name: namespace}
+	host := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: s.tenant.HostNamespace(namespace)}}
 	if _, err := controllerutil.CreateOrUpdate(ctx, s.host.Live, host, func() error {
 		if host.UID != "" && (!s.owns(namespaceKind, host) || host.DeletionTimestamp != nil) {
 			return fmt.Errorf("the host namespace %s is not this tenant's, or is being deleted", host.Name)
@@ -48,7 +49,8 @@ func (s *Session) prepare(ctx context.Context, namespace string) error {
 			delete(host.Labels, key)
 		}
 		own := s.tenant.NamespaceLabels()
-		host.Labels, host.Annotations = labels.Merge(host.Labels, own), labels.Merge(host.Annotations, labels.Set{
+		host.Labels = labels.Merge(host.Labels, own)
+		host.Annotations = labels.Merge(host.Annotations, labels.Set{
 			translate.NamespaceAnnotation: namespace, translate.OriginAnnotation: translate.Origin(s.tenant.Tenant), ownLabelsAnnotation: strings.Join(slices.Sorted(maps.Keys(own)), " "),
 		})
 		return s.quota.charge(k, corev1.ResourceList{namespaces: count(1)}, host)
@@ -56,7 +58,9 @@ func (s *Session) prepare(ctx context.Context, namespace string) error {
 		return err
 	}
 	named := metav1.ObjectMeta{Namespace: host.Name, Name: guardName}
-	binding, account, network := &rbacv1.RoleBinding{ObjectMeta: named}, &corev1.ServiceAccount{ObjectMeta: named}, &networkingv1.NetworkPolicy{ObjectMeta: named}
+	binding := &rbacv1.RoleBinding{ObjectMeta: named}
+	account := &corev1.ServiceAccount{ObjectMeta: named}
+	network := &networkingv1.NetworkPolicy{ObjectMeta: named}
 	for _, guard := range []struct {
 		client.Object
 		set func()
@@ -82,7 +86,8 @@ func (s *Session) prepare(ctx context.Context, namespace string) error {
 
 // syncNamespace keeps the guards of a host namespace that exists. One is made only when something needs it.
 func (s *Session) syncNamespace(ctx context.Context, name string) error {
-	k, host := key{kind: namespaceKind, name: name}, cached[corev1.Namespace](s.host.stamped[namespaceKind], "", s.tenant.HostNamespace(name))
+	k := key{kind: namespaceKind, name: name}
+	host := cached[corev1.Namespace](s.host.stamped[namespaceKind], "", s.tenant.HostNamespace(name))
 	if host == nil || host.DeletionTimestamp != nil {
 		return s.forgetNamespace(ctx, k)
 	}

@@ -211,7 +211,8 @@ func (s *Session) report(ctx context.Context, source, host *corev1.Pod) error {
 		}
 	}
 	before := shown.DeepCopy()
-	shown.Labels, shown.Annotations = s.tenant.Transparent(shown.Labels, host.Labels), s.tenant.Transparent(shown.Annotations, host.Annotations)
+	shown.Labels = s.tenant.Transparent(shown.Labels, host.Labels)
+	shown.Annotations = s.tenant.Transparent(shown.Annotations, host.Annotations)
 	if maps.Equal(before.Labels, shown.Labels) && maps.Equal(before.Annotations, shown.Annotations) {
 		return nil
 	}

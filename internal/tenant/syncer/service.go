@@ -41,8 +41,13 @@ func (s *Session) syncService(ctx context.Context, k key) error {
 	// The host's own allocations and defaults stay.
 	next, from := host.DeepCopy(), wanted.Spec
 	to := &next.Spec
-	to.Type, to.Ports, to.Selector, to.PublishNotReadyAddresses = from.Type, from.Ports, from.Selector, from.PublishNotReadyAddresses
-	to.SessionAffinity, to.SessionAffinityConfig, to.InternalTrafficPolicy = from.SessionAffinity, from.SessionAffinityConfig, from.InternalTrafficPolicy
+	to.Type = from.Type
+	to.Ports = from.Ports
+	to.Selector = from.Selector
+	to.PublishNotReadyAddresses = from.PublishNotReadyAddresses
+	to.SessionAffinity = from.SessionAffinity
+	to.SessionAffinityConfig = from.SessionAffinityConfig
+	to.InternalTrafficPolicy = from.InternalTrafficPolicy
 	to.ExternalTrafficPolicy, to.LoadBalancerSourceRanges = from.ExternalTrafficPolicy, from.LoadBalancerSourceRanges
 	if !equality.Semantic.DeepEqual(next.Spec, host.Spec) {
 		return fromHost(s.host.Live.Patch(ctx, next, client.MergeFromWithOptions(host, client.MergeFromWithOptimisticLock{})), changeNotAccepted)

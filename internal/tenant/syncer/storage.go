@@ -78,14 +78,17 @@ func (s *Session) showBound(ctx context.Context, source, host *corev1.Persistent
 			return err
 		}
 	}
-	bound.Status.Phase, bound.Status.Capacity, bound.Status.AccessModes = corev1.ClaimBound, host.Status.Capacity, host.Status.AccessModes
+	bound.Status.Phase = corev1.ClaimBound
+	bound.Status.Capacity = host.Status.Capacity
+	bound.Status.AccessModes = host.Status.AccessModes
 	return s.live.Status().Update(ctx, bound)
 }
 
 // removeVolume goes before the host's claim does, which has the UID that names the volume.
 func (s *Session) removeVolume(ctx context.Context, k key) error {
 	at := s.onHost(k)
-	source, host := cached[corev1.PersistentVolumeClaim](s.watched[k.kind], k.namespace, k.name), cached[corev1.PersistentVolumeClaim](s.host.stamped[k.kind], at.Namespace, at.Name)
+	source := cached[corev1.PersistentVolumeClaim](s.watched[k.kind], k.namespace, k.name)
+	host := cached[corev1.PersistentVolumeClaim](s.host.stamped[k.kind], at.Namespace, at.Name)
 	if host == nil || source != nil && source.UID == translate.SourceUID(host) {
 		return nil
 	}
@@ -97,7 +100,8 @@ func (s *Session) removeVolume(ctx context.Context, k key) error {
 
 // syncClass publishes the classes that the operator allows. Most of a class is immutable, so a change replaces it.
 func (s *Session) syncClass(ctx context.Context, name string) error {
-	shown, host := cached[storagev1.StorageClass](s.watched[classKind], "", name), cached[storagev1.StorageClass](s.host.classes, "", name)
+	shown := cached[storagev1.StorageClass](s.watched[classKind], "", name)
+	host := cached[storagev1.StorageClass](s.host.classes, "", name)
 	var wanted *storagev1.StorageClass
 	if host != nil && slices.Contains(s.tenant.Spec.Allow.StorageClasses, name) {
 		wanted = s.tenant.StorageClass(host)

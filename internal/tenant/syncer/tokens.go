@@ -54,13 +54,18 @@ func (s *Session) keepTokens(ctx context.Context, k key, source *corev1.Pod, tok
 			return err
 		}
 	}
-	s.pods.update(k, func(notes *podNotes) { notes.sent, notes.tokensOf, notes.renewAt = source.UID, source.UID, renewAt })
+	s.pods.update(k, func(notes *podNotes) {
+		notes.sent = source.UID
+		notes.tokensOf = source.UID
+		notes.renewAt = renewAt
+	})
 	s.hurry(k, time.Until(renewAt)+time.Second)
 	return nil
 }
 
 func (s *Session) issue(ctx context.Context, source *corev1.Pod, tokens []translate.Token, into *corev1.Secret) (renewAt time.Time, err error) {
-	account, use := &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: source.Namespace, Name: poddefault.ServiceAccount(source)}}, longestUse
+	account := &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: source.Namespace, Name: poddefault.ServiceAccount(source)}}
+	use := longestUse
 	into.Data = map[string][]byte{}
 	for _, token := range tokens {
 		request := &authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{
@@ -72,7 +77,8 @@ func (s *Session) issue(ctx context.Context, source *corev1.Pod, tokens []transl
 		if err := s.live.SubResource("token").Create(ctx, account, request); err != nil {
 			return renewAt, err
 		}
-		into.Data[token.Key], use = []byte(request.Status.Token), min(use, wait.Jitter(time.Until(request.Status.ExpirationTimestamp.Time)/10*7, 1.0/7))
+		into.Data[token.Key] = []byte(request.Status.Token)
+		use = min(use, wait.Jitter(time.Until(request.Status.ExpirationTimestamp.Time)/10*7, 1.0/7))
 	}
 	renewAt = time.Now().Add(max(use, shortestUse))
 	into.Annotations[renewAtAnnotation] = renewAt.UTC().Format(time.RFC3339)

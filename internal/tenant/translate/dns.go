@@ -31,7 +31,8 @@ func (p *podTranslation) names() {
 		return
 	}
 	own := cmp.Or(spec.DNSConfig, &corev1.PodDNSConfig{})
-	spec.DNSPolicy, spec.DNSConfig = corev1.DNSNone, &corev1.PodDNSConfig{
+	spec.DNSPolicy = corev1.DNSNone
+	spec.DNSConfig = &corev1.PodDNSConfig{
 		Nameservers: union(mostNameservers, []string{p.DNS.Spec.ClusterIP}, own.Nameservers),
 		Searches:    union(mostSearches, []string{p.source.Namespace + ".svc." + domain, "svc." + domain, domain}, own.Searches),
 		Options:     own.Options,

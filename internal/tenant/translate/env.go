@@ -123,11 +123,16 @@ func addLinks(variables map[string]string, service, ip string, ports []corev1.Se
 		number, protocol := strconv.Itoa(int(port.Port)), strings.ToLower(string(port.Protocol))
 		url, link := protocol+"://"+net.JoinHostPort(ip, number), prefix+"_PORT_"+number+"_"+shout(protocol)
 		if i == 0 {
-			variables[prefix+"_SERVICE_HOST"], variables[prefix+"_SERVICE_PORT"], variables[prefix+"_PORT"] = ip, number, url
+			variables[prefix+"_SERVICE_HOST"] = ip
+			variables[prefix+"_SERVICE_PORT"] = number
+			variables[prefix+"_PORT"] = url
 		}
 		if port.Name != "" {
 			variables[prefix+"_SERVICE_PORT_"+shout(port.Name)] = number
 		}
-		variables[link], variables[link+"_PROTO"], variables[link+"_PORT"], variables[link+"_ADDR"] = url, protocol, number, ip
+		variables[link] = url
+		variables[link+"_PROTO"] = protocol
+		variables[link+"_PORT"] = number
+		variables[link+"_ADDR"] = ip
 	}
 }

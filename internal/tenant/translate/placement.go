@@ -68,7 +68,8 @@ func (p *podTranslation) podTerm(term *corev1.PodAffinityTerm) {
 		term.NamespaceSelector.MatchLabels = map[string]string{IDLabel: p.ID}
 	default:
 		// An empty list would mean the pod's own namespace, and no namespace has this name.
-		term.NamespaceSelector, term.Namespaces = nil, append(term.Namespaces, "")
+		term.NamespaceSelector = nil
+		term.Namespaces = append(term.Namespaces, "")
 		for _, namespace := range p.Namespaces {
 			if selector.Matches(labels.Set(namespace.Labels)) {
 				term.Namespaces = append(term.Namespaces, namespace.Name)
@@ -96,7 +97,8 @@ func (p *podTranslation) podSelector(selector *metav1.LabelSelector, match, mism
 			if slices.Contains(match, key) {
 				operator = metav1.LabelSelectorOpIn
 			}
-			keys, selector.MatchExpressions = append(keys, key), append(selector.MatchExpressions, metav1.LabelSelectorRequirement{Key: key, Operator: operator, Values: []string{value}})
+			keys = append(keys, key)
+			selector.MatchExpressions = append(selector.MatchExpressions, metav1.LabelSelectorRequirement{Key: key, Operator: operator, Values: []string{value}})
 		}
 	}
 	p.check(p.selectable(keys))

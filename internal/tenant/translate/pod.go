@@ -65,7 +65,9 @@ func (t *Tenant) Pod(source *corev1.Pod, around Surroundings) (Pod, error) {
 	t.copyDown(host.Annotations, source.Annotations)
 	p.check(judge(specPath, spec))
 	p.contents()
-	spec.ServiceAccountName, spec.AutomountServiceAccountToken, spec.EnableServiceLinks = ServiceAccount, new(false), new(false)
+	spec.ServiceAccountName = ServiceAccount
+	spec.AutomountServiceAccountToken = new(false)
+	spec.EnableServiceLinks = new(false)
 	spec.TerminationGracePeriodSeconds = new(t.Grace(ptr.Deref(spec.TerminationGracePeriodSeconds, corev1.DefaultTerminationGracePeriodSeconds)))
 	spec.ReadinessGates = slices.DeleteFunc(spec.ReadinessGates, func(g corev1.PodReadinessGate) bool { return !t.ownsCondition(g.ConditionType) })
 	spec.Tolerations = t.Tolerations(spec.Tolerations)

@@ -49,7 +49,9 @@ func (t *Tenant) Service(source, existing *corev1.Service) (*corev1.Service, err
 	}
 	external := t.Spec.Allow.ExternalServices && (from.Type == corev1.ServiceTypeNodePort || from.Type == corev1.ServiceTypeLoadBalancer)
 	if external {
-		host.Spec.Type, host.Spec.ExternalTrafficPolicy, host.Spec.LoadBalancerSourceRanges = from.Type, from.ExternalTrafficPolicy, from.LoadBalancerSourceRanges
+		host.Spec.Type = from.Type
+		host.Spec.ExternalTrafficPolicy = from.ExternalTrafficPolicy
+		host.Spec.LoadBalancerSourceRanges = from.LoadBalancerSourceRanges
 	}
 	for i := range host.Spec.Ports {
 		port := &host.Spec.Ports[i]

@@ -35,7 +35,12 @@ func Finished(pod *corev1.Pod) bool {
 // Status returns what the tenant may know of its pod on the host.
 func Status(source, host *corev1.Pod) corev1.PodStatus {
 	record, from, status := RecordOf(host), host.Status.DeepCopy(), *source.Status.DeepCopy()
-	status.Phase, status.StartTime, status.PodIP, status.PodIPs, status.HostIP, status.HostIPs = from.Phase, from.StartTime, from.PodIP, from.PodIPs, from.HostIP, from.HostIPs
+	status.Phase = from.Phase
+	status.StartTime = from.StartTime
+	status.PodIP = from.PodIP
+	status.PodIPs = from.PodIPs
+	status.HostIP = from.HostIP
+	status.HostIPs = from.HostIPs
 	status.Reason, status.Message = "", podReasons[from.Reason]
 	if status.Message != "" {
 		status.Reason = from.Reason
@@ -79,7 +84,9 @@ func SetCondition(status *corev1.PodStatus, c corev1.PodCondition) {
 		return
 	}
 	if have := status.Conditions[i]; have.Status == c.Status {
-		c.LastTransitionTime, c.LastProbeTime, c.ObservedGeneration = have.LastTransitionTime, have.LastProbeTime, have.ObservedGeneration
+		c.LastTransitionTime = have.LastTransitionTime
+		c.LastProbeTime = have.LastProbeTime
+		c.ObservedGeneration = have.ObservedGeneration
 	}
 	status.Conditions[i] = c
 }

@@ -89,7 +89,8 @@ func Resize(host *corev1.Pod, r Rendering) (resized, noted *corev1.Pod) {
 		if resized == nil {
 			resized, noted = host.DeepCopy(), host.DeepCopy()
 		}
-		was.Resources, containerNamed(resized, c.Name).Resources = now.Resources, containerNamed(r.Final(), c.Name).Resources
+		was.Resources = now.Resources
+		containerNamed(resized, c.Name).Resources = containerNamed(r.Final(), c.Name).Resources
 		record.Containers[c.Name] = was
 		record.write(noted)
 	}

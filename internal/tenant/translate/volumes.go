@@ -74,7 +74,8 @@ func (p *podTranslation) volume(v *corev1.Volume) {
 	p.reserved(at, v.Name)
 	if v.Ephemeral != nil {
 		// The tenant's controller makes the claim. The host's would make a second.
-		v.Ephemeral, v.PersistentVolumeClaim = nil, &corev1.PersistentVolumeClaimVolumeSource{ClaimName: p.source.Name + "-" + v.Name}
+		v.Ephemeral = nil
+		v.PersistentVolumeClaim = &corev1.PersistentVolumeClaimVolumeSource{ClaimName: p.source.Name + "-" + v.Name}
 	}
 	if v.PersistentVolumeClaim != nil {
 		p.refer(Claim, &v.PersistentVolumeClaim.ClaimName, nil)

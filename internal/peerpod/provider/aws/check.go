@@ -48,7 +48,8 @@ func (c *cloud) Check(ctx context.Context) error {
 func shapeOf(name string, info types.InstanceTypeInfo) v1alpha1.VMShape {
 	shape := v1alpha1.VMShape{InstanceType: name}
 	if info.VCpuInfo != nil && info.MemoryInfo != nil {
-		shape.VCPUs, shape.MemoryMiB = int64(aws.ToInt32(info.VCpuInfo.DefaultVCpus)), aws.ToInt64(info.MemoryInfo.SizeInMiB)
+		shape.VCPUs = int64(aws.ToInt32(info.VCpuInfo.DefaultVCpus))
+		shape.MemoryMiB = aws.ToInt64(info.MemoryInfo.SizeInMiB)
 	}
 	if info.GpuInfo != nil {
 		for _, gpu := range info.GpuInfo.Gpus {
