@@ -50,5 +50,6 @@ func literal(value any) string {
 // Merge returns the CEL for a map with the members of base and of over, where over's win.
 // It needs Kubernetes 1.33, which every server that mutates by CEL is past.
 func Merge(base, over string) string {
-	return "[[dyn(" + base + "), dyn(" + over + ")]].map(both, [dyn(both[0].transformMap(key, member, !(key in both[1]), member)), both[1]].transformMapEntry(at, part, part))[0]"
+	return "[[dyn(" + base + "), dyn(" + over +
+		")]].map(both, [dyn(both[0].transformMap(key, member, !(key in both[1]), member)), both[1]].transformMapEntry(at, part, part))[0]"
 }

@@ -65,6 +65,7 @@ func (c *CostCenter) Check(_ context.Context, req *plugin.Request, pod *corev1.P
 
 // CompileCheck says Check in CEL.
 func (c *CostCenter) CompileCheck(p plugin.Program) error {
-	p.Refuse(plugin.FailureIf(p.Get("metadata", "annotations", billedTo)+" in "+plugin.Literal(append([]string{}, c.Frozen...)), nil, refusal))
+	p.Refuse(plugin.FailureIf(p.Get("metadata", "annotations", billedTo)+" in "+
+		plugin.Literal(append([]string{}, c.Frozen...)), nil, refusal))
 	return nil
 }

@@ -45,7 +45,8 @@ func run() error {
 func commands(parent *cobra.Command) (text string) {
 	for _, cmd := range parent.Commands() {
 		if cmd.Runnable() && !cmd.Hidden {
-			text += fmt.Sprintf("\n## %s\n\n%s.\n\n```text\n%s\n%s```\n", cmd.CommandPath(), cmd.Short, cmd.UseLine(), cmd.Flags().FlagUsages())
+			text += fmt.Sprintf("\n## %s\n\n%s.\n\n```text\n%s\n%s```\n",
+				cmd.CommandPath(), cmd.Short, cmd.UseLine(), cmd.Flags().FlagUsages())
 		}
 		text += commands(cmd)
 	}
@@ -61,7 +62,8 @@ func resourcesPage() (text string, err error) {
 			return "", err
 		}
 		schema := crd.Spec.Versions[0].Schema.OpenAPIV3Schema
-		text += fmt.Sprintf("\n## %s\n\n%s\n\n| Field | Type | Meaning |\n| --- | --- | --- |\n", crd.Spec.Names.Kind, oneLine(schema.Description))
+		text += fmt.Sprintf("\n## %s\n\n%s\n\n| Field | Type | Meaning |\n| --- | --- | --- |\n",
+			crd.Spec.Names.Kind, oneLine(schema.Description))
 		text += rows("spec", schema.Properties["spec"]) + rows("status", schema.Properties["status"])
 	}
 	return text, err

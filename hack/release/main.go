@@ -73,7 +73,8 @@ func run(release, url, dir string, platforms []string) error {
 		sums = fmt.Appendf(sums, "%x  %s\n", sum, name)
 		manifest = fmt.Appendf(manifest, manifestPlatform, system, architecture, strings.TrimSuffix(url, "/")+"/"+name, sum)
 	}
-	return errors.Join(os.WriteFile(filepath.Join(dir, "checksums.txt"), sums, 0o644), os.WriteFile(filepath.Join(dir, "narthex.yaml"), manifest, 0o644))
+	return errors.Join(os.WriteFile(filepath.Join(dir, "checksums.txt"), sums, 0o644),
+		os.WriteFile(filepath.Join(dir, "narthex.yaml"), manifest, 0o644))
 }
 
 // build leaves out times and paths, so that the same source gives the same bytes.
@@ -84,7 +85,8 @@ func build(release, system, architecture string) ([]byte, error) {
 	}
 	defer os.RemoveAll(scratch)
 	program := filepath.Join(scratch, "narthex")
-	cmd := exec.CommandContext(context.Background(), "go", "build", fmt.Sprint("-trimpath=", *trimPaths), "-ldflags=-s -w -X github.com/narthex-dev/narthex/internal/cli.release="+release, "-o", program, "./cmd/narthex")
+	cmd := exec.CommandContext(context.Background(), "go", "build", fmt.Sprint("-trimpath=", *trimPaths),
+		"-ldflags=-s -w -X github.com/narthex-dev/narthex/internal/cli.release="+release, "-o", program, "./cmd/narthex")
 	cmd.Env = append(os.Environ(), "CGO_ENABLED=0", "GOOS="+system, "GOARCH="+architecture)
 	cmd.Stderr = os.Stderr
 	if err := cmd.Run(); err != nil {

@@ -61,7 +61,8 @@ func (o Options) Validate() error {
 	if o.CertificateOverlap <= 0 || o.CertificateLifetime < 10*o.CertificateOverlap {
 		errs = append(errs, errors.New("the certificate overlap must be above zero and at most a tenth of its lifetime"))
 	}
-	if base, err := url.Parse(o.URL); o.URL != "" && (err != nil || base.Scheme != "https" || base.Hostname() == "" || strings.Trim(base.Path, "/") != "") {
+	base, err := url.Parse(o.URL)
+	if o.URL != "" && (err != nil || base.Scheme != "https" || base.Hostname() == "" || strings.Trim(base.Path, "/") != "") {
 		errs = append(errs, errors.New("the webhook URL must be https://HOST[:PORT]"))
 	}
 	return errors.Join(errs...)

@@ -81,7 +81,9 @@ func (r *registrar) Reconcile(ctx context.Context, _ reconcile.Request) (reconci
 }
 
 // report writes the statuses that are out of date, and says whether it got to them all.
-func (r *registrar) report(ctx context.Context, entries []store.Entry, placements map[string]native.Placement, registerErr error, now time.Time) (finished bool, err error) {
+func (r *registrar) report(
+	ctx context.Context, entries []store.Entry, placements map[string]native.Placement, registerErr error, now time.Time,
+) (finished bool, err error) {
 	var errs []error
 	writes := 0
 	for _, entry := range entries {

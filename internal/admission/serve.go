@@ -84,7 +84,9 @@ func Serve(ctx context.Context, config *rest.Config, catalog *policy.Catalog, o 
 
 func addControllers(mgr manager.Manager, state *state, o Options) error {
 	// Each controller looks after one thing, whichever object changed.
-	enqueue := handler.EnqueueRequestsFromMapFunc(func(context.Context, client.Object) []reconcile.Request { return []reconcile.Request{{}} })
+	enqueue := handler.EnqueueRequestsFromMapFunc(func(context.Context, client.Object) []reconcile.Request {
+		return []reconcile.Request{{}}
+	})
 	named := func(name string) *builder.Builder {
 		return builder.ControllerManagedBy(mgr).Named(name).
 			WithOptions(controller.Options{
@@ -94,9 +96,11 @@ func addControllers(mgr manager.Manager, state *state, o Options) error {
 			Watches(&admissionv1.MutatingWebhookConfiguration{}, enqueue).
 			Watches(&admissionv1.ValidatingWebhookConfiguration{}, enqueue)
 	}
-	registering := named("registration").WatchesRawSource(source.Channel(state.policiesChanged, enqueue)).Watches(&nodev1.RuntimeClass{}, enqueue)
+	registering := named("registration").WatchesRawSource(source.Channel(state.policiesChanged,
+		enqueue)).Watches(&nodev1.RuntimeClass{}, enqueue)
 	if o.URL == "" {
-		registering = registering.Watches(&appsv1.Deployment{}, enqueue).Watches(&corev1.ServiceAccount{}, enqueue).Watches(&corev1.LimitRange{}, enqueue)
+		registering = registering.Watches(&appsv1.Deployment{}, enqueue).Watches(&corev1.ServiceAccount{},
+			enqueue).Watches(&corev1.LimitRange{}, enqueue)
 	}
 	return errors.Join(
 		named("certificate").Complete(&certs.Rotator{

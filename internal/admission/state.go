@@ -77,7 +77,9 @@ func watch(ctx context.Context, informers cache.Informers, catalog *policy.Catal
 }
 
 // follow caches one kind and counts it toward readiness. put and remove may be nil.
-func follow[T client.Object](ctx context.Context, s *state, informers cache.Informers, kind T, put func(T), remove func(name string)) error {
+func follow[T client.Object](
+	ctx context.Context, s *state, informers cache.Informers, kind T, put func(T), remove func(name string),
+) error {
 	informer, err := informers.GetInformer(ctx, kind)
 	if err != nil {
 		return fmt.Errorf("watching the cluster (is the chart installed?): %w", err)
@@ -102,7 +104,8 @@ func follow[T client.Object](ctx context.Context, s *state, informers cache.Info
 
 // synced reports whether every object that existed at the start has been handled.
 func (s *state) synced() bool {
-	if !s.caughtUp.Load() && !slices.ContainsFunc(s.watches, func(w toolscache.ResourceEventHandlerRegistration) bool { return !w.HasSynced() }) {
+	if !s.caughtUp.Load() &&
+		!slices.ContainsFunc(s.watches, func(w toolscache.ResourceEventHandlerRegistration) bool { return !w.HasSynced() }) {
 		s.caughtUp.Store(true)
 	}
 	return s.caughtUp.Load()

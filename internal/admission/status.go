@@ -27,7 +27,11 @@ func statusOf(entry store.Entry, placement native.Placement, registerErr error, 
 			value = metav1.ConditionTrue
 		}
 		meta.SetStatusCondition(&status.Conditions, metav1.Condition{
-			Type: condition, Status: value, Reason: reason, Message: truncate(message, longestMessage), ObservedGeneration: status.ObservedGeneration,
+			Type:               condition,
+			Status:             value,
+			Reason:             reason,
+			Message:            truncate(message, longestMessage),
+			ObservedGeneration: status.ObservedGeneration,
 		})
 	}
 
@@ -46,7 +50,8 @@ func statusOf(entry store.Entry, placement native.Placement, registerErr error, 
 	state, message := entry.State(now), "The policy is in force."
 	switch suspension := status.SuspensionAt(now); {
 	case suspension != nil:
-		message = strings.TrimSpace(fmt.Sprintf("%s suspended the policy until %s. %s", suspension.By, suspension.Until.UTC().Format(time.RFC3339), suspension.Reason))
+		message = strings.TrimSpace(fmt.Sprintf("%s suspended the policy until %s. %s",
+			suspension.By, suspension.Until.UTC().Format(time.RFC3339), suspension.Reason))
 	case entry.Held != nil:
 		message = fmt.Sprintf("Generation %d stays in force, because this one is invalid: %s", status.LastGood.Generation, problems)
 	case problems != "" && entry.Loaded.Mode == v1alpha1.ModeWarn:
@@ -65,7 +70,8 @@ func statusOf(entry store.Entry, placement native.Placement, registerErr error, 
 	case registerErr != nil:
 		state, message = v1alpha1.ReasonUnregistered, registerErr.Error()
 	case placement.InServer:
-		set(v1alpha1.ConditionInServer, true, v1alpha1.ReasonCompiled, "The API server judges new pods by itself. The webhook judges changes to pods, and the new ones that it is called for anyway.")
+		set(v1alpha1.ConditionInServer, true, v1alpha1.ReasonCompiled,
+			"The API server judges new pods by itself. The webhook judges changes to pods, and the new ones that it is called for anyway.")
 	default:
 		set(v1alpha1.ConditionInServer, false, v1alpha1.ReasonInWebhook, "The policy is not compiled: "+placement.Reason+".")
 	}

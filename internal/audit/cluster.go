@@ -17,7 +17,8 @@ const pageSize = 500
 
 var kinds = []string{
 	"Namespace", "Node", "RuntimeClass.node.k8s.io", "PodPolicy.narthex.dev", "VMPool.narthex.dev", "Tenant.narthex.dev",
-	"Deployment.apps", "StatefulSet.apps", "DaemonSet.apps", "ReplicaSet.apps", "ReplicationController", "CronJob.batch", "Job.batch", "Pod",
+	"Deployment.apps", "StatefulSet.apps", "DaemonSet.apps", "ReplicaSet.apps", "ReplicationController", "CronJob.batch",
+	"Job.batch", "Pod",
 }
 
 // Read lists what an audit needs. It works where Narthex is not installed.

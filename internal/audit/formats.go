@@ -28,7 +28,8 @@ func (r Report) Summary() string {
 	for _, f := range r.Findings {
 		counts[f.Effect]++
 	}
-	text := fmt.Sprintf("Of %d pods and workloads, %d would be changed, %d refused and %d left with no node.", r.Examined, counts[Changed], counts[Refused], counts[Unschedulable])
+	text := fmt.Sprintf("Of %d pods and workloads, %d would be changed, %d refused and %d left with no node.",
+		r.Examined, counts[Changed], counts[Refused], counts[Unschedulable])
 	if r.Nodes == 0 {
 		text += " No Node was given, so none was tried."
 	}
@@ -60,7 +61,8 @@ func (r Report) PolicyReports() (reports []metav1.Object) {
 		if report == nil {
 			report = &PolicyReport{
 				TypeMeta:   metav1.TypeMeta{APIVersion: "wgpolicyk8s.io/v1alpha2", Kind: "PolicyReport"},
-				ObjectMeta: metav1.ObjectMeta{Namespace: f.Namespace, Name: "narthex-audit"}, Summary: map[string]int{"pass": 0, "warn": 0, "fail": 0, "error": 0, "skip": 0},
+				ObjectMeta: metav1.ObjectMeta{Namespace: f.Namespace, Name: "narthex-audit"},
+				Summary:    map[string]int{"pass": 0, "warn": 0, "fail": 0, "error": 0, "skip": 0},
 			}
 			byNamespace[f.Namespace] = report
 			reports = append(reports, report)

@@ -56,12 +56,14 @@ func (n nodes) obstacle(pod *corev1.Pod) string {
 	tolerations := slices.Concat(pod.Spec.Tolerations, ofClass.Tolerations)
 	tainted := 0
 	for _, node := range n.all {
-		if matches, _ := affinity.Match(node); !matches || !labels.SelectorFromValidatedSet(ofClass.NodeSelector).Matches(labels.Set(node.Labels)) {
+		matches, _ := affinity.Match(node)
+		if !matches || !labels.SelectorFromValidatedSet(ofClass.NodeSelector).Matches(labels.Set(node.Labels)) {
 			continue
 		}
-		if _, repelled := scheduling.FindMatchingUntoleratedTaint(logr.Discard(), node.Spec.Taints, tolerations, func(t *corev1.Taint) bool {
-			return t.Effect != corev1.TaintEffectPreferNoSchedule
-		}, true); !repelled {
+		if _, repelled := scheduling.FindMatchingUntoleratedTaint(logr.Discard(), node.Spec.Taints, tolerations,
+			func(t *corev1.Taint) bool {
+				return t.Effect != corev1.TaintEffectPreferNoSchedule
+			}, true); !repelled {
 			return ""
 		}
 		tainted++

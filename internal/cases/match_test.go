@@ -13,7 +13,15 @@ func TestAListsItemsMatchInOrder(t *testing.T) {
 		}
 		return value
 	}
-	for want, matches := range map[string]bool{"[{k: a}, {k: c}]": true, "[{k: b, v: 1}]": true, "[{k: c}, {k: a}]": false, "[{k: a}, {k: a}]": false, "[]": false, "{k: a}": false, "null": false} {
+	for want, matches := range map[string]bool{
+		"[{k: a}, {k: c}]": true,
+		"[{k: b, v: 1}]":   true,
+		"[{k: c}, {k: a}]": false,
+		"[{k: a}, {k: a}]": false,
+		"[]":               false,
+		"{k: a}":           false,
+		"null":             false,
+	} {
 		if problems := mismatches("", parse(want), parse("[{k: a}, {k: b, v: 1}, {k: c}]")); len(problems) == 0 != matches {
 			t.Errorf("%s: got %q", want, problems)
 		}

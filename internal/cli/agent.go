@@ -23,11 +23,13 @@ func agentCommand() *cobra.Command {
 	flags, cluster, logger := cmd.Flags(), addClusterFlags(cmd), logFlag(cmd)
 	flags.StringVar(&o.NodeName, "node-name", "", "the name of this worker's Node")
 	flags.StringVar(&o.Socket, "socket", "/run/peerpod/hypervisor.sock", "the shim's remote_hypervisor_socket")
-	flags.StringVar(&o.TunnelInterface, "tunnel-interface", "", "the interface at which VMs reach this worker (default the one with the default route)")
+	flags.StringVar(&o.TunnelInterface, "tunnel-interface", "",
+		"the interface at which VMs reach this worker (default the one with the default route)")
 	flags.Uint16Var(&o.TunnelPort, "tunnel-port", 4789, "the UDP port of the VXLAN tunnels")
 	flags.Uint16Var(&o.ForwarderPort, "forwarder-port", 15150, "the TCP port on which the pod VM image listens")
 	flags.DurationVar(&o.ConnectTimeout, "connect-timeout", 5*time.Minute, "how long a VM that has an address may take to answer")
-	flags.DurationVar(&o.DrainTimeout, "drain-timeout", 90*time.Second, "how long to go on serving after a signal to stop, while sandboxes are starting")
+	flags.DurationVar(&o.DrainTimeout, "drain-timeout", 90*time.Second,
+		"how long to go on serving after a signal to stop, while sandboxes are starting")
 	cmd.RunE = action(func(cmd *cobra.Command, _ []string) error {
 		if err := o.Validate(); err != nil {
 			return badInput(err)

@@ -41,8 +41,10 @@ Exit status: 0 every pod would still run, 1 not, 2 bad input.`,
 	policyFlag(cmd, &o.policies)
 	filesFlag(cmd, &o.inputs, "filename", "manifests")
 	output := choiceFlag(cmd, "output", "o", "the output format", "table", "json", "policyreport")
-	cmd.Flags().StringVarP(&o.renderer.Namespace, "namespace", "n", metav1.NamespaceDefault, "the namespace of objects in files that name none")
-	cmd.Flags().Func("namespace-labels", "the `labels` (a=b,c=d) of every namespace that has no Namespace object in the files", labelsInto(&o.renderer.NamespaceLabels))
+	cmd.Flags().StringVarP(&o.renderer.Namespace, "namespace", "n", metav1.NamespaceDefault,
+		"the namespace of objects in files that name none")
+	cmd.Flags().Func("namespace-labels", "the `labels` (a=b,c=d) of every namespace that has no Namespace object in the files",
+		labelsInto(&o.renderer.NamespaceLabels))
 	o.cluster = addClusterFlags(cmd)
 	stepTimeoutFlag(cmd, catalog)
 	cmd.RunE = action(func(cmd *cobra.Command, _ []string) error {
@@ -85,7 +87,8 @@ func (o auditOptions) run(cmd *cobra.Command, catalog *policy.Catalog) (audit.Re
 	}
 	var present, proposed []*manifest.Object
 	for _, object := range objects {
-		if object.GroupKind().Group != v1alpha1.GroupVersion.Group || object.Kind != v1alpha1.PodPolicyKind && object.Kind != v1alpha1.VMPoolKind {
+		if object.GroupKind().Group != v1alpha1.GroupVersion.Group ||
+			object.Kind != v1alpha1.PodPolicyKind && object.Kind != v1alpha1.VMPoolKind {
 			continue
 		}
 		present = append(present, object)

@@ -33,7 +33,8 @@ Exit status: 0 done, 2 bad input.`,
 	}
 	policyFlag(cmd, &paths)
 	output := choiceFlag(cmd, "output", "o", "the output format", "yaml", "json")
-	version := choiceFlag(cmd, "mutating-version", "", "the cluster's MutatingAdmissionPolicy: v1beta1 in 1.34 and 1.35, v1 from 1.36", "v1beta1", "v1", "none")
+	version := choiceFlag(cmd, "mutating-version", "", "the cluster's MutatingAdmissionPolicy: v1beta1 in 1.34 and 1.35, v1 from 1.36",
+		"v1beta1", "v1", "none")
 	cmd.RunE = action(func(cmd *cobra.Command, _ []string) error {
 		objects, err := manifest.ReadObjects(paths, cmd.InOrStdin())
 		if err := cmp.Or(stdinOnce(paths), err); err != nil {

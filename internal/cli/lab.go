@@ -70,7 +70,8 @@ func (o *labOptions) up(cmd *cobra.Command, _ []string) error {
 	}
 	folder := lab.Folder(dir)
 	fmt.Fprintln(cmd.ErrOrStderr(), "Starting the lab.")
-	if err := folder.Up(cmd.Context(), o.tenants, "lab", "supervise", "--dir="+dir, "--nodes="+strconv.Itoa(o.nodes), "--tenants="+strconv.Itoa(o.tenants)); err != nil {
+	if err := folder.Up(cmd.Context(), o.tenants, "lab", "supervise", "--dir="+dir, "--nodes="+strconv.Itoa(o.nodes),
+		"--tenants="+strconv.Itoa(o.tenants)); err != nil {
 		return err
 	}
 	fmt.Fprintf(cmd.ErrOrStderr(), "Narthex is serving. Logs are in %s. Set KUBECONFIG to:\n", filepath.Join(folder.State(), "logs"))

@@ -36,7 +36,8 @@ func chainOf(ctx context.Context, catalog *policy.Catalog, objects []*manifest.O
 // loadChain is chainOf for the files of -p, which must have something.
 func loadChain(ctx context.Context, catalog *policy.Catalog, objects []*manifest.Object) (*policy.Chain, error) {
 	chain, err := chainOf(ctx, catalog, objects)
-	if err == nil && len(chain.Policies()) == 0 && !slices.ContainsFunc(objects, func(o *manifest.Object) bool { return o.Kind == v1alpha1.VMPoolKind }) {
+	if err == nil && len(chain.Policies()) == 0 &&
+		!slices.ContainsFunc(objects, func(o *manifest.Object) bool { return o.Kind == v1alpha1.VMPoolKind }) {
 		err = errors.New("no PodPolicy or VMPool was given; name a file or folder that has one with -p")
 	}
 	return chain, err

@@ -49,7 +49,8 @@ Exit status: 0 done, 1 a pod is refused, 2 bad input or a policy that cannot be 
 	o.output = choiceFlag(cmd, "output", "o", "the output format", "yaml", "json")
 	flags.BoolVar(&o.explain, "explain", false, "show each step's diff on standard error")
 	flags.StringVarP(&o.namespace, "namespace", "n", metav1.NamespaceDefault, "the namespace of objects that name none")
-	flags.Func("namespace-labels", "the `labels` (a=b,c=d) of every namespace that has no Namespace object in the files", labelsInto(&o.namespaceLabels))
+	flags.Func("namespace-labels", "the `labels` (a=b,c=d) of every namespace that has no Namespace object in the files",
+		labelsInto(&o.namespaceLabels))
 	flags.StringVar(&o.tenant.Name, "tenant", "", "treat the pods as belonging to the tenant of this `name`")
 	flags.Func("tenant-labels", "that tenant's `labels` (a=b,c=d)", labelsInto(&o.tenant.Labels))
 	stepTimeoutFlag(cmd, catalog)

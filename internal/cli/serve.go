@@ -40,11 +40,14 @@ func serveCommand(catalog *policy.Catalog) *cobra.Command {
 	flags.StringVar(&o.HealthAddress, "health-address", ":8081", "where /healthz and /readyz listen")
 	flags.StringVar(&o.ClientCAFile, "client-ca-file", "", "accept only webhook clients with a certificate from this CA")
 	flags.DurationVar(&o.WebhookTimeout, "webhook-timeout", 10*time.Second, "how long the API server waits for an answer")
-	flags.DurationVar(&o.CertificateLifetime, "certificate-lifetime", 365*24*time.Hour, "how long a serving certificate lasts; it is replaced after two thirds")
-	flags.DurationVar(&o.CertificateOverlap, "certificate-overlap", time.Minute, "how long a certificate is trusted before and after it is served")
+	flags.DurationVar(&o.CertificateLifetime, "certificate-lifetime", 365*24*time.Hour,
+		"how long a serving certificate lasts; it is replaced after two thirds")
+	flags.DurationVar(&o.CertificateOverlap, "certificate-overlap", time.Minute,
+		"how long a certificate is trusted before and after it is served")
 	flags.DurationVar(&o.DrainDelay, "drain-delay", 5*time.Second, "how long to go on serving after a signal to stop")
 	flags.BoolVar(&o.Compile, "compile", true, "compile policies into the API server's own, where that is exact")
-	flags.DurationVar(&o.CompileSettle, "compile-settle", compiled.DefaultSettle, "how long every API server needs to load a changed admission policy")
+	flags.DurationVar(&o.CompileSettle, "compile-settle", compiled.DefaultSettle,
+		"how long every API server needs to load a changed admission policy")
 	flags.DurationVar(&checking.Interval, "check-interval", 10*time.Minute, "how often to check the cluster for lockouts, or 0 for never")
 	flags.StringArrayVar(&checking.Assumptions, "assume", nil, "a `file` of assumptions for that check; repeatable")
 	flags.BoolVar(&peers.Enabled, "peer-pods", true, "run the controllers for VMPools")
@@ -54,8 +57,10 @@ func serveCommand(catalog *policy.Catalog) *cobra.Command {
 	flags.DurationVar(&peers.SweepInterval, "sweep-interval", 5*time.Minute, "how often to look for VMs that have no record")
 	flags.BoolVar(&tenants.Enabled, "tenants", true, "sync Tenants, and serve their kubelet proxy")
 	flags.StringVar(&tenants.ProxyListen, "proxy-address", ":10250", "where the kubelet proxy listens")
-	flags.StringVar(&tenants.ProxyAddress, "proxy-advertise-address", "", "the HOST:PORT at which tenants reach that proxy (default Narthex's Service)")
-	flags.StringVar(&tenants.ProxyCertDir, "proxy-cert-dir", "", "a `folder` with the proxy's tls.crt and tls.key; without it the proxy signs its own")
+	flags.StringVar(&tenants.ProxyAddress, "proxy-advertise-address",
+		"", "the HOST:PORT at which tenants reach that proxy (default Narthex's Service)")
+	flags.StringVar(&tenants.ProxyCertDir, "proxy-cert-dir", "",
+		"a `folder` with the proxy's tls.crt and tls.key; without it the proxy signs its own")
 	stepTimeoutFlag(cmd, catalog)
 	logger := logFlag(cmd)
 

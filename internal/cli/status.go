@@ -29,7 +29,8 @@ func statusCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		checks := slices.Concat(operate.Health(cmd.Context(), c), peerpod.Options{Admits: registration.Admits}.Health(cmd.Context(), c), tenant.Health(cmd.Context(), c))
+		checks := slices.Concat(operate.Health(cmd.Context(), c), peerpod.Options{Admits: registration.Admits}.Health(cmd.Context(), c),
+			tenant.Health(cmd.Context(), c))
 		healthy := !slices.ContainsFunc(checks, func(c health.Check) bool { return c.State == health.Failed })
 		if output.value == "json" {
 			err = printJSON(cmd.OutOrStdout(), map[string]any{"healthy": healthy, "checks": checks})

@@ -46,7 +46,8 @@ alone. Pods that are created in the meantime stay as they were admitted.`,
 		if err != nil {
 			return err
 		}
-		fmt.Fprintf(cmd.OutOrStdout(), "%s is suspended until %s. To end that early: narthex resume %[1]s\n", args[0], suspension.Until.UTC().Format(time.RFC3339))
+		fmt.Fprintf(cmd.OutOrStdout(), "%s is suspended until %s. To end that early: narthex resume %[1]s\n",
+			args[0], suspension.Until.UTC().Format(time.RFC3339))
 		return nil
 	})
 	return cmd

@@ -37,7 +37,8 @@ Exit status: 0 done, 1 not.`,
 		c, err := cluster.client()
 		if err == nil {
 			err = o.Run(cmd.Context(), c, cmd.OutOrStdout(),
-				operate.StopReplicas, peers.RemoveVMs, peerpod.WithdrawCapacity, operate.Unregister, peerpod.LiftGates, tenant.Release, peerpod.RemovePools)
+				operate.StopReplicas, peers.RemoveVMs, peerpod.WithdrawCapacity, operate.Unregister, peerpod.LiftGates, tenant.Release,
+				peerpod.RemovePools)
 		}
 		switch {
 		case err != nil:

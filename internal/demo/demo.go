@@ -59,7 +59,8 @@ func Run(ctx context.Context, catalog *policy.Catalog, out, progress io.Writer) 
 	if err != nil {
 		return err
 	}
-	fmt.Fprintf(out, "This is a real Kubernetes %s control plane. Its %d nodes are simulated: no container runs.\n", version.GitVersion, nodes)
+	fmt.Fprintf(out, "This is a real Kubernetes %s control plane. Its %d nodes are simulated: no container runs.\n",
+		version.GitVersion, nodes)
 
 	for i, scene := range []struct {
 		title string

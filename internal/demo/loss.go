@@ -19,7 +19,8 @@ import (
 	"github.com/narthex-dev/narthex/internal/tenant/translate"
 )
 
-const cloudPool = `{metadata: {name: cloud}, spec: {runtimeClassName: kata, limits: {total: 1}, sizing: {instanceTypes: [{name: m6a.large, vcpus: 2, memory: 8Gi}]},
+const cloudPool = `{metadata: {name: cloud}, spec: {runtimeClassName: kata, limits: {total: 1},
+  sizing: {instanceTypes: [{name: m6a.large, vcpus: 2, memory: 8Gi}]},
   provider: {aws: {region: demo-1, endpoint: %q, image: ami-1, subnetID: demo, consistencySeconds: 1, credentialsSecretRef: {name: cloud}}}}}`
 
 // inTurn stops at the first step that fails.
@@ -37,20 +38,25 @@ func (t *tour) loseNodes(ctx context.Context) error {
 	server := httptest.NewServer(cloud)
 	defer server.Close()
 	pool, holder, shop := &v1alpha1.VMPool{}, newPod(team, "holder"), &corev1.Pod{}
-	keys := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: "narthex-secrets", Name: "cloud"}, StringData: map[string]string{"AWS_ACCESS_KEY_ID": "demo", "AWS_SECRET_ACCESS_KEY": "demo"}}
+	keys := &corev1.Secret{
+		ObjectMeta: metav1.ObjectMeta{Namespace: "narthex-secrets", Name: "cloud"},
+		StringData: map[string]string{"AWS_ACCESS_KEY_ID": "demo", "AWS_SECRET_ACCESS_KEY": "demo"},
+	}
 	labels := map[string]string{"app": "shop"}
 	deployments := t.tenant.Client.AppsV1().Deployments(metav1.NamespaceDefault)
 	t.show("The cloud is simulated. The demo asks for each VM, as a worker's agent would.\n\n")
 	return inTurn(
 		func() error {
-			return cmp.Or(yaml.Unmarshal(fmt.Appendf(nil, cloudPool, server.URL), pool), t.client.Create(ctx, keys), t.client.Create(ctx, pool))
+			return cmp.Or(yaml.Unmarshal(fmt.Appendf(nil, cloudPool, server.URL), pool), t.client.Create(ctx, keys),
+				t.client.Create(ctx, pool))
 		},
 		func() error { return t.awaitGating(ctx, true) },
 		func() error { return t.client.Create(ctx, holder) },
 		func() error { return t.boot(ctx, holder) },
 		func() error {
 			_, err := deployments.Create(ctx, &appsv1.Deployment{ObjectMeta: metav1.ObjectMeta{Name: "shop"}, Spec: appsv1.DeploymentSpec{
-				Selector: &metav1.LabelSelector{MatchLabels: labels}, Template: corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: labels}, Spec: newPod("", "").Spec},
+				Selector: &metav1.LabelSelector{MatchLabels: labels},
+				Template: corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: labels}, Spec: newPod("", "").Spec},
 			}}, metav1.CreateOptions{})
 			return err
 		},
@@ -77,7 +83,8 @@ func (t *tour) loseNodes(ctx context.Context) error {
 func (t *tour) awaitTenantsPod(ctx context.Context, pod *corev1.Pod) error {
 	return eventually(ctx, func() error {
 		var pods corev1.PodList
-		err := t.client.List(ctx, &pods, client.InNamespace(translate.HostNamespace(t.tenant.Object, metav1.NamespaceDefault)), client.MatchingLabels{"app": "shop"})
+		err := t.client.List(ctx, &pods, client.InNamespace(translate.HostNamespace(t.tenant.Object, metav1.NamespaceDefault)),
+			client.MatchingLabels{"app": "shop"})
 		if err != nil || len(pods.Items) != 1 || pods.Items[0].UID == pod.UID {
 			return cmp.Or(err, errors.New("the tenant's pod has not come"))
 		}
@@ -98,7 +105,8 @@ func (t *tour) boot(ctx context.Context, pod *corev1.Pod) error {
 		if err := t.client.Get(ctx, client.ObjectKeyFromObject(record), record); err != nil || record.Status.Phase != v1alpha1.VMRunning {
 			return cmp.Or(err, fmt.Errorf("the VM is %s: %s", record.Status.Phase, record.Status.Message))
 		}
-		t.show("%s: Running in the pool %s, with the class %s, on the VM %s", pod.Name, pod.Spec.NodeSelector["pool"], *pod.Spec.RuntimeClassName, record.Status.InstanceID)
+		t.show("%s: Running in the pool %s, with the class %s, on the VM %s",
+			pod.Name, pod.Spec.NodeSelector["pool"], *pod.Spec.RuntimeClassName, record.Status.InstanceID)
 		return nil
 	})
 }

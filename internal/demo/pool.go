@@ -34,7 +34,9 @@ func (t *tour) limitVMs(ctx context.Context) error {
 	var pods []*corev1.Pod
 	for i, show := range []func(context.Context, *corev1.Pod) error{t.showRunning, t.showRunning, t.showWaiting} {
 		pod := newPod(team, fmt.Sprint("job-", i+1))
-		pod.Spec.Containers[0].Resources.Limits = corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("2"), corev1.ResourceMemory: resource.MustParse("4Gi")}
+		pod.Spec.Containers[0].Resources.Limits = corev1.ResourceList{
+			corev1.ResourceCPU: resource.MustParse("2"), corev1.ResourceMemory: resource.MustParse("4Gi"),
+		}
 		pods = append(pods, pod)
 		if err := t.client.Create(ctx, pod); err != nil {
 			return err
@@ -73,14 +75,16 @@ func (t *tour) showRunning(ctx context.Context, pod *corev1.Pod) error {
 	}
 	asked := pod.Spec.Containers[0].Resources.Requests
 	t.show("%s: %s, sized at %s vCPUs and %s MiB; its worker is charged %s slot and %s CPU",
-		pod.Name, pod.Status.Phase, pod.Annotations[sizing.VCPUsAnnotation], pod.Annotations[sizing.MemoryAnnotation], asked.Name(v1alpha1.VMResource, ""), asked.Cpu())
+		pod.Name, pod.Status.Phase, pod.Annotations[sizing.VCPUsAnnotation], pod.Annotations[sizing.MemoryAnnotation],
+		asked.Name(v1alpha1.VMResource, ""), asked.Cpu())
 	return nil
 }
 
 func (t *tour) showWaiting(ctx context.Context, pod *corev1.Pod) error {
 	return eventually(ctx, func() error {
 		var events corev1.EventList
-		if err := t.client.List(ctx, &events, client.MatchingFields{"involvedObject.name": pod.Name, "reason": "WaitingForVM"}); err != nil || len(events.Items) == 0 {
+		err := t.client.List(ctx, &events, client.MatchingFields{"involvedObject.name": pod.Name, "reason": "WaitingForVM"})
+		if err != nil || len(events.Items) == 0 {
 			return cmp.Or(err, errors.New("the pod does not wait"))
 		}
 		t.show("%s: %s", pod.Name, events.Items[0].Message)

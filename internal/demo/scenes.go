@@ -29,7 +29,8 @@ var policyYAML []byte
 
 const (
 	team        = "team-a"
-	batchPolicy = `{metadata: {name: batch}, spec: {match: {podSelector: {matchLabels: {kind: batch}}}, steps: [{uses: nodeSelector, with: {labels: {pool: sandbox}}}]}}`
+	batchPolicy = `{metadata: {name: batch}, spec: {match: {podSelector: {matchLabels: {kind: batch}}},
+  steps: [{uses: nodeSelector, with: {labels: {pool: sandbox}}}]}}`
 )
 
 func newPod(namespace, name string) *corev1.Pod {
@@ -56,8 +57,12 @@ func (t *tour) applyPolicy(ctx context.Context) error {
 	if err := yaml.Unmarshal(policyYAML, policy); err != nil {
 		return err
 	}
-	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: team, Labels: map[string]string{"tier": "untrusted", "pool": "sandbox"}}}
-	for _, object := range []client.Object{namespace, &nodev1.RuntimeClass{ObjectMeta: metav1.ObjectMeta{Name: "kata"}, Handler: "kata"}, policy} {
+	namespace := &corev1.Namespace{
+		ObjectMeta: metav1.ObjectMeta{Name: team, Labels: map[string]string{"tier": "untrusted", "pool": "sandbox"}},
+	}
+	for _, object := range []client.Object{
+		namespace, &nodev1.RuntimeClass{ObjectMeta: metav1.ObjectMeta{Name: "kata"}, Handler: "kata"}, policy,
+	} {
 		if err := t.client.Create(ctx, object); err != nil {
 			return err
 		}
@@ -86,7 +91,8 @@ func (t *tour) admitPod(ctx context.Context) error {
 	}
 	sidecar := pod.Spec.InitContainers[0]
 	t.show("pool:           %s\nruntime class:  %s\nsidecar:        %s (%s)\nstatus:         %s on %s",
-		pod.Spec.NodeSelector["pool"], ptr.Deref(pod.Spec.RuntimeClassName, ""), sidecar.Name, sidecar.Image, pod.Status.Phase, pod.Spec.NodeName)
+		pod.Spec.NodeSelector["pool"], ptr.Deref(pod.Spec.RuntimeClassName, ""), sidecar.Name, sidecar.Image, pod.Status.Phase,
+		pod.Spec.NodeName)
 	return nil
 }
 
@@ -117,7 +123,8 @@ func (t *tour) compilePolicy(ctx context.Context) error {
 		return err
 	}
 	return eventually(ctx, func() error {
-		if err := t.client.Get(ctx, client.ObjectKeyFromObject(policy), policy); err != nil || meta.IsStatusConditionTrue(policy.Status.Conditions, v1alpha1.ConditionInServer) {
+		if err := t.client.Get(ctx, client.ObjectKeyFromObject(policy), policy); err != nil ||
+			meta.IsStatusConditionTrue(policy.Status.Conditions, v1alpha1.ConditionInServer) {
 			return err
 		}
 		return errors.New("the policy is not compiled")

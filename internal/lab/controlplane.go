@@ -79,7 +79,11 @@ func (c *Cluster) writeCredentials(host, clusterIP netip.Addr) error {
 		return err
 	}
 	for name, data := range map[string][]byte{
-		"ca.crt": c.authority.pem, "server.crt": server.cert, "server.key": server.key, "tokens.key": tokenKey, "egress.yaml": []byte(noEgress),
+		"ca.crt":      c.authority.pem,
+		"server.crt":  server.cert,
+		"server.key":  server.key,
+		"tokens.key":  tokenKey,
+		"egress.yaml": []byte(noEgress),
 	} {
 		if err := os.WriteFile(c.path(name), data, 0o600); err != nil {
 			return err
@@ -107,13 +111,25 @@ func (c *Cluster) startEtcd(o Options, clientURL, peerURL string) (*Process, err
 
 func (c *Cluster) startAPIServer(ctx context.Context, o Options, etcdURL string, address netip.AddrPort) error {
 	args := []string{
-		"--bind-address=" + address.Addr().String(), "--advertise-address=" + address.Addr().String(), fmt.Sprint("--secure-port=", address.Port()),
-		"--etcd-servers=" + etcdURL, "--etcd-cafile=ca.crt", "--etcd-certfile=server.crt", "--etcd-keyfile=server.key",
-		"--tls-cert-file=server.crt", "--tls-private-key-file=server.key", "--client-ca-file=ca.crt",
-		"--kubelet-client-certificate=server.crt", "--kubelet-client-key=server.key", "--kubelet-preferred-address-types=InternalIP",
-		"--service-account-key-file=tokens.key", "--service-account-signing-key-file=tokens.key",
-		"--service-account-issuer=https://kubernetes.default.svc", "--service-cluster-ip-range=" + o.services().String(),
-		"--authorization-mode=Node,RBAC", "--allow-privileged",
+		"--bind-address=" + address.Addr().String(),
+		"--advertise-address=" + address.Addr().String(),
+		fmt.Sprint("--secure-port=", address.Port()),
+		"--etcd-servers=" + etcdURL,
+		"--etcd-cafile=ca.crt",
+		"--etcd-certfile=server.crt",
+		"--etcd-keyfile=server.key",
+		"--tls-cert-file=server.crt",
+		"--tls-private-key-file=server.key",
+		"--client-ca-file=ca.crt",
+		"--kubelet-client-certificate=server.crt",
+		"--kubelet-client-key=server.key",
+		"--kubelet-preferred-address-types=InternalIP",
+		"--service-account-key-file=tokens.key",
+		"--service-account-signing-key-file=tokens.key",
+		"--service-account-issuer=https://kubernetes.default.svc",
+		"--service-cluster-ip-range=" + o.services().String(),
+		"--authorization-mode=Node,RBAC",
+		"--allow-privileged",
 	}
 	if !o.NoMutatingPolicies {
 		args = append(args, "--feature-gates=MutatingAdmissionPolicy=true", "--runtime-config=admissionregistration.k8s.io/v1beta1=true")
@@ -144,7 +160,8 @@ func (c *Cluster) StartScheduler(args ...string) (err error) {
 // StartControllerManager is StartScheduler for the controller manager.
 func (c *Cluster) StartControllerManager(args ...string) (err error) {
 	c.ControllerManager, err = c.startController(binaries.ControllerManager, append([]string{
-		"--use-service-account-credentials", "--service-account-private-key-file=tokens.key", "--root-ca-file=ca.crt", "--node-monitor-period=1s",
+		"--use-service-account-credentials", "--service-account-private-key-file=tokens.key", "--root-ca-file=ca.crt",
+		"--node-monitor-period=1s",
 	}, args...)...)
 	return err
 }
@@ -155,7 +172,9 @@ func (c *Cluster) startController(name string, args ...string) (*Process, error)
 		return nil, err
 	}
 	return c.Run(name, c.programs[name],
-		append([]string{"--kubeconfig=" + kubeconfig, "--secure-port=0", "--leader-elect=false", "--kube-api-qps=200", "--kube-api-burst=400"}, args...)...)
+		append([]string{
+			"--kubeconfig=" + kubeconfig, "--secure-port=0", "--leader-elect=false", "--kube-api-qps=200", "--kube-api-burst=400",
+		}, args...)...)
 }
 
 func listening(address netip.AddrPort) func(context.Context) error {

@@ -56,7 +56,9 @@ func (k *kubelets) run(ctx context.Context) {
 func (k *kubelets) sync(ctx context.Context, pod *corev1.Pod) error {
 	pods := k.client.CoreV1().Pods(pod.Namespace)
 	if pod.DeletionTimestamp != nil {
-		return pods.Delete(ctx, pod.Name, metav1.DeleteOptions{GracePeriodSeconds: new(int64(0)), Preconditions: metav1.NewUIDPreconditions(string(pod.UID))})
+		return pods.Delete(ctx, pod.Name, metav1.DeleteOptions{
+			GracePeriodSeconds: new(int64(0)), Preconditions: metav1.NewUIDPreconditions(string(pod.UID)),
+		})
 	}
 	if pod.Status.Phase != corev1.PodPending {
 		return nil
@@ -80,8 +82,11 @@ func MarkRunning(pod *corev1.Pod, ip string) {
 	now, status := metav1.Now(), &pod.Status
 	status.Phase, status.StartTime, status.PodIP, status.PodIPs = corev1.PodRunning, &now, ip, []corev1.PodIP{{IP: ip}}
 	status.Conditions, status.InitContainerStatuses, status.ContainerStatuses = nil, nil, nil
-	for _, condition := range []corev1.PodConditionType{corev1.PodScheduled, corev1.PodInitialized, corev1.ContainersReady, corev1.PodReady} {
-		status.Conditions = append(status.Conditions, corev1.PodCondition{Type: condition, Status: corev1.ConditionTrue, LastTransitionTime: now})
+	for _, condition := range []corev1.PodConditionType{
+		corev1.PodScheduled, corev1.PodInitialized, corev1.ContainersReady, corev1.PodReady,
+	} {
+		status.Conditions = append(status.Conditions,
+			corev1.PodCondition{Type: condition, Status: corev1.ConditionTrue, LastTransitionTime: now})
 	}
 	running := func(c corev1.Container) corev1.ContainerStatus {
 		return corev1.ContainerStatus{
@@ -93,7 +98,9 @@ func MarkRunning(pod *corev1.Pod, ip string) {
 		state := running(c)
 		if c.RestartPolicy == nil || *c.RestartPolicy != corev1.ContainerRestartPolicyAlways {
 			state.Started = new(false)
-			state.State = corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{Reason: "Completed", StartedAt: now, FinishedAt: now}}
+			state.State = corev1.ContainerState{
+				Terminated: &corev1.ContainerStateTerminated{Reason: "Completed", StartedAt: now, FinishedAt: now},
+			}
 		}
 		status.InitContainerStatuses = append(status.InitContainerStatuses, state)
 	}

@@ -90,7 +90,9 @@ func (c *Cluster) Serve(ctx context.Context, args ...string) (*Replica, error) {
 // TakeOver is Serve for a replica that leads at once, whatever the old leader is doing.
 func (c *Cluster) TakeOver(ctx context.Context, args ...string) (*Replica, error) {
 	vacate := []byte(`{"spec":{"holderIdentity":""}}`)
-	if _, err := c.Client.CoordinationV1().Leases(metav1.NamespaceSystem).Patch(ctx, "narthex", types.MergePatchType, vacate, metav1.PatchOptions{}); err != nil {
+	_, err := c.Client.CoordinationV1().Leases(metav1.NamespaceSystem).Patch(ctx, "narthex", types.MergePatchType, vacate,
+		metav1.PatchOptions{})
+	if err != nil {
 		return nil, err
 	}
 	return c.Serve(ctx, args...)
@@ -107,7 +109,12 @@ func (c *Cluster) Launch(ctx context.Context, binary string, args ...string) (*R
 	if err != nil {
 		return nil, err
 	}
-	r := &Replica{WebhookAddress: addresses[0].String(), MetricsAddress: addresses[1].String(), HealthAddress: addresses[2].String(), ProxyAddress: addresses[3].String()}
+	r := &Replica{
+		WebhookAddress: addresses[0].String(),
+		MetricsAddress: addresses[1].String(),
+		HealthAddress:  addresses[2].String(),
+		ProxyAddress:   addresses[3].String(),
+	}
 	r.Process, err = c.Run("narthex", binary, append([]string{
 		"serve", "--kubeconfig=" + kubeconfig, "--drain-delay=0s", "--webhook-url=https://" + r.WebhookAddress,
 		"--webhook-address=" + r.WebhookAddress, "--metrics-address=" + r.MetricsAddress, "--health-address=" + r.HealthAddress,

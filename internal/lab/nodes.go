@@ -68,11 +68,19 @@ func SimulatedNode(i int) *corev1.Node {
 	}
 	return &corev1.Node{
 		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{
-			"pool": "sandbox", simulatedLabel: "true", corev1.LabelHostname: name,
-			corev1.LabelOSStable: "linux", corev1.LabelArchStable: runtime.GOARCH, corev1.LabelTopologyZone: fmt.Sprintf("zone-%c", 'a'+i%3),
+			"pool":                   "sandbox",
+			simulatedLabel:           "true",
+			corev1.LabelHostname:     name,
+			corev1.LabelOSStable:     "linux",
+			corev1.LabelArchStable:   runtime.GOARCH,
+			corev1.LabelTopologyZone: fmt.Sprintf("zone-%c", 'a'+i%3),
 		}},
 		Status: corev1.NodeStatus{Capacity: capacity, Allocatable: capacity, Conditions: []corev1.NodeCondition{{
-			Type: corev1.NodeReady, Status: corev1.ConditionTrue, Reason: "Simulated", LastHeartbeatTime: metav1.Now(), LastTransitionTime: metav1.Now(),
+			Type:               corev1.NodeReady,
+			Status:             corev1.ConditionTrue,
+			Reason:             "Simulated",
+			LastHeartbeatTime:  metav1.Now(),
+			LastTransitionTime: metav1.Now(),
 		}}},
 	}
 }
@@ -90,7 +98,9 @@ func (c *Cluster) renewLease(ctx context.Context, name string) {
 	}
 	// If the machine slept, the control plane has given the node up in the meantime.
 	node, err := c.Client.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{})
-	if err == nil && !slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool { return c.Status == corev1.ConditionTrue }) {
+	if err == nil && !slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
+		return c.Status == corev1.ConditionTrue
+	}) {
 		node.Status.Conditions = SimulatedNode(0).Status.Conditions
 		_, _ = c.Client.CoreV1().Nodes().UpdateStatus(ctx, node, metav1.UpdateOptions{})
 	}

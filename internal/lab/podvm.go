@@ -12,6 +12,9 @@ import (
 func PodVM(pod *corev1.Pod) *v1alpha1.PodVM {
 	sandbox := rand.String(64)
 	return &v1alpha1.PodVM{ObjectMeta: metav1.ObjectMeta{Name: v1alpha1.PodVMName(pod.UID, sandbox)}, Spec: v1alpha1.PodVMSpec{
-		Pod: v1alpha1.PodRef{Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID}, SandboxID: sandbox, NodeName: pod.Spec.NodeName, RequestedAt: metav1.NowMicro(),
+		Pod:         v1alpha1.PodRef{Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID},
+		SandboxID:   sandbox,
+		NodeName:    pod.Spec.NodeName,
+		RequestedAt: metav1.NowMicro(),
 	}}
 }

@@ -52,12 +52,16 @@ func (c *Cluster) Register(ctx context.Context, t *Tenant) error {
 	if err != nil {
 		return err
 	}
-	secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: "narthex-secrets", Name: t.Object.Spec.KubeconfigSecretRef.Name}, Data: map[string][]byte{"kubeconfig": kubeconfig}}
+	secret := &corev1.Secret{
+		ObjectMeta: metav1.ObjectMeta{Namespace: "narthex-secrets", Name: t.Object.Spec.KubeconfigSecretRef.Name},
+		Data:       map[string][]byte{"kubeconfig": kubeconfig},
+	}
 	if err := cmp.Or(client.IgnoreAlreadyExists(host.Create(ctx, secret)), host.Create(ctx, t.Object)); err != nil {
 		return fmt.Errorf("registering %s: %w", t.Object.Name, err)
 	}
 	return t.APIServer.Await(ctx, func(ctx context.Context) error {
-		if err := host.Get(ctx, client.ObjectKeyFromObject(t.Object), t.Object); err != nil || meta.IsStatusConditionTrue(t.Object.Status.Conditions, v1alpha1.ConditionReady) {
+		if err := host.Get(ctx, client.ObjectKeyFromObject(t.Object), t.Object); err != nil ||
+			meta.IsStatusConditionTrue(t.Object.Status.Conditions, v1alpha1.ConditionReady) {
 			return err
 		}
 		return fmt.Errorf("%s is not ready: %v", t.Object.Name, t.Object.Status.Conditions)

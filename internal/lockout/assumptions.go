@@ -48,7 +48,8 @@ func ReadAssumptions(objects []*manifest.Object) ([]Assumption, error) {
 	var errs []error
 	for _, o := range objects {
 		if o.Kind != assumptionsKind || o.APIVersion != v1alpha1.GroupVersion.String() {
-			errs = append(errs, o.Position("kind").Errorf("expected the apiVersion %s and the kind %s", v1alpha1.GroupVersion, assumptionsKind))
+			errs = append(errs, o.Position("kind").Errorf("expected the apiVersion %s and the kind %s",
+				v1alpha1.GroupVersion, assumptionsKind))
 			continue
 		}
 		data, err := o.JSON()

@@ -61,7 +61,8 @@ func (g *graph) reach(ref admissionv1.ServiceReference) *part {
 	if ref.Namespace == metav1.NamespaceDefault && ref.Name == "kubernetes" {
 		// The API server calls itself, usually to reach an aggregated API.
 		for _, e := range inOrder(g.cluster.extensions) {
-			if e.version != "" && e.service != nil && e.service.Name != ref.Name && strings.HasPrefix(ptr.Deref(ref.Path, "")+"/", "/apis/"+e.group+"/"+e.version+"/") {
+			if e.version != "" && e.service != nil && e.service.Name != ref.Name &&
+				strings.HasPrefix(ptr.Deref(ref.Path, "")+"/", "/apis/"+e.group+"/"+e.version+"/") {
 				return g.reach(*e.service)
 			}
 		}

@@ -77,7 +77,8 @@ func (g *graph) unseen() (findings []Finding) {
 			served[p.workload] = true
 		}
 		// In a live cluster, no rules means no rules.
-		if len(gate.Rules) == 0 && gate.configuration.fromFile && *gate.FailurePolicy == admissionv1.Fail && !g.vouched.holds(gate.subject().String(), BlocksNothing) {
+		if len(gate.Rules) == 0 && gate.configuration.fromFile && *gate.FailurePolicy == admissionv1.Fail &&
+			!g.vouched.holds(gate.subject().String(), BlocksNothing) {
 			findings = append(findings, Finding{
 				Level: Unknown, Kind: "no-rules", Subject: gate.subject(), Next: vouchAdvice(gate.subject(), BlocksNothing),
 				Message: fmt.Sprintf("The %s fails closed and has no rules yet, so something writes them at run time.", gate.subject()),
@@ -86,7 +87,8 @@ func (g *graph) unseen() (findings []Finding) {
 	}
 	for _, w := range g.workloads {
 		registers := func(resource string) bool { return g.rights.may(w, "create", admissionv1.GroupName, resource) }
-		if w.fromFile && !served[w] && slices.ContainsFunc([]string{"mutatingwebhookconfigurations", "validatingwebhookconfigurations"}, registers) &&
+		if w.fromFile && !served[w] &&
+			slices.ContainsFunc([]string{"mutatingwebhookconfigurations", "validatingwebhookconfigurations"}, registers) &&
 			!g.sharesAccountWith(w, served) && !g.vouched.holds(w.String(), RegistersNoWebhooks) {
 			findings = append(findings, Finding{
 				Level: Unknown, Kind: "hidden-webhooks", Subject: w.Subject, Next: vouchAdvice(w.Subject, RegistersNoWebhooks),

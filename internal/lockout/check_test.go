@@ -22,7 +22,8 @@ func TestEachKindOfLockoutAndItsHarmlessTwin(t *testing.T) {
   conversion: {webhook: {clientConfig: {service: {namespace: converter, name: converter}}}}}}`)
 	aggregated := doc("{apiVersion: apiregistration.k8s.io/v1, kind: APIService, metadata: {name: v1.example.com}, spec: {group: example.com, version: v1, service: {namespace: guard, name: guard}}}")
 	const viaAPIServer = "clientConfig: {service: {namespace: default, name: kubernetes, path: /apis/example.com/v1/reviews}}"
-	scaler := server("scaler") + grant("scaler", `{apiGroups: [""], resources: [nodes], verbs: [delete]}, {apiGroups: [example.com], resources: [claims], verbs: [create]}`)
+	scaler := server("scaler") + grant("scaler",
+		`{apiGroups: [""], resources: [nodes], verbs: [delete]}, {apiGroups: [example.com], resources: [claims], verbs: [create]}`)
 	issued := server("guard", "volumes: [{name: tls, secret: {secretName: tls}}]") + server("issuer") +
 		grant("issuer", `{apiGroups: [""], resources: [secrets], verbs: [create]}, {apiGroups: [example.com], resources: [certs], verbs: [watch]}`) +
 		doc("{apiVersion: example.com/v1, kind: Cert, metadata: {namespace: guard, name: c}, spec: {secretName: tls}}")
@@ -33,67 +34,174 @@ func TestEachKindOfLockoutAndItsHarmlessTwin(t *testing.T) {
 		verdict                   lockout.Verdict
 		says                      string
 	}{
-		"self":   {"", guard(newPods), all, lockout.Locks, "[loop] Deployment guard/guard waits for itself"},
-		"mutual": {server("mesh") + all, webhook("Mutating", "mesh", newPods, except("mesh")), webhook("Mutating", "mesh", newPods, except("mesh", "guard")), lockout.Locks, "wait for each other"},
+		"self": {"", guard(newPods), all, lockout.Locks, "[loop] Deployment guard/guard waits for itself"},
+		"mutual": {
+			server("mesh") + all,
+			webhook("Mutating", "mesh", newPods, except("mesh")),
+			webhook("Mutating", "mesh", newPods, except("mesh", "guard")),
+			lockout.Locks,
+			"wait for each other",
+		},
 
 		"network pods": {networkPlugin(true), all, spared, lockout.Locks, "needs the pod network, from DaemonSet kube-system/net"},
-		"kube-proxy":   {workload("DaemonSet", "kube-system", "kube-proxy", "hostNetwork: true"), all, spared, lockout.Locks, "needs Service routing"},
-		"chained CNI":  {networkPlugin(false), all, spared, lockout.Locks, "every plugin of the pod network"},
-		"tunnel":       {workload("Deployment", "kube-system", "konnectivity-agent"), all, spared, lockout.Locks, "tunnel"},
-
-		"node writes":          {"", guard(on("UPDATE", "nodes"), except("guard")), guard(on("DELETE", "nodes")), lockout.Locks, "not-ready taint removed"},
-		"certificate requests": {"", guard(on("CREATE", "certificatesigningrequests")), guard(on("CREATE", "certificatesigningrequests"), ignore), lockout.Locks, "ask for a certificate"},
-		"leases":               {"", guard(on("UPDATE", "leases"), except("guard")), guard(on("UPDATE", "leases"), except("kube-system", "kube-node-lease")), lockout.Locks, "leader Lease"},
-		"slow leases":          {"", guard(on("*", "leases"), ignore, "timeoutSeconds: 5"), guard(on("*", "leases"), ignore, "timeoutSeconds: 4"), lockout.AtRisk, "within 5s"},
-		"bindings": {
-			"", guard(on("CREATE", "pods/*"), "objectSelector: {matchExpressions: [{key: app, operator: NotIn, values: [guard]}]}"),
-			guard(newPods, "objectSelector: {matchExpressions: [{key: app, operator: NotIn, values: [guard]}]}"), lockout.Locks, "bound to a node",
+		"kube-proxy": {
+			workload("DaemonSet", "kube-system", "kube-proxy", "hostNetwork: true"), all, spared, lockout.Locks, "needs Service routing",
 		},
-		"tokens":          {"", guard(on("CREATE", "serviceaccounts/token"), except("kube-system")), guard(on("CREATE", "serviceaccounts")), lockout.Locks, "a token for its pod"},
-		"pod status":      {"", guard(on("UPDATE", "pods/status")), guard(on("UPDATE", "pods")), lockout.Locks, "lost pod reported as failed"},
-		"access reviews":  {"", guard(on("CREATE", "subjectaccessreviews")), guard(on("CREATE", "tokenreviews")), lockout.Locks, "right to a certificate"},
-		"endpoint slices": {"", guard(on("*", "endpointslices")), guard(on("*", "endpointslices"), except("guard")), lockout.Locks, "addresses"},
+		"chained CNI": {networkPlugin(false), all, spared, lockout.Locks, "every plugin of the pod network"},
+		"tunnel":      {workload("Deployment", "kube-system", "konnectivity-agent"), all, spared, lockout.Locks, "tunnel"},
+
+		"node writes": {
+			"", guard(on("UPDATE", "nodes"), except("guard")), guard(on("DELETE", "nodes")), lockout.Locks, "not-ready taint removed",
+		},
+		"certificate requests": {
+			"",
+			guard(on("CREATE", "certificatesigningrequests")),
+			guard(on("CREATE", "certificatesigningrequests"), ignore),
+			lockout.Locks,
+			"ask for a certificate",
+		},
+		"leases": {
+			"",
+			guard(on("UPDATE", "leases"), except("guard")),
+			guard(on("UPDATE", "leases"), except("kube-system", "kube-node-lease")),
+			lockout.Locks,
+			"leader Lease",
+		},
+		"slow leases": {
+			"",
+			guard(on("*", "leases"), ignore, "timeoutSeconds: 5"),
+			guard(on("*", "leases"), ignore, "timeoutSeconds: 4"),
+			lockout.AtRisk,
+			"within 5s",
+		},
+		"bindings": {
+			"",
+			guard(on("CREATE", "pods/*"), "objectSelector: {matchExpressions: [{key: app, operator: NotIn, values: [guard]}]}"),
+			guard(newPods, "objectSelector: {matchExpressions: [{key: app, operator: NotIn, values: [guard]}]}"),
+			lockout.Locks,
+			"bound to a node",
+		},
+		"tokens": {
+			"",
+			guard(on("CREATE", "serviceaccounts/token"), except("kube-system")),
+			guard(on("CREATE", "serviceaccounts")),
+			lockout.Locks,
+			"a token for its pod",
+		},
+		"pod status": {
+			"", guard(on("UPDATE", "pods/status")), guard(on("UPDATE", "pods")), lockout.Locks, "lost pod reported as failed",
+		},
+		"access reviews": {
+			"", guard(on("CREATE", "subjectaccessreviews")), guard(on("CREATE", "tokenreviews")), lockout.Locks, "right to a certificate",
+		},
+		"endpoint slices": {
+			"", guard(on("*", "endpointslices")), guard(on("*", "endpointslices"), except("guard")), lockout.Locks, "addresses",
+		},
 		"pod deletion": {
-			service("db", "db") + webhook("Validating", "db", on("DELETE", "pods")), workload("StatefulSet", "db", "db"), workload("Deployment", "db", "db"), lockout.Locks, "lost pod deleted",
+			service("db", "db") + webhook("Validating", "db", on("DELETE", "pods")),
+			workload("StatefulSet", "db", "db"),
+			workload("Deployment", "db", "db"),
+			lockout.Locks,
+			"lost pod deleted",
 		},
 		"timeouts": {
 			guard(newPods, ignore, "timeoutSeconds: 20") + server("mesh"),
-			webhook("Mutating", "mesh", newPods, ignore, "timeoutSeconds: 14"), webhook("Validating", "mesh", newPods, ignore, "timeoutSeconds: 14"), lockout.AtRisk, "[timeouts]",
+			webhook("Mutating", "mesh", newPods, ignore, "timeoutSeconds: 14"),
+			webhook("Validating", "mesh", newPods, ignore, "timeoutSeconds: 14"),
+			lockout.AtRisk,
+			"[timeouts]",
 		},
 
-		"DNS, surely":            {dns + server("guard", "containers: [{name: c, args: [--db=db.app.svc]}]"), all, spared, lockout.Locks, "needs cluster DNS"},
-		"DNS, perhaps":           {dns + all, "", server("guard", "dnsPolicy: Default"), lockout.Unknown, "may need cluster DNS"},
-		"the autoscaler's pod":   {scaler, all, guard(newPods, except("guard", "scaler")), lockout.Unknown, "may need a node made for it"},
-		"the autoscaler's write": {scaler, guard(on("CREATE", "claims")), guard(on("CREATE", "others")), lockout.Unknown, "create claims to get a node"},
-		"certificates":           {issued, all, guard(newPods, except("guard", "issuer")), lockout.Recovers, "[install-loop]"},
+		"DNS, surely": {
+			dns + server("guard", "containers: [{name: c, args: [--db=db.app.svc]}]"), all, spared, lockout.Locks, "needs cluster DNS",
+		},
+		"DNS, perhaps":         {dns + all, "", server("guard", "dnsPolicy: Default"), lockout.Unknown, "may need cluster DNS"},
+		"the autoscaler's pod": {scaler, all, guard(newPods, except("guard", "scaler")), lockout.Unknown, "may need a node made for it"},
+		"the autoscaler's write": {
+			scaler, guard(on("CREATE", "claims")), guard(on("CREATE", "others")), lockout.Unknown, "create claims to get a node",
+		},
+		"certificates": {issued, all, guard(newPods, except("guard", "issuer")), lockout.Recovers, "[install-loop]"},
 
-		"an orphan":       {"", webhook("Validating", "gone", newPods, except("guard")), webhook("Validating", "gone", newPods, ignore), lockout.Locks, "Service gone/gone is in the way and never comes up: it does not exist"},
-		"scaled to zero":  {all, strings.Replace(server("guard"), "replicas: 2", "replicas: 0", 1), "", lockout.Locks, "not meant to have running pods"},
-		"expiry":          {"", guard(newPods, except("guard"), expiring(t, -day)), guard(newPods, except("guard"), expiring(t, 90*day)), lockout.Locks, "expired on 2029-12-31"},
-		"expiry, soon":    {"", guard(newPods, except("guard"), expiring(t, day)), guard(newPods, except("guard"), expiring(t, 90*day)), lockout.Recovers, "[expiring]"},
-		"parameters":      {policy, "", doc("{apiVersion: v1, kind: ConfigMap, metadata: {namespace: guard, name: limits}}"), lockout.Locks, "[policy-parameter]"},
-		"conversion":      {converted, all, guard(newPods, except("guard", "converter")), lockout.Unknown, "may need the API of CustomResourceDefinition"},
-		"aggregation":     {aggregated, guard(newPods, viaAPIServer), guard(newPods, viaAPIServer, except("guard")), lockout.Locks, "waits for itself"},
-		"a dead API":      {"", strings.Replace(aggregated, "name: guard", "name: gone", 1), aggregated, lockout.Recovers, "[dead-api]"},
-		"a URL":           {"", guard(newPods, "clientConfig: {url: 'https://example.com'}"), guard(on("*", "secrets"), "clientConfig: {url: 'https://example.com'}"), lockout.Unknown, "[unseen-backend]"},
-		"no rules yet":    {"", guard("rules: []"), guard("rules: []", ignore), lockout.Unknown, "[no-rules]"},
-		"hidden webhooks": {grant("guard", "{apiGroups: ['*'], resources: ['*'], verbs: [create]}"), "", all, lockout.Unknown, "[hidden-webhooks]"},
+		"an orphan": {
+			"",
+			webhook("Validating", "gone", newPods, except("guard")),
+			webhook("Validating", "gone", newPods, ignore),
+			lockout.Locks,
+			"Service gone/gone is in the way and never comes up: it does not exist",
+		},
+		"scaled to zero": {
+			all, strings.Replace(server("guard"), "replicas: 2", "replicas: 0", 1), "", lockout.Locks, "not meant to have running pods",
+		},
+		"expiry": {
+			"",
+			guard(newPods, except("guard"), expiring(t, -day)),
+			guard(newPods, except("guard"), expiring(t, 90*day)),
+			lockout.Locks,
+			"expired on 2029-12-31",
+		},
+		"expiry, soon": {
+			"",
+			guard(newPods, except("guard"), expiring(t, day)),
+			guard(newPods, except("guard"), expiring(t, 90*day)),
+			lockout.Recovers,
+			"[expiring]",
+		},
+		"parameters": {
+			policy,
+			"",
+			doc("{apiVersion: v1, kind: ConfigMap, metadata: {namespace: guard, name: limits}}"),
+			lockout.Locks,
+			"[policy-parameter]",
+		},
+		"conversion": {
+			converted, all, guard(newPods, except("guard", "converter")), lockout.Unknown, "may need the API of CustomResourceDefinition",
+		},
+		"aggregation": {
+			aggregated, guard(newPods, viaAPIServer), guard(newPods, viaAPIServer, except("guard")), lockout.Locks, "waits for itself",
+		},
+		"a dead API": {"", strings.Replace(aggregated, "name: guard", "name: gone", 1), aggregated, lockout.Recovers, "[dead-api]"},
+		"a URL": {
+			"",
+			guard(newPods, "clientConfig: {url: 'https://example.com'}"),
+			guard(on("*", "secrets"), "clientConfig: {url: 'https://example.com'}"),
+			lockout.Unknown,
+			"[unseen-backend]",
+		},
+		"no rules yet": {"", guard("rules: []"), guard("rules: []", ignore), lockout.Unknown, "[no-rules]"},
+		"hidden webhooks": {
+			grant("guard", "{apiGroups: ['*'], resources: ['*'], verbs: [create]}"), "", all, lockout.Unknown, "[hidden-webhooks]",
+		},
 
 		"a stale condition": {
-			"", guard(newPods, when(`object.spec.containers[0].image != "old"`)), guard(newPods, when(`object.spec.containers[0].image != "i"`)), lockout.Locks, "waits for itself",
+			"",
+			guard(newPods, when(`object.spec.containers[0].image != "old"`)),
+			guard(newPods, when(`object.spec.containers[0].image != "i"`)),
+			lockout.Locks,
+			"waits for itself",
 		},
 		"a name in the wrong phase": {
-			"", webhook("Mutating", "guard", newPods, when(`!object.metadata.name.startsWith("guard-")`)), guard(newPods, when(`!object.metadata.name.startsWith("guard-")`)),
-			lockout.Locks, "[condition-error] A match condition of the webhook guard.example.com fails, which refuses the request: no such key: name.",
+			"",
+			webhook("Mutating", "guard", newPods, when(`!object.metadata.name.startsWith("guard-")`)),
+			guard(newPods, when(`!object.metadata.name.startsWith("guard-")`)),
+			lockout.Locks,
+			"[condition-error] A match condition of the webhook guard.example.com fails, which refuses the request: no such key: name.",
 		},
-		"a condition about rights": {"", guard(newPods, when(`!authorizer.path("/x").check("get").allowed()`)), guard(newPods, when("false")), lockout.Unknown, "requester's rights"},
+		"a condition about rights": {
+			"",
+			guard(newPods, when(`!authorizer.path("/x").check("get").allowed()`)),
+			guard(newPods, when("false")),
+			lockout.Unknown,
+			"requester's rights",
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			base := server("guard") + server("app") + test.shared
-			if got := check(t, parse(t, base+test.harmful), lockout.Options{}); got.Verdict != test.verdict || !strings.Contains(summary(got), test.says) {
+			if got := check(t, parse(t, base+test.harmful), lockout.Options{}); got.Verdict != test.verdict ||
+				!strings.Contains(summary(got), test.says) {
 				t.Errorf("got %s, want %s and %q in:\n%s", got.Verdict, test.verdict, test.says, summary(got))
 			}
-			if got := check(t, parse(t, base+test.harmless), lockout.Options{}); got.Verdict != lockout.Recovers || strings.Contains(summary(got), test.says) {
+			if got := check(t, parse(t, base+test.harmless), lockout.Options{}); got.Verdict != lockout.Recovers ||
+				strings.Contains(summary(got), test.says) {
 				t.Errorf("the twin is %s:\n%s", got.Verdict, summary(got))
 			}
 		})
@@ -105,22 +213,38 @@ func TestAssumptions(t *testing.T) {
 		cluster, assume string
 		before, after   lockout.Verdict
 	}{
-		"StaysUp":       {guard(newPods, "clientConfig: {url: 'https://example.com'}"), "about: webhook guard.example.com, that: StaysUp", lockout.Unknown, lockout.Recovers},
+		"StaysUp": {
+			guard(newPods, "clientConfig: {url: 'https://example.com'}"),
+			"about: webhook guard.example.com, that: StaysUp",
+			lockout.Unknown,
+			lockout.Recovers,
+		},
 		"BlocksNothing": {guard("rules: []"), "about: webhook guard.example.com, that: BlocksNothing", lockout.Unknown, lockout.Recovers},
 		"RegistersNoWebhooks": {
-			grant("app", "{apiGroups: ['*'], resources: ['*'], verbs: ['*']}"), "about: Deployment app/app, that: RegistersNoWebhooks", lockout.Unknown, lockout.Recovers,
+			grant("app", "{apiGroups: ['*'], resources: ['*'], verbs: ['*']}"),
+			"about: Deployment app/app, that: RegistersNoWebhooks",
+			lockout.Unknown,
+			lockout.Recovers,
 		},
 		"NeedsNothingElse": {
 			guard(newPods, except("guard")) + workload("Deployment", "kube-system", "kube-dns") + service("kube-system", "kube-dns"),
 			"about: Deployment guard/guard, that: NeedsNothingElse", lockout.Unknown, lockout.Recovers,
 		},
-		"Needs":                    {guard(newPods, except("guard")), "about: Deployment guard/guard, that: Needs, other: Deployment app/app", lockout.Recovers, lockout.Locks},
-		"Needs, of a plain one":    {"", "about: Deployment app/app, that: Needs, other: Deployment app/gone", lockout.Recovers, lockout.Locks},
+		"Needs": {
+			guard(newPods, except("guard")),
+			"about: Deployment guard/guard, that: Needs, other: Deployment app/app",
+			lockout.Recovers,
+			lockout.Locks,
+		},
+		"Needs, of a plain one": {
+			"", "about: Deployment app/app, that: Needs, other: Deployment app/gone", lockout.Recovers, lockout.Locks,
+		},
 		"one about something else": {guard("rules: []"), "about: webhook other, that: BlocksNothing", lockout.Unknown, lockout.Unknown},
 	} {
 		t.Run(name, func(t *testing.T) {
 			objects := parse(t, server("guard")+server("app")+test.cluster)
-			assumptions, err := lockout.ReadAssumptions(parse(t, doc("{apiVersion: narthex.dev/v1alpha1, kind: Assumptions, assume: [{%s, reason: r}]}", test.assume)))
+			assumptions, err := lockout.ReadAssumptions(parse(t,
+				doc("{apiVersion: narthex.dev/v1alpha1, kind: Assumptions, assume: [{%s, reason: r}]}", test.assume)))
 			before := check(t, objects, lockout.Options{})
 			after := check(t, objects, lockout.Options{Assumptions: assumptions})
 			unused := strings.Contains(summary(after), "[unused-assumption]")
@@ -165,7 +289,8 @@ func TestWeakSpots(t *testing.T) {
 		"":                       cluster + budget,
 		"[no-disruption-budget]": cluster,
 		"[one-replica]":          strings.Replace(cluster, "replicas: 2", "replicas: 1", 1),
-		"[missing-namespace]":    cluster + budget + service("lost", "lost") + workload("Deployment", "lost", "lost") + webhook("Mutating", "lost", on("*", "secrets"), "failurePolicy: Ignore"),
+		"[missing-namespace]": cluster + budget + service("lost", "lost") + workload("Deployment", "lost", "lost") +
+			webhook("Mutating", "lost", on("*", "secrets"), "failurePolicy: Ignore"),
 		"[one-node]": cluster + budget + doc(`{apiVersion: v1, kind: Pod, metadata: {namespace: guard, name: p, labels: {app: guard}},
   spec: {nodeName: a, containers: [{name: c}]}, status: {conditions: [{type: Ready, status: "True"}]}}`),
 	} {

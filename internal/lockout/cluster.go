@@ -155,11 +155,24 @@ type Cluster struct {
 func NewCluster() *Cluster {
 	return &Cluster{
 		ServedKinds: map[schema.GroupKind]bool{},
-		objects:     map[schema.GroupKind]map[Ref]*object{}, workloads: map[Ref]*workload{}, pods: map[Ref]*corev1.Pod{}, nodes: map[Ref]*corev1.Node{},
-		services: map[Ref]*service{}, webhooks: map[Ref][]*webhook{}, extensions: map[Ref]*extension{}, policies: map[Ref]*admissionPolicy{},
-		bindings: map[Ref]*policyBinding{}, roles: map[Ref]*role{}, grants: map[Ref]*roleBinding{}, budgets: map[Ref]*policyv1.PodDisruptionBudget{},
-		accounts: map[Ref]*corev1.ServiceAccount{}, priorities: map[Ref]*schedulingv1.PriorityClass{}, runtimes: map[Ref]*nodev1.RuntimeClass{},
-		limitRanges: map[string]map[Ref]*corev1.LimitRange{}, replaced: map[Ref][]*webhook{}, compiled: map[string]admissioncel.CompilationResult{},
+		objects:     map[schema.GroupKind]map[Ref]*object{},
+		workloads:   map[Ref]*workload{},
+		pods:        map[Ref]*corev1.Pod{},
+		nodes:       map[Ref]*corev1.Node{},
+		services:    map[Ref]*service{},
+		webhooks:    map[Ref][]*webhook{},
+		extensions:  map[Ref]*extension{},
+		policies:    map[Ref]*admissionPolicy{},
+		bindings:    map[Ref]*policyBinding{},
+		roles:       map[Ref]*role{},
+		grants:      map[Ref]*roleBinding{},
+		budgets:     map[Ref]*policyv1.PodDisruptionBudget{},
+		accounts:    map[Ref]*corev1.ServiceAccount{},
+		priorities:  map[Ref]*schedulingv1.PriorityClass{},
+		runtimes:    map[Ref]*nodev1.RuntimeClass{},
+		limitRanges: map[string]map[Ref]*corev1.LimitRange{},
+		replaced:    map[Ref][]*webhook{},
+		compiled:    map[string]admissioncel.CompilationResult{},
 	}
 }
 

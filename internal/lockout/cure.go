@@ -120,7 +120,8 @@ func (t *treatment) follow(g *graph, found *plan) bool {
 			continue
 		}
 		if len(s.gate.MatchConditions) >= seal.MostConditions {
-			t.out.Obstacles = append(t.out.Obstacles, sentence("the %s has no room for more than %d match conditions; try --prune", s.gate.subject(), seal.MostConditions))
+			t.out.Obstacles = append(t.out.Obstacles,
+				sentence("the %s has no room for more than %d match conditions; try --prune", s.gate.subject(), seal.MostConditions))
 			return false
 		}
 		s.gate.MatchConditions = append(slices.Clip(s.gate.MatchConditions), condition)

@@ -59,27 +59,38 @@ func TestCures(t *testing.T) {
 			all + server("mesh") + webhook("Mutating", "mesh", newPods, except("mesh")), []string{"guard: Deployment mesh/mesh"},
 		},
 		"two webhooks rather than an injector": {
-			all + webhook("Mutating", "guard", newPods, except("guard")) + server("injector") + webhook("Mutating", "injector", newPods, except("injector")),
+			all + webhook("Mutating", "guard", newPods, except("guard")) +
+				server("injector") + webhook("Mutating", "injector", newPods, except("injector")),
 			[]string{"guard: Deployment injector/injector", "guard: Deployment injector/injector"},
 		},
 		// Starting a or b takes one condition, but leaves the other loop.
 		"one pod for two loops": {
-			guard(newPods, only("a", "b")) + server("a") + webhook("Validating", "a", newPods, only("guard")) + server("b") + webhook("Validating", "b", newPods, only("guard")),
+			guard(newPods, only("a", "b")) + server("a") + webhook("Validating", "a", newPods, only("guard")) +
+				server("b") + webhook("Validating", "b", newPods, only("guard")),
 			[]string{"a: Deployment guard/guard", "b: Deployment guard/guard"},
 		},
-		"network pods":    {all + networkPlugin(true), []string{"guard: DaemonSet kube-system/net"}},
-		"DNS, perhaps":    {all + workload("Deployment", "kube-system", "kube-dns") + service("kube-system", "kube-dns"), []string{"guard: Deployment kube-system/kube-dns"}},
-		"bindings":        {guard(on("CREATE", "pods/binding")), []string{"guard: the scheduler's bindings of pods named after Deployment guard/guard"}},
-		"node creation":   {guard(on("CREATE", "nodes")), []string{"guard: each kubelet's CREATE of its own nodes"}},
-		"endpoint slices": {guard(on("*", "endpointslices")), []string{"guard: the EndpointSlices that the controller writes for Service guard/guard"}},
+		"network pods": {all + networkPlugin(true), []string{"guard: DaemonSet kube-system/net"}},
+		"DNS, perhaps": {
+			all + workload("Deployment", "kube-system", "kube-dns") + service("kube-system", "kube-dns"),
+			[]string{"guard: Deployment kube-system/kube-dns"},
+		},
+		"bindings": {
+			guard(on("CREATE", "pods/binding")), []string{"guard: the scheduler's bindings of pods named after Deployment guard/guard"},
+		},
+		"node creation": {guard(on("CREATE", "nodes")), []string{"guard: each kubelet's CREATE of its own nodes"}},
+		"endpoint slices": {
+			guard(on("*", "endpointslices")), []string{"guard: the EndpointSlices that the controller writes for Service guard/guard"},
+		},
 		"slow leases": {guard(on("*", "leases"), ignore, "timeoutSeconds: 5"), []string{
 			"guard: updates by system:kube-controller-manager to its own Lease", "guard: updates by system:kube-scheduler to its own Lease",
 		}},
 		"only the slowest of the timeouts": {
-			guard(newPods, ignore, "timeoutSeconds: 30", only("guard")) + webhook("Mutating", "quick", newPods, ignore, only("guard"), "clientConfig: {service: {namespace: guard, name: guard}}"),
+			guard(newPods, ignore, "timeoutSeconds: 30", only("guard")) + webhook("Mutating", "quick", newPods, ignore, only("guard"),
+				"clientConfig: {service: {namespace: guard, name: guard}}"),
 			[]string{"guard: Deployment guard/guard"},
 		},
-		"a StatefulSet": {workload("StatefulSet", "db", "db") + service("db", "db") + webhook("Validating", "db", on("*", "pods"), only("db")), []string{
+		"a StatefulSet": {workload("StatefulSet", "db", "db") +
+			service("db", "db") + webhook("Validating", "db", on("*", "pods"), only("db")), []string{
 			"db: StatefulSet db/db", "db: the pod collector's deletion of pods named after StatefulSet db/db",
 		}},
 	} {
@@ -92,7 +103,8 @@ func TestCures(t *testing.T) {
 			if got := check(t, parse(t, sealed), lockout.Options{}); got.Verdict != lockout.Recovers {
 				t.Errorf("the sealed cluster is %s:\n%s", got.Verdict, summary(got))
 			}
-			if _, again := cure(t, sealed, true); again != sealed || strings.Count(sealed, "failurePolicy") != strings.Count(source, "failurePolicy") {
+			_, again := cure(t, sealed, true)
+			if again != sealed || strings.Count(sealed, "failurePolicy") != strings.Count(source, "failurePolicy") {
 				t.Errorf("sealing twice changed something, or a failurePolicy changed:\n%s", cmp.Diff(sealed, again))
 			}
 		})
@@ -131,7 +143,8 @@ func TestASealGoesStaleWithWhateverChangesThePod(t *testing.T) {
 		}
 		_, both := cure(t, sealed+change, false)
 		p, pruned := cure(t, both, true)
-		if count := func(text string) int { return strings.Count(text, "seal.narthex.dev/") }; count(both) != 2 || count(pruned) != 1 || p.After.Verdict != lockout.Recovers {
+		count := func(text string) int { return strings.Count(text, "seal.narthex.dev/") }
+		if count(both) != 2 || count(pruned) != 1 || p.After.Verdict != lockout.Recovers {
 			t.Errorf("%s: got %d seals, then %d and %s", name, count(both), count(pruned), p.After.Verdict)
 		}
 	}
@@ -152,8 +165,10 @@ func TestWebhooksThatAllBlockEachOtherNeedAllButOneSealed(t *testing.T) {
 }
 
 func TestNotes(t *testing.T) {
-	p, _ := cure(t, server("guard")+webhook("Mutating", "guard", newPods)+server("early")+webhook("Mutating", "early", newPods, "failurePolicy: Ignore")+
+	p, _ := cure(t, server("guard")+webhook("Mutating", "guard", newPods)+server("early")+
+		webhook("Mutating", "early", newPods, "failurePolicy: Ignore")+
 		grant("guard", "{apiGroups: [admissionregistration.k8s.io], resources: [mutatingwebhookconfigurations], verbs: [update]}"), false)
-	harness.Contains(t, strings.Join(p.Notes, "\n"), "Not baked: the edits of the webhook guard.example.com", "early.example.com to the pod of Deployment guard/guard; if it makes any",
+	harness.Contains(t, strings.Join(p.Notes, "\n"), "Not baked: the edits of the webhook guard.example.com",
+		"early.example.com to the pod of Deployment guard/guard; if it makes any",
 		"MutatingWebhookConfiguration guard may be rewritten by Deployment guard/guard")
 }

@@ -66,9 +66,12 @@ func (w *write) createsPod() bool {
 func (c *Cluster) exempt(p *part, w *write) (exemption, bool) {
 	if w.createsPod() {
 		expression, err := c.sealable(p.workload).Seal()
-		return exemption{expression: expression, covers: "the exact pod of " + p.String()}, err == nil && len(expression) <= seal.LongestExpression
+		return exemption{expression: expression, covers: "the exact pod of " + p.String()},
+			err == nil && len(expression) <= seal.LongestExpression
 	}
-	request := seal.Request{Operations: []string{string(w.GetOperation())}, Group: w.GetResource().Group, Resource: w.resource(), Namespace: w.GetNamespace()}
+	request := seal.Request{
+		Operations: []string{string(w.GetOperation())}, Group: w.GetResource().Group, Resource: w.resource(), Namespace: w.GetNamespace(),
+	}
 	if w.resource() == "endpointslices" || w.GetNamespace() == corev1.NamespaceNodeLease && w.resource() == "leases" {
 		request.Operations = []string{string(admission.Create), string(admission.Update)}
 	}
@@ -83,15 +86,29 @@ func exemptForWorkload(owner *workload, w *write, request seal.Request) (exempti
 	anyone := "Whoever may create pods in " + owner.Namespace + " can give a pod such a name."
 	switch request.Resource {
 	case "pods/binding":
-		return exemption{request.Skip(byUser(user.KubeScheduler), isNamedAfter(owner)), "the scheduler's bindings of " + pods, "It has no say in where they run. " + anyone}, true
+		return exemption{
+			request.Skip(byUser(user.KubeScheduler), isNamedAfter(owner)),
+			"the scheduler's bindings of " + pods,
+			"It has no say in where they run. " + anyone,
+		}, true
 	case "pods/status":
 		writers := "(" + byUser(podCollector) + " || " + byKubeletOf(`object.spec.?nodeName.orValue("")`) + ")"
-		return exemption{request.Skip(writers, isNamedAfter(owner)), "the status that a kubelet or the pod collector writes for " + pods, "It no longer sees those writes. " + anyone}, true
+		return exemption{
+			request.Skip(writers, isNamedAfter(owner)),
+			"the status that a kubelet or the pod collector writes for " + pods,
+			"It no longer sees those writes. " + anyone,
+		}, true
 	case "pods":
-		return exemption{request.Skip(byUser(podCollector), isNamedAfter(owner)), "the pod collector's deletion of " + pods, "It cannot keep such a pod once that has ended or lost its node."}, true
+		return exemption{
+			request.Skip(byUser(podCollector), isNamedAfter(owner)),
+			"the pod collector's deletion of " + pods,
+			"It cannot keep such a pod once that has ended or lost its node.",
+		}, true
 	case "serviceaccounts/token":
 		covers := "kubelets' requests for a token of the service account " + owner.Namespace + "/" + w.GetName()
-		return exemption{request.Skip(byGroup(user.NodesGroup), isNamed(w.GetName())), covers, "It has no say in those tokens' audience or lifetime."}, true
+		return exemption{
+			request.Skip(byGroup(user.NodesGroup), isNamed(w.GetName())), covers, "It has no say in those tokens' audience or lifetime.",
+		}, true
 	default:
 		return exemption{}, false
 	}
@@ -104,23 +121,51 @@ func exemptForCluster(p *part, w *write, request seal.Request) (exemption, bool)
 	switch resource := w.GetResource().Resource; {
 	case resource == "endpointslices":
 		ours := fmt.Sprintf(`object.metadata.?labels[?%q].orValue("") == %q`, discoveryv1.LabelServiceName, p.Name)
-		return exemption{request.Skip(byUser(writer), ours), "the EndpointSlices that the controller writes for " + p.String(), "It no longer sees that Service's addresses."}, true
+		return exemption{
+			request.Skip(byUser(writer), ours),
+			"the EndpointSlices that the controller writes for " + p.String(),
+			"It no longer sees that Service's addresses.",
+		}, true
 	case resource == "serviceaccounts":
-		return exemption{request.Skip(byUser(writer)), "the controller manager's requests for its controllers' tokens", "It has no say in those tokens."}, true
+		return exemption{
+			request.Skip(byUser(writer)), "the controller manager's requests for its controllers' tokens", "It has no say in those tokens.",
+		}, true
 	case resource == "leases" && writer != kubeletUser:
-		return exemption{request.Skip(byUser(writer), isNamed(w.GetName())), "updates by " + writer + " to its own Lease", "It no longer sees that election."}, true
+		return exemption{
+			request.Skip(byUser(writer), isNamed(w.GetName())),
+			"updates by " + writer + " to its own Lease",
+			"It no longer sees that election.",
+		}, true
 	case resource == "leases":
-		return exemption{request.Skip(byKubeletOf(requestName)), "each kubelet's writes to its own Lease", "It no longer sees the nodes' heartbeats."}, true
+		return exemption{
+			request.Skip(byKubeletOf(requestName)), "each kubelet's writes to its own Lease", "It no longer sees the nodes' heartbeats.",
+		}, true
 	case resource == "nodes" && writer == kubeletUser:
-		return exemption{request.Skip(byKubeletOf(requestName)), "each kubelet's " + string(w.GetOperation()) + " of its own " + request.Resource, joining}, true
+		return exemption{
+			request.Skip(byKubeletOf(requestName)),
+			"each kubelet's " + string(w.GetOperation()) + " of its own " + request.Resource,
+			joining,
+		}, true
 	case resource == "nodes":
-		return exemption{request.Skip(byUser(writer)), "the node controller's updates of Nodes", "It no longer sees the taints that follow a node's health."}, true
+		return exemption{
+			request.Skip(byUser(writer)), "the node controller's updates of Nodes",
+			"It no longer sees the taints that follow a node's health.",
+		}, true
 	case resource == "subjectaccessreviews":
-		return exemption{request.Skip(byUser(writer)), "the access reviews with which the controller manager approves certificates", "Nothing is stored by such a review."}, true
+		return exemption{
+			request.Skip(byUser(writer)), "the access reviews with which the controller manager approves certificates",
+			"Nothing is stored by such a review.",
+		}, true
 	case resource == "certificatesigningrequests" && writer == bootstrapUser:
-		return exemption{request.Skip(byGroup(bootstrappers), forKubelet), "joining nodes' requests for a client certificate", joining}, true
+		return exemption{
+			request.Skip(byGroup(bootstrappers), forKubelet), "joining nodes' requests for a client certificate", joining,
+		}, true
 	case resource == "certificatesigningrequests":
-		return exemption{request.Skip(byUser(writer), forKubelet), "the controller manager's " + request.Resource + " for kubelets' client certificates", joining}, true
+		return exemption{
+			request.Skip(byUser(writer), forKubelet),
+			"the controller manager's " + request.Resource + " for kubelets' client certificates",
+			joining,
+		}, true
 	default:
 		return exemption{}, false
 	}

@@ -40,7 +40,8 @@ func service(namespace, name string) string {
 
 // server is a Namespace, a Deployment and a Service, all called name.
 func server(name string, spec ...string) string {
-	return doc("{apiVersion: v1, kind: Namespace, metadata: {name: %s}}", name) + workload("Deployment", name, name, spec...) + service(name, name)
+	return doc("{apiVersion: v1, kind: Namespace, metadata: {name: %s}}", name) + workload("Deployment", name, name, spec...) +
+		service(name, name)
 }
 
 // webhook is served by server(name), unless members say otherwise.
@@ -58,7 +59,8 @@ func on(operation, resource string) string {
 var newPods = on("CREATE", "pods")
 
 func except(namespaces ...string) string {
-	return "namespaceSelector: {matchExpressions: [{key: kubernetes.io/metadata.name, operator: NotIn, values: [" + strings.Join(namespaces, ", ") + "]}]}"
+	return "namespaceSelector: {matchExpressions: [{key: kubernetes.io/metadata.name, operator: NotIn, values: [" +
+		strings.Join(namespaces, ", ") + "]}]}"
 }
 
 func when(expression string) string {
@@ -72,7 +74,8 @@ func grant(namespace, rules string) string {
 }
 
 func networkPlugin(hostNetwork bool) string {
-	return workload("DaemonSet", "kube-system", "net", fmt.Sprint("hostNetwork: ", hostNetwork), "volumes: [{name: v, hostPath: {path: /etc/cni/net.d}}]",
+	return workload("DaemonSet", "kube-system", "net", fmt.Sprint("hostNetwork: ", hostNetwork),
+		"volumes: [{name: v, hostPath: {path: /etc/cni/net.d}}]",
 		"containers: [{name: c, volumeMounts: [{name: v, mountPath: /v}]}]")
 }
 

@@ -65,8 +65,16 @@ type graph struct {
 
 func newGraph(c *Cluster, l *loss, vouched *vouching, now time.Time) *graph {
 	g := &graph{
-		cluster: c, loss: l, vouched: vouched, now: now, rights: c.clusterRights(), namespaces: namespaces{c, map[string]*corev1.Namespace{}},
-		policies: c.boundPolicies(), byRef: map[Ref]*part{}, workloads: inOrder(c.workloads), byNamespace: map[string][]*workload{},
+		cluster:     c,
+		loss:        l,
+		vouched:     vouched,
+		now:         now,
+		rights:      c.clusterRights(),
+		namespaces:  namespaces{c, map[string]*corev1.Namespace{}},
+		policies:    c.boundPolicies(),
+		byRef:       map[Ref]*part{},
+		workloads:   inOrder(c.workloads),
+		byNamespace: map[string][]*workload{},
 	}
 	for _, w := range g.workloads {
 		g.byNamespace[w.Namespace] = append(g.byNamespace[w.Namespace], w)
@@ -75,7 +83,9 @@ func newGraph(c *Cluster, l *loss, vouched *vouching, now time.Time) *graph {
 	g.findInfrastructure()
 	for _, webhooks := range inOrder(c.webhooks) {
 		for _, w := range webhooks {
-			g.gates = append(g.gates, &gate{webhook: w, selectors: parseSelectors(w.NamespaceSelector, w.ObjectSelector), backend: g.backendOf(w)})
+			g.gates = append(g.gates, &gate{
+				webhook: w, selectors: parseSelectors(w.NamespaceSelector, w.ObjectSelector), backend: g.backendOf(w),
+			})
 		}
 	}
 

@@ -108,7 +108,9 @@ func (c *Cluster) add(s source, add func(source) error) error {
 	if err != nil {
 		return err
 	}
-	s.meta = metav1.ObjectMeta{Namespace: s.Namespace, Name: s.Name, Labels: head.Metadata.Labels, OwnerReferences: head.Metadata.OwnerReferences}
+	s.meta = metav1.ObjectMeta{
+		Namespace: s.Namespace, Name: s.Name, Labels: head.Metadata.Labels, OwnerReferences: head.Metadata.OwnerReferences,
+	}
 	if c.objects[s.kind] == nil {
 		c.objects[s.kind] = map[Ref]*object{}
 	}

@@ -60,7 +60,8 @@ type rollout struct {
 }
 
 func (r rollout) unfinished(kind string, generation int64) bool {
-	return r.ObservedGeneration < generation || r.UpdatedNodes < r.Nodes || r.Updated < r.Replicas && (kind == "Deployment" || kind == "StatefulSet")
+	return r.ObservedGeneration < generation || r.UpdatedNodes < r.Nodes ||
+		r.Updated < r.Replicas && (kind == "Deployment" || kind == "StatefulSet")
 }
 
 // addPod keeps only what says whose a pod is and whether it serves: a cluster has many.
@@ -141,7 +142,11 @@ func (c *Cluster) addExtension(s source) error {
 func (c *Cluster) addRole(s source) error {
 	decoded, err := decode[rbacv1.ClusterRole](s)
 	if err == nil {
-		c.roles[s.Ref] = &role{object: *s.object, rules: decoded.Rules, aggregates: ptr.Deref(decoded.AggregationRule, rbacv1.AggregationRule{}).ClusterRoleSelectors}
+		c.roles[s.Ref] = &role{
+			object:     *s.object,
+			rules:      decoded.Rules,
+			aggregates: ptr.Deref(decoded.AggregationRule, rbacv1.AggregationRule{}).ClusterRoleSelectors,
+		}
 	}
 	return err
 }
@@ -149,7 +154,9 @@ func (c *Cluster) addRole(s source) error {
 func (c *Cluster) addRoleBinding(s source) error {
 	decoded, err := decode[rbacv1.RoleBinding](s)
 	if err == nil {
-		binding := &roleBinding{role: Ref{Kind: decoded.RoleRef.Kind, Name: decoded.RoleRef.Name}, subjects: decoded.Subjects, namespace: s.Namespace}
+		binding := &roleBinding{
+			role: Ref{Kind: decoded.RoleRef.Kind, Name: decoded.RoleRef.Name}, subjects: decoded.Subjects, namespace: s.Namespace,
+		}
 		if binding.role.Kind == "Role" {
 			binding.role.Namespace = s.Namespace
 		}

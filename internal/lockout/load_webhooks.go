@@ -59,7 +59,9 @@ func validateWebhook(w *admissionv1.MutatingWebhook, at *field.Path) field.Error
 			problems = append(problems, typedjson.Problem(at.Child([]string{"namespaceSelector", "objectSelector"}[i]), err.Error()))
 		}
 	}
-	operations := []admissionv1.OperationType{admissionv1.OperationAll, admissionv1.Create, admissionv1.Update, admissionv1.Delete, admissionv1.Connect}
+	operations := []admissionv1.OperationType{
+		admissionv1.OperationAll, admissionv1.Create, admissionv1.Update, admissionv1.Delete, admissionv1.Connect,
+	}
 	for i, rule := range w.Rules {
 		for _, operation := range rule.Operations {
 			if !slices.Contains(operations, operation) {

@@ -90,7 +90,9 @@ func pick(nodes []*corev1.Node, choice string) ([]*corev1.Node, error) {
 
 func isReady(pod *corev1.Pod) bool {
 	return pod.DeletionTimestamp == nil &&
-		slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue })
+		slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+			return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
+		})
 }
 
 func selects(selector, have map[string]string) bool {

@@ -35,7 +35,8 @@ func (c *Cluster) compile(w *webhook) matchconditions.Matcher {
 	for i, condition := range w.MatchConditions {
 		if _, known := c.compiled[condition.Expression]; !known {
 			c.compiled[condition.Expression] = conditionCompiler().CompileCELExpression(
-				(*matchconditions.MatchCondition)(&condition), admissioncel.OptionalVariableDeclarations{HasAuthorizer: true}, environment.StoredExpressions)
+				(*matchconditions.MatchCondition)(&condition), admissioncel.OptionalVariableDeclarations{HasAuthorizer: true},
+				environment.StoredExpressions)
 		}
 		results[i] = c.compiled[condition.Expression]
 	}
@@ -75,7 +76,9 @@ func (n namespaces) Get(name string) (*corev1.Namespace, error) {
 		if o := n.cluster.namespace(name); o != nil {
 			given = o.meta.Labels
 		}
-		n.seen[name] = &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: labels.Merge(given, labels.Set{corev1.LabelMetadataName: name})}}
+		n.seen[name] = &corev1.Namespace{
+			ObjectMeta: metav1.ObjectMeta{Name: name, Labels: labels.Merge(given, labels.Set{corev1.LabelMetadataName: name})},
+		}
 	}
 	return n.seen[name], nil
 }

@@ -98,7 +98,8 @@ func (g *graph) assumedPart(a Assumption) *part {
 // guessNeeds adds what a webhook's server may need before it answers.
 func (g *graph) guessNeeds(p *part) {
 	w, spec := p.workload, &p.workload.template.Spec
-	usesClusterDNS := spec.DNSPolicy == corev1.DNSClusterFirstWithHostNet || !spec.HostNetwork && (spec.DNSPolicy == "" || spec.DNSPolicy == corev1.DNSClusterFirst)
+	usesClusterDNS := spec.DNSPolicy == corev1.DNSClusterFirstWithHostNet ||
+		!spec.HostNetwork && (spec.DNSPolicy == "" || spec.DNSPolicy == corev1.DNSClusterFirst)
 	if g.dns != nil && usesClusterDNS && !slices.Contains(g.dns.servers, p) {
 		p.needs = append(p.needs, need{why: "cluster DNS", anyOf: []*part{g.dns}, maybe: !w.mentions(".svc")})
 	}
@@ -129,7 +130,8 @@ func (g *graph) provisioningWrites(provisioner *workload) (writes []*write) {
 			for _, resource := range rule.Resources {
 				if !strings.ContainsAny(resource, "/*") {
 					t := targetOf(schema.GroupVersion{Group: group, Version: g.versionInRules(group)}, resource, "Unknown")
-					writes = append(writes, t.write(admission.Create, &unstructured.Unstructured{}, "provisioner", "have "+provisioner.String()+" create "+resource+" to get a node"))
+					writes = append(writes, t.write(admission.Create, &unstructured.Unstructured{}, "provisioner",
+						"have "+provisioner.String()+" create "+resource+" to get a node"))
 				}
 			}
 		}
@@ -156,7 +158,9 @@ func (g *graph) needSecrets(p *part) {
 			continue
 		}
 		secret := &corev1.Secret{ObjectMeta: named(p.Namespace, name)}
-		p.needs = append(p.needs, need{write: secretTarget.write(admission.Create, secret, "issuer", "have its Secret "+name+" created"), freshOnly: true})
+		p.needs = append(p.needs, need{
+			write: secretTarget.write(admission.Create, secret, "issuer", "have its Secret "+name+" created"), freshOnly: true,
+		})
 		var issuers []*part
 		for _, group := range g.groupsAskingFor(p.Namespace, name) {
 			for _, w := range g.workloads {

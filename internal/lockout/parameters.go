@@ -25,8 +25,11 @@ func (c *Cluster) boundPolicies() []boundPolicy {
 	var bound []boundPolicy
 	for _, b := range inOrder(c.bindings) {
 		p := c.policies[Ref{Kind: strings.TrimSuffix(b.Kind, "Binding"), Name: b.spec.PolicyName}]
-		if p != nil && p.spec.ParamKind != nil && p.spec.MatchConstraints != nil && ptr.Deref(p.spec.FailurePolicy, admissionv1.Fail) == admissionv1.Fail {
-			bound = append(bound, boundPolicy{policy: p, binding: b, kind: schema.FromAPIVersionAndKind(p.spec.ParamKind.APIVersion, p.spec.ParamKind.Kind)})
+		if p != nil && p.spec.ParamKind != nil && p.spec.MatchConstraints != nil &&
+			ptr.Deref(p.spec.FailurePolicy, admissionv1.Fail) == admissionv1.Fail {
+			bound = append(bound, boundPolicy{
+				policy: p, binding: b, kind: schema.FromAPIVersionAndKind(p.spec.ParamKind.APIVersion, p.spec.ParamKind.Kind),
+			})
 		}
 	}
 	return bound
@@ -34,7 +37,8 @@ func (c *Cluster) boundPolicies() []boundPolicy {
 
 // denial says why b denies w, or is empty.
 func (n namespaces) denial(b boundPolicy, w *write) string {
-	if len(b.policy.spec.MatchConstraints.ResourceRules) == 0 || !n.matchesResources(b.policy.spec.MatchConstraints, w) || !n.matchesResources(b.binding.spec.MatchResources, w) {
+	if len(b.policy.spec.MatchConstraints.ResourceRules) == 0 || !n.matchesResources(b.policy.spec.MatchConstraints, w) ||
+		!n.matchesResources(b.binding.spec.MatchResources, w) {
 		return ""
 	}
 	if !n.cluster.serves(b.kind) {
@@ -52,7 +56,8 @@ func (n namespaces) denial(b boundPolicy, w *write) string {
 			return ""
 		}
 	}
-	return fmt.Sprintf("its parameter, %s, does not exist", Ref{Kind: b.kind.Kind, Namespace: namespace, Name: cmp.Or(ref.Name, selector.String())})
+	return fmt.Sprintf("its parameter, %s, does not exist",
+		Ref{Kind: b.kind.Kind, Namespace: namespace, Name: cmp.Or(ref.Name, selector.String())})
 }
 
 func (n namespaces) matchesResources(match *admissionv1.MatchResources, w *write) bool {
@@ -63,7 +68,8 @@ func (n namespaces) matchesResources(match *admissionv1.MatchResources, w *write
 		return matchesRule(rule.RuleWithOperations, w) && (len(rule.ResourceNames) == 0 || slices.Contains(rule.ResourceNames, w.GetName()))
 	}
 	selecting := parseSelectors(match.NamespaceSelector, match.ObjectSelector)
-	return (len(match.ResourceRules) == 0 || slices.ContainsFunc(match.ResourceRules, names)) && !slices.ContainsFunc(match.ExcludeResourceRules, names) &&
+	return (len(match.ResourceRules) == 0 || slices.ContainsFunc(match.ResourceRules, names)) &&
+		!slices.ContainsFunc(match.ExcludeResourceRules, names) &&
 		n.selectsNamespace(selecting, w) && selectsObject(selecting, w)
 }
 

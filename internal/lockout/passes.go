@@ -37,13 +37,20 @@ func (g *graph) passesFor(w *workload) (passes []ConditionChange) {
 		{history, admission.Create, []string{byUser(keeper), ofWorkload}},
 		{history, admission.Update, []string{byUser(keeper), ofWorkload}},
 	} {
-		request := seal.Request{Operations: []string{string(pass.operation)}, Group: pass.resource.Group, Resource: pass.resource.Resource, Namespace: w.Namespace}
+		request := seal.Request{
+			Operations: []string{string(pass.operation)},
+			Group:      pass.resource.Group,
+			Resource:   pass.resource.Resource,
+			Namespace:  w.Namespace,
+		}
 		condition := seal.Owner("pass for " + w.String()).Condition(request.Skip(pass.conditions...))
 		sample := pass.write(pass.operation, &metav1.PartialObjectMetadata{ObjectMeta: named(w.Namespace, w.Name)}, keeper, "")
 		// Going by rules and namespaces alone errs toward a pass that is not needed.
 		for _, h := range newMatcher(g.namespaces, g.gates).candidatesFor(sample) {
 			if !h.configuration.fromFile {
-				passes = append(passes, ConditionChange{Configuration: h.configuration.Subject, Webhook: h.Name, Add: []admissionv1.MatchCondition{condition}})
+				passes = append(passes, ConditionChange{
+					Configuration: h.configuration.Subject, Webhook: h.Name, Add: []admissionv1.MatchCondition{condition},
+				})
 			}
 		}
 	}

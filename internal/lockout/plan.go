@@ -20,9 +20,15 @@ type skip struct {
 	gate  *gate
 }
 
-// cost counts skipped sidecar injectors, exempted parts, conditions and skipped
-// mutations, and is compared in that order.
+// cost has these counts, and is compared in their order.
 type cost [4]int
+
+const (
+	skippedInjectors = iota
+	exemptedParts
+	addedConditions
+	skippedMutations
+)
 
 // plan is a set of skips with which everything comes up.
 type plan struct {
@@ -109,7 +115,11 @@ func (p *planner) best(r *run) (best *plan) {
 }
 
 func (r *run) with(started *part) *run {
-	next := &run{weather: r.weather, up: maps.Clone(r.up), stuck: slices.DeleteFunc(slices.Clone(r.stuck), func(p *part) bool { return p == started })}
+	next := &run{
+		weather: r.weather,
+		up:      maps.Clone(r.up),
+		stuck:   slices.DeleteFunc(slices.Clone(r.stuck), func(p *part) bool { return p == started }),
+	}
 	next.up[started] = true
 	next.settle()
 	return next
@@ -157,7 +167,7 @@ func spread(start *part, edges map[*part][]*part, seen map[*part]bool) (found []
 
 // move returns the skips that start stuck now, or nil if skips cannot.
 func (p *planner) move(r *run, stuck *part) *plan {
-	move := &plan{cost: cost{1: 1}}
+	move := &plan{cost: cost{exemptedParts: 1}}
 	for _, n := range stuck.needs {
 		for {
 			waits := slices.Collect(r.waits(stuck, &n))
@@ -169,12 +179,12 @@ func (p *planner) move(r *run, stuck *part) *plan {
 				return nil
 			}
 			move.skips = append(move.skips, skip{stuck, n.write, next.gate})
-			move.cost[2] = move.cost[2] + 1
+			move.cost[addedConditions]++
 			if next.injects() && n.write.createsPod() {
-				move.cost[0]++
+				move.cost[skippedInjectors]++
 			}
 			if next.mutating() {
-				move.cost[3]++
+				move.cost[skippedMutations]++
 			}
 			n.hits = slices.DeleteFunc(slices.Clone(n.hits), func(h hit) bool { return h.gate == next.gate })
 		}
@@ -189,7 +199,8 @@ func (p *planner) move(r *run, stuck *part) *plan {
 // only delay it. One that never comes up wants repair, not a way around it.
 func (p *planner) nextToSkip(r *run, waits []wait) (next hit, ok bool) {
 	incurable := func(w wait) bool { return w.hit == nil || w.on == nil || r.deadEnd(w.on) }
-	if slices.ContainsFunc(waits, func(w wait) bool { return incurable(w) && w.delay == 0 }) || !p.mayExempt(waits[0].from, waits[0].need.write) {
+	if slices.ContainsFunc(waits, func(w wait) bool { return incurable(w) && w.delay == 0 }) ||
+		!p.mayExempt(waits[0].from, waits[0].need.write) {
 		return hit{}, false
 	}
 	if waits = slices.DeleteFunc(waits, incurable); len(waits) == 0 {

@@ -32,7 +32,15 @@ func (c *Cluster) sealable(w *workload) seal.Workload {
 			around.Priority = class
 		}
 	}
-	return seal.Workload{Kind: w.Kind, Namespace: w.Namespace, Name: w.Name, Template: w.template, ServiceName: w.serviceName, Claims: w.claims, Surroundings: around}
+	return seal.Workload{
+		Kind:         w.Kind,
+		Namespace:    w.Namespace,
+		Name:         w.Name,
+		Template:     w.template,
+		ServiceName:  w.serviceName,
+		Claims:       w.claims,
+		Surroundings: around,
+	}
 }
 
 // finalName is the pod's name once the mutating webhooks have run.
@@ -44,7 +52,8 @@ func (w *workload) asPod() *corev1.Pod { return &corev1.Pod{Spec: w.template.Spe
 func (w *workload) mentions(text string) bool {
 	has := func(s string) bool { return strings.Contains(s, text) }
 	for _, c := range plugin.Containers(w.asPod()) {
-		if slices.ContainsFunc(c.Command, has) || slices.ContainsFunc(c.Args, has) || slices.ContainsFunc(c.Env, func(v corev1.EnvVar) bool { return has(v.Value) }) {
+		if slices.ContainsFunc(c.Command, has) || slices.ContainsFunc(c.Args, has) ||
+			slices.ContainsFunc(c.Env, func(v corev1.EnvVar) bool { return has(v.Value) }) {
 			return true
 		}
 	}

@@ -39,7 +39,8 @@ func (t *treatment) reviewSealed(ctx context.Context) {
 		if !t.isSealed(w) {
 			continue
 		}
-		if admitted, err := t.Witness.DryRun(ctx, sealable, trials[0]); err == nil && len(sealable.Differences(sealable.Pod(seal.Sample), admitted)) > 0 {
+		if admitted, err := t.Witness.DryRun(ctx, sealable, trials[0]); err == nil &&
+			len(sealable.Differences(sealable.Pod(seal.Sample), admitted)) > 0 {
 			t.vet(ctx, t.graph(), w)
 		}
 		if !t.Prune {

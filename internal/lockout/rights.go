@@ -75,6 +75,7 @@ func (r rights) may(w *workload, verb, group, resource string) bool {
 // uses is may for a rule that names the group. A wildcard says nothing about purpose.
 func (r rights) uses(w *workload, verb, group, resource string) bool {
 	return slices.ContainsFunc(r.of(w), func(rule rbacv1.PolicyRule) bool {
-		return covers(rule.Verbs, verb) && slices.Contains(rule.APIGroups, group) && (resource == "" || slices.Contains(rule.Resources, resource))
+		return covers(rule.Verbs, verb) && slices.Contains(rule.APIGroups, group) &&
+			(resource == "" || slices.Contains(rule.Resources, resource))
 	})
 }

@@ -33,10 +33,12 @@ func (g *graph) weakSpots() []Finding {
 			continue
 		}
 		if expiry, known := gate.expiry(); known && expiry.After(g.now) && expiry.Before(g.now.Add(expiresSoon)) {
-			found.add("expiring", gate.subject(), "the CA bundle of the %s expires on %s", gate.subject(), expiry.UTC().Format(time.DateOnly))
+			found.add("expiring", gate.subject(), "the CA bundle of the %s expires on %s",
+				gate.subject(), expiry.UTC().Format(time.DateOnly))
 		}
 		if gate.backend.broken != "" && once(gate.backend) {
-			found.add("dead-webhook", gate.subject(), "the %s refuses all that it matches, because of %s: %s", gate.subject(), gate.backend, gate.backend.broken)
+			found.add("dead-webhook", gate.subject(), "the %s refuses all that it matches, because of %s: %s",
+				gate.subject(), gate.backend, gate.backend.broken)
 		}
 		for _, p := range gate.backend.servers {
 			if once(p) {
@@ -46,18 +48,21 @@ func (g *graph) weakSpots() []Finding {
 	}
 	for _, e := range inOrder(g.cluster.extensions) {
 		if e.service != nil && g.reach(*e.service).broken != "" {
-			found.add("dead-api", e.Subject, "%s stalls discovery and garbage collection, because of %s: %s", e, g.reach(*e.service), g.reach(*e.service).broken)
+			found.add("dead-api", e.Subject, "%s stalls discovery and garbage collection, because of %s: %s",
+				e, g.reach(*e.service), g.reach(*e.service).broken)
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(g.namespaces.seen)) {
 		builtIn := slices.Contains([]string{metav1.NamespaceDefault, kubeSystem, metav1.NamespacePublic, corev1.NamespaceNodeLease}, name)
 		if !builtIn && g.cluster.namespace(name) == nil {
-			found.add("missing-namespace", Subject{Ref: Ref{Kind: "Namespace", Name: name}}, "the Namespace %s is not given, so it was taken to have no labels", name)
+			found.add("missing-namespace", Subject{Ref: Ref{Kind: "Namespace", Name: name}},
+				"the Namespace %s is not given, so it was taken to have no labels", name)
 		}
 	}
 	for i, a := range g.vouched.assumptions {
 		if !g.vouched.used[i] {
-			found.add("unused-assumption", Subject{Ref{Name: a.About}, a.Place}, "the assumption %s about %q was not needed", a.That, a.About)
+			found.add("unused-assumption", Subject{Ref{Name: a.About}, a.Place},
+				"the assumption %s about %q was not needed", a.That, a.About)
 		}
 	}
 	return found
@@ -82,7 +87,8 @@ func (g *graph) weakServer(w *workload, found *warnings) {
 		found.add("one-node", w.Subject, "every ready replica of %s is on %s", w, slices.Collect(maps.Keys(nodes))[0])
 	}
 	for _, budget := range g.cluster.budgets {
-		if budget.Namespace == w.Namespace && budget.Spec.Selector != nil && parseSelectors(nil, budget.Spec.Selector).object.Matches(labels.Set(w.template.Labels)) {
+		if budget.Namespace == w.Namespace && budget.Spec.Selector != nil &&
+			parseSelectors(nil, budget.Spec.Selector).object.Matches(labels.Set(w.template.Labels)) {
 			return
 		}
 	}

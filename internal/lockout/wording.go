@@ -44,9 +44,11 @@ func stepOf(w wait, all []wait) Step {
 	}
 	switch {
 	case w.delay > 0:
-		step.Message = sentence("%s %s %s within %s, but if calls to dead webhooks hang, they take %s; one goes to %s", w.from, needs, step.Needs, w.need.write.deadline, w.delay, w.on)
+		step.Message = sentence("%s %s %s within %s, but if calls to dead webhooks hang, they take %s; one goes to %s",
+			w.from, needs, step.Needs, w.need.write.deadline, w.delay, w.on)
 	case w.hit != nil && w.hit.maybe:
-		step.Message = sentence("%s %s %s, which may take an answer from %s, depending on the requester's rights", w.from, needs, step.Needs, w.on)
+		step.Message = sentence("%s %s %s, which may take an answer from %s, depending on the requester's rights",
+			w.from, needs, step.Needs, w.on)
 	default:
 		step.Message = sentence("%s %s %s, which takes a yes from %s", w.from, needs, step.Needs, w.on)
 	}
@@ -60,8 +62,13 @@ func (h *hit) blocker() Blocker {
 		operations[i] = string(operation)
 	}
 	return Blocker{
-		Name: h.Name, Place: h.Place, Configuration: h.configuration.Ref, FailurePolicy: string(*h.FailurePolicy), TimeoutSeconds: *h.TimeoutSeconds,
+		Name:              h.Name,
+		Place:             h.Place,
+		Configuration:     h.configuration.Ref,
+		FailurePolicy:     string(*h.FailurePolicy),
+		TimeoutSeconds:    *h.TimeoutSeconds,
 		Rule:              strings.Join(operations, ", ") + " of " + enumerate(rule.Resources, 6),
-		NamespaceSelector: h.selectors.namespace.String(), ObjectSelector: h.selectors.object.String(),
+		NamespaceSelector: h.selectors.namespace.String(),
+		ObjectSelector:    h.selectors.object.String(),
 	}
 }

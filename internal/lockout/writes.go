@@ -69,7 +69,9 @@ var (
 	sliceTarget   = targetOf(discoveryv1.SchemeGroupVersion, "endpointslices", "EndpointSlice")
 	csrTarget     = targetOf(certificatesv1.SchemeGroupVersion, "certificatesigningrequests", "CertificateSigningRequest")
 	reviewTarget  = targetOf(authorizationv1.SchemeGroupVersion, "subjectaccessreviews", "SubjectAccessReview")
-	tokenTarget   = target{corev1.SchemeGroupVersion.WithResource("serviceaccounts"), "token", authenticationv1.SchemeGroupVersion.WithKind("TokenRequest")}
+	tokenTarget   = target{
+		corev1.SchemeGroupVersion.WithResource("serviceaccounts"), "token", authenticationv1.SchemeGroupVersion.WithKind("TokenRequest"),
+	}
 )
 
 type apiObject interface {
@@ -87,7 +89,8 @@ func (t target) write(operation admission.Operation, object apiObject, username,
 	}
 	object.GetObjectKind().SetGroupVersionKind(t.kind)
 	return &write{purpose: purpose, deadline: requestDeadline, Attributes: admission.NewAttributesRecord(
-		created, old, t.kind, object.GetNamespace(), object.GetName(), t.resource, t.subresource, operation, nil, false, requester(username))}
+		created, old, t.kind, object.GetNamespace(), object.GetName(), t.resource, t.subresource, operation, nil, false,
+		requester(username))}
 }
 
 func (w *write) within(deadline time.Duration) *write {
@@ -121,18 +124,23 @@ func leaderWrite(component string) *write {
 
 func controllerManagerWrites() []*write {
 	token := &authenticationv1.TokenRequest{ObjectMeta: named(kubeSystem, "replicaset-controller")}
-	return []*write{leaderWrite("kube-controller-manager"), tokenTarget.write(admission.Create, token, user.KubeControllerManager, "get tokens for its controllers")}
+	return []*write{
+		leaderWrite("kube-controller-manager"),
+		tokenTarget.write(admission.Create, token, user.KubeControllerManager, "get tokens for its controllers"),
+	}
 }
 
 func nodeWrites(labels map[string]string) []*write {
 	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: newNodeName, Labels: labels}}
 	lease := &coordinationv1.Lease{ObjectMeta: named(corev1.NamespaceNodeLease, newNodeName)}
 	csr := &certificatesv1.CertificateSigningRequest{
-		ObjectMeta: named("", "csr"), Spec: certificatesv1.CertificateSigningRequestSpec{SignerName: certificatesv1.KubeAPIServerClientKubeletSignerName},
+		ObjectMeta: named("", "csr"),
+		Spec:       certificatesv1.CertificateSigningRequestSpec{SignerName: certificatesv1.KubeAPIServerClientKubeletSignerName},
 	}
 	return []*write{
 		csrTarget.write(admission.Create, csr, bootstrapUser, "ask for a certificate"),
-		reviewTarget.write(admission.Create, &authorizationv1.SubjectAccessReview{}, controller("certificate-controller"), "have its right to a certificate reviewed"),
+		reviewTarget.write(admission.Create, &authorizationv1.SubjectAccessReview{}, controller("certificate-controller"),
+			"have its right to a certificate reviewed"),
 		csrTarget.sub("approval").write(admission.Update, csr, controller("certificate-controller"), "have its certificate approved"),
 		csrTarget.sub("status").write(admission.Update, csr, controller("certificate-controller"), "have its certificate signed"),
 		nodeTarget.write(admission.Create, node, kubeletUser, "register"),
@@ -150,7 +158,8 @@ func (c *Cluster) writesOf(w *workload) []*write {
 	running.Name, running.Spec.NodeName = finalName(pod), newNodeName
 	var writes []*write
 	if w.Kind != "DaemonSet" {
-		writes = append(writes, podTarget.sub("status").write(admission.Update, &running, podCollector, "have its lost pod reported as failed"))
+		writes = append(writes,
+			podTarget.sub("status").write(admission.Update, &running, podCollector, "have its lost pod reported as failed"))
 	}
 	if w.Kind == "StatefulSet" {
 		// Other controllers replace a failed pod that merely lingers. This one needs its name.
@@ -158,7 +167,9 @@ func (c *Cluster) writesOf(w *workload) []*write {
 	}
 	writes = append(writes, podTarget.write(admission.Create, pod, sealable.Creator(), "create its pod"))
 	if pod.Spec.NodeName == "" {
-		binding := &corev1.Binding{ObjectMeta: named(pod.Namespace, running.Name), Target: corev1.ObjectReference{Kind: "Node", Name: newNodeName}}
+		binding := &corev1.Binding{
+			ObjectMeta: named(pod.Namespace, running.Name), Target: corev1.ObjectReference{Kind: "Node", Name: newNodeName},
+		}
 		writes = append(writes, bindingTarget.write(admission.Create, binding, user.KubeScheduler, "have its pod bound to a node"))
 	}
 	if poddefault.UsesToken(&pod.Spec) {
@@ -170,7 +181,9 @@ func (c *Cluster) writesOf(w *workload) []*write {
 
 func (s *service) writes() []*write {
 	slice := &discoveryv1.EndpointSlice{ObjectMeta: named(s.Namespace, s.Name+"-xxxxx"), AddressType: discoveryv1.AddressTypeIPv4}
-	slice.Labels = labels.Merge(s.meta.Labels, labels.Set{discoveryv1.LabelServiceName: s.Name, discoveryv1.LabelManagedBy: "endpointslice-controller.k8s.io"})
+	slice.Labels = labels.Merge(s.meta.Labels, labels.Set{
+		discoveryv1.LabelServiceName: s.Name, discoveryv1.LabelManagedBy: "endpointslice-controller.k8s.io",
+	})
 	const purpose = "publish its new pods' addresses"
 	return []*write{
 		sliceTarget.write(admission.Update, slice, controller("endpointslice-controller"), purpose),

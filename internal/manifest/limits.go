@@ -43,7 +43,8 @@ func (m *measurer) measure(node *yaml.Node, depth int) (extent, error) {
 	}
 	m.total += own.size
 	if m.total > min(maxExpansion*len(m.doc.text), 2*MaxFileSize) {
-		return own, m.doc.at(node.Line).Errorf("aliases expand the document past the limit of %d times its size or %d MiB", maxExpansion, 2*MaxFileSize>>20)
+		return own, m.doc.at(node.Line).Errorf("aliases expand the document past the limit of %d times its size or %d MiB",
+			maxExpansion, 2*MaxFileSize>>20)
 	}
 	if depth+own.height > maxDepth {
 		return own, m.doc.at(node.Line).Errorf("%v", errTooDeep)

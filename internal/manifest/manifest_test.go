@@ -74,7 +74,10 @@ func TestOrdinaryFilesAllReadTheSame(t *testing.T) {
 }
 
 func TestScalarsMeanWhatTheyDoToKubectl(t *testing.T) {
-	for _, scalar := range []string{"yes", "'yes'", "Off", "0755", "0o17", "0x1F", "1_000", "1e3", "1.50", "-0", "9007199254740993", "~", "2026-01-02", "1:30", "!!str 1", "!!binary aGk=", "500m", "08"} {
+	for _, scalar := range []string{
+		"yes", "'yes'", "Off", "0755", "0o17", "0x1F", "1_000", "1e3", "1.50", "-0", "9007199254740993", "~", "2026-01-02", "1:30",
+		"!!str 1", "!!binary aGk=", "500m", "08",
+	} {
 		source := header + "x: " + scalar
 		want, _ := kubeyaml.YAMLToJSON([]byte(source))
 		if got, err := asJSON(source); err != nil || strings.Replace(got, "-0", "0", 1) != strings.Replace(string(want), "-0", "0", 1) {
@@ -125,7 +128,8 @@ func (endless) Read(p []byte) (int, error) {
 
 func TestReadingStopsAtTheSizeLimit(t *testing.T) {
 	_, err := Read([]string{"-"}, endless{})
-	if mistake, ok := errors.AsType[*Error](err); !ok || mistake.File != "<stdin>" || mistake.Line < 1 || !strings.Contains(mistake.Message, "64 MiB") {
+	mistake, ok := errors.AsType[*Error](err)
+	if !ok || mistake.File != "<stdin>" || mistake.Line < 1 || !strings.Contains(mistake.Message, "64 MiB") {
 		t.Errorf("got %v", err)
 	}
 }
@@ -152,7 +156,8 @@ func TestEditsLeaveTheRestOfTheTextAlone(t *testing.T) {
 		"the entry beside a dash": {remove("l.0.a"), "l:\n- a: 1\n  b: 2\n", "l:\n- b: 2\n"},
 		"the last entry":          {remove("a.b"), "a:\n  b: 1\n", "a: {}\n"},
 		"a move": {
-			func(o *Object) error { return o.Move([]string{"l", "0"}, 1) }, "l:\n- a: 1\n# about b\n-\n  b: 2\n", "l:\n# about b\n-\n  b: 2\n- a: 1\n",
+			func(o *Object) error { return o.Move([]string{"l", "0"}, 1) }, "l:\n- a: 1\n# about b\n-\n  b: 2\n",
+			"l:\n# about b\n-\n  b: 2\n- a: 1\n",
 		},
 		"an anchor":    {set("a.c", "2"), "a: &x\n  b: 1\nd: *x\n", "a: &x\n  b: 1\n  c: 2\nd:\n  b: 1\n"},
 		"an alias":     {set("d.c", "2"), "a: &x\n  b: 1\nd: *x\ne: *x\n", "a: &x\n  b: 1\nd:\n  b: 1\n  c: 2\ne: *x\n"},
@@ -180,7 +185,10 @@ func TestEditsLeaveTheRestOfTheTextAlone(t *testing.T) {
 }
 
 func TestTextStaysText(t *testing.T) {
-	pieces := rapid.SampledFrom([]string{"yes", "n", "null", "~", "1", "1:30", "0x1", "1e3", "2026-01-02", "<<", "=", "\n", " ", "\t", "#", ": ", "- ", "---", "'", `"`, `\`, "&a", "*a", "{", "|", "\u0085", "\u2028", "\uFEFF", "\r", "\x01", "é"})
+	pieces := rapid.SampledFrom([]string{
+		"yes", "n", "null", "~", "1", "1:30", "0x1", "1e3", "2026-01-02", "<<", "=", "\n", " ", "\t", "#", ": ", "- ", "---", "'", `"`, `\`,
+		"&a", "*a", "{", "|", "\u0085", "\u2028", "\uFEFF", "\r", "\x01", "é",
+	})
 	seeded.Check(t, func(t *rapid.T) {
 		want := strings.Join(rapid.SliceOfN(pieces, 0, 4).Draw(t, "text"), "")
 		docs, objects, _ := load(header + "block:\n  a: 1\nflow: {a: 1}\n")
@@ -198,7 +206,8 @@ func TestFoldersAreReadInOrder(t *testing.T) {
 	dir := t.TempDir()
 	for _, name := range []string{"b.yml", "a/z.json", "c.txt", ".git/d.yaml"} {
 		path := filepath.Join(dir, name)
-		if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, []byte(header+"metadata: {name: "+name+"}"), 0o600)); err != nil {
+		if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o700),
+			os.WriteFile(path, []byte(header+"metadata: {name: "+name+"}"), 0o600)); err != nil {
 			t.Fatal(err)
 		}
 	}

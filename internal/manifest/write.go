@@ -57,7 +57,8 @@ func (d *Document) preamble() []byte {
 	var kept []byte
 	for line := range bytes.Lines(d.text[:contentOffset(d.text)]) {
 		comment := string(bytes.TrimSpace(line))
-		onNode := strings.Contains(d.root.HeadComment, comment) || len(d.root.Content) > 0 && strings.Contains(d.root.Content[0].HeadComment, comment)
+		onNode := strings.Contains(d.root.HeadComment, comment) ||
+			len(d.root.Content) > 0 && strings.Contains(d.root.Content[0].HeadComment, comment)
 		if !onNode {
 			kept = append(kept, endLine(line)...)
 		}

@@ -34,7 +34,9 @@ func newCache(mgr manager.Manager) (cache.Cache, error) {
 				return cache.TransformStripManagedFields()(object)
 			}
 		},
-		NewInformer: func(source toolscache.ListerWatcher, kind runtime.Object, resync time.Duration, indexers toolscache.Indexers) toolscache.SharedIndexInformer {
+		NewInformer: func(
+			source toolscache.ListerWatcher, kind runtime.Object, resync time.Duration, indexers toolscache.Indexers,
+		) toolscache.SharedIndexInformer {
 			return toolscache.NewSharedIndexInformer(current(source), kind, resync, indexers)
 		},
 	})
@@ -44,12 +46,15 @@ func newCache(mgr manager.Manager) (cache.Cache, error) {
 // have, which may be older than what an earlier leader did.
 func current(source toolscache.ListerWatcher) toolscache.ListerWatcher {
 	inner := toolscache.ToListerWatcherWithContext(source)
-	return &toolscache.ListWatch{WatchFuncWithContext: inner.WatchWithContext, ListWithContextFunc: func(ctx context.Context, o metav1.ListOptions) (runtime.Object, error) {
-		if o.ResourceVersion == "0" {
-			o.ResourceVersion = ""
-		}
-		return inner.ListWithContext(ctx, o)
-	}}
+	return &toolscache.ListWatch{
+		WatchFuncWithContext: inner.WatchWithContext,
+		ListWithContextFunc: func(ctx context.Context, o metav1.ListOptions) (runtime.Object, error) {
+			if o.ResourceVersion == "0" {
+				o.ResourceVersion = ""
+			}
+			return inner.ListWithContext(ctx, o)
+		},
+	}
 }
 
 func identity(meta metav1.ObjectMeta) metav1.ObjectMeta {
@@ -87,10 +92,14 @@ func slimPod(pod *corev1.Pod) *corev1.Pod {
 func slimNode(node *corev1.Node) *corev1.Node {
 	isSlot := func(name corev1.ResourceName) bool { return name == v1alpha1.VMResource }
 	slim := &corev1.Node{ObjectMeta: identity(node.ObjectMeta), Status: corev1.NodeStatus{
-		Capacity: only(node.Status.Capacity, isSlot), Allocatable: only(node.Status.Allocatable, isSlot), NodeInfo: corev1.NodeSystemInfo{BootID: node.Status.NodeInfo.BootID},
+		Capacity:    only(node.Status.Capacity, isSlot),
+		Allocatable: only(node.Status.Allocatable, isSlot),
+		NodeInfo:    corev1.NodeSystemInfo{BootID: node.Status.NodeInfo.BootID},
 	}}
 	slim.Labels = node.Labels
-	slim.Annotations = only(node.Annotations, func(key string) bool { return key == capacity.OwnAnnotation || key == capacity.AdaptorAnnotation })
+	slim.Annotations = only(node.Annotations, func(key string) bool {
+		return key == capacity.OwnAnnotation || key == capacity.AdaptorAnnotation
+	})
 	return slim
 }
 

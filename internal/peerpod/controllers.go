@@ -26,17 +26,25 @@ const vmWorkers = 32
 
 func (l *leader) addControllers(ctx context.Context) error {
 	cachedClient, err := client.New(l.mgr.GetConfig(), client.Options{
-		HTTPClient: l.mgr.GetHTTPClient(), Scheme: l.mgr.GetScheme(), Mapper: l.mgr.GetRESTMapper(), FieldOwner: "narthex", Cache: &client.CacheOptions{Reader: l.cached},
+		HTTPClient: l.mgr.GetHTTPClient(),
+		Scheme:     l.mgr.GetScheme(),
+		Mapper:     l.mgr.GetRESTMapper(),
+		FieldOwner: "narthex",
+		Cache:      &client.CacheOptions{Reader: l.cached},
 	})
 	if err := errors.Join(err,
-		l.cached.IndexField(ctx, &v1alpha1.PodVM{}, vm.ByPod, func(o client.Object) []string { return []string{string(o.(*v1alpha1.PodVM).Spec.Pod.UID)} }),
-		l.cached.IndexField(ctx, &v1alpha1.PodVM{}, vm.ByNode, func(o client.Object) []string { return []string{o.(*v1alpha1.PodVM).Spec.NodeName} }),
+		l.cached.IndexField(ctx, &v1alpha1.PodVM{}, vm.ByPod,
+			func(o client.Object) []string { return []string{string(o.(*v1alpha1.PodVM).Spec.Pod.UID)} }),
+		l.cached.IndexField(ctx, &v1alpha1.PodVM{}, vm.ByNode,
+			func(o client.Object) []string { return []string{o.(*v1alpha1.PodVM).Spec.NodeName} }),
 	); err != nil {
 		return err
 	}
 	named := func(name string, workers int, sources ...source.Source) *builder.Builder {
 		b := builder.ControllerManagedBy(l.mgr).Named(name).WithOptions(controller.Options{
-			MaxConcurrentReconciles: workers, RateLimiter: workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Request](l.PollInterval/2, 30*l.PollInterval),
+			MaxConcurrentReconciles: workers,
+			RateLimiter: workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Request](l.PollInterval/2,
+				30*l.PollInterval),
 		})
 		for _, s := range sources {
 			b = b.WatchesRawSource(s)
@@ -50,10 +58,16 @@ func (l *leader) addControllers(ctx context.Context) error {
 	specChanged := predicate.GenerationChangedPredicate{}
 	return errors.Join(
 		named("vmpool", 1, on(&v1alpha1.VMPool{}, itself, specChanged)).Complete(&pool.Controller{
-			Live: l.live, Cached: l.cached, Books: l.books, Clouds: l.clouds, Events: l.mgr.GetEventRecorder("narthex"), SweepInterval: l.SweepInterval,
-			Admits: func(ctx context.Context, class string) (bool, error) { return l.Admits(ctx, l.mgr.GetCache(), class) },
+			Live:          l.live,
+			Cached:        l.cached,
+			Books:         l.books,
+			Clouds:        l.clouds,
+			Events:        l.mgr.GetEventRecorder("narthex"),
+			SweepInterval: l.SweepInterval,
+			Admits:        func(ctx context.Context, class string) (bool, error) { return l.Admits(ctx, l.mgr.GetCache(), class) },
 		}),
-		named("capacity", 4, on(&corev1.Node{}, itself), on(&v1alpha1.VMPool{}, l.everyNode, specChanged)).Complete(capacity.Reconciler{Client: cachedClient}),
+		named("capacity", 4, on(&corev1.Node{}, itself),
+			on(&v1alpha1.VMPool{}, l.everyNode, specChanged)).Complete(capacity.Reconciler{Client: cachedClient}),
 		named("podvm", vmWorkers,
 			on(&v1alpha1.PodVM{}, func(ctx context.Context, o client.Object) []reconcile.Request {
 				return l.records(ctx, vm.ByPod, string(o.(*v1alpha1.PodVM).Spec.Pod.UID))
@@ -66,7 +80,14 @@ func (l *leader) addControllers(ctx context.Context) error {
 				return l.records(ctx, vm.ByNode, o.GetName())
 			},
 				changeOf(func(node *corev1.Node) string { return node.Status.NodeInfo.BootID })),
-		).Complete(&vm.Controller{Live: l.live, Cached: l.cached, Clouds: l.clouds, Events: l.events, AdaptorVMs: l.books.AdaptorVMs, PollInterval: l.PollInterval}))
+		).Complete(&vm.Controller{
+			Live:         l.live,
+			Cached:       l.cached,
+			Clouds:       l.clouds,
+			Events:       l.events,
+			AdaptorVMs:   l.books.AdaptorVMs,
+			PollInterval: l.PollInterval,
+		}))
 }
 
 func changeOf[T client.Object](what func(T) string) predicate.Predicate {

@@ -23,9 +23,17 @@ func (p podEvents) Eventf(regarding, _ runtime.Object, kind, reason, action, for
 	pod, note := regarding.(*corev1.Pod), fmt.Sprintf(format, args...)
 	select {
 	case p <- &eventsv1.Event{
-		ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: fmt.Sprintf("narthex.%.16x", sha256.Sum256([]byte(string(pod.UID)+reason+note)))},
-		Regarding:  corev1.ObjectReference{APIVersion: "v1", Kind: "Pod", Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID},
-		EventTime:  metav1.NowMicro(), ReportingController: "narthex", ReportingInstance: "narthex", Type: kind, Reason: reason, Action: action, Note: note,
+		ObjectMeta: metav1.ObjectMeta{
+			Namespace: pod.Namespace, Name: fmt.Sprintf("narthex.%.16x", sha256.Sum256([]byte(string(pod.UID)+reason+note))),
+		},
+		Regarding:           corev1.ObjectReference{APIVersion: "v1", Kind: "Pod", Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID},
+		EventTime:           metav1.NowMicro(),
+		ReportingController: "narthex",
+		ReportingInstance:   "narthex",
+		Type:                kind,
+		Reason:              reason,
+		Action:              action,
+		Note:                note,
 	}:
 	default:
 	}
@@ -38,7 +46,8 @@ func (l *leader) sendEvents(ctx context.Context) error {
 			return nil
 		case event := <-l.events:
 			if err := l.live.Create(ctx, event); client.IgnoreAlreadyExists(err) != nil && ctx.Err() == nil {
-				l.log.Warn("could not write an event", "namespace", event.Namespace, "pod", event.Regarding.Name, "reason", event.Reason, "error", err)
+				l.log.Warn("could not write an event",
+					"namespace", event.Namespace, "pod", event.Regarding.Name, "reason", event.Reason, "error", err)
 			}
 		}
 	}

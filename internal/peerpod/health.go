@@ -65,7 +65,8 @@ func checkAgents(ctx context.Context, c client.Reader) health.Check {
 		return health.Of("agents", health.Failed, err.Error())
 	}
 	if len(sets.Items) == 0 || sets.Items[0].Status.DesiredNumberScheduled == 0 {
-		return health.Of("agents", health.Warning, "no worker has one, so no shim can ask for a VM; see agent.enabled and agent.nodeSelector")
+		return health.Of("agents", health.Warning,
+			"no worker has one, so no shim can ask for a VM; see agent.enabled and agent.nodeSelector")
 	}
 	status, state := sets.Items[0].Status, health.OK
 	if status.NumberReady < status.DesiredNumberScheduled {
@@ -76,7 +77,8 @@ func checkAgents(ctx context.Context, c client.Reader) health.Check {
 
 func (o Options) checkWebhook(ctx context.Context, c client.Reader, p *v1alpha1.VMPool) health.Check {
 	if admits, err := o.Admits(ctx, c, p.Spec.RuntimeClassName); !admits {
-		return health.Of("webhook", health.Failed, fmt.Sprint(cmp.Or(err, fmt.Errorf("the pods of %s are not sent to Narthex", p.Spec.RuntimeClassName))))
+		return health.Of("webhook", health.Failed,
+			fmt.Sprint(cmp.Or(err, fmt.Errorf("the pods of %s are not sent to Narthex", p.Spec.RuntimeClassName))))
 	}
 	return health.Of("webhook", health.OK, "the pods of "+p.Spec.RuntimeClassName+" are sized and queued")
 }
@@ -84,7 +86,8 @@ func (o Options) checkWebhook(ctx context.Context, c client.Reader, p *v1alpha1.
 func fromCondition(name string, p *v1alpha1.VMPool, kind, good string) health.Check {
 	switch condition := meta.FindStatusCondition(p.Status.Conditions, kind); {
 	case condition == nil || condition.ObservedGeneration != p.Generation:
-		if ready := meta.FindStatusCondition(p.Status.Conditions, v1alpha1.ConditionReady); ready != nil && ready.ObservedGeneration == p.Generation {
+		ready := meta.FindStatusCondition(p.Status.Conditions, v1alpha1.ConditionReady)
+		if ready != nil && ready.ObservedGeneration == p.Generation {
 			return health.Of(name, health.Failed, ready.Message)
 		}
 		return health.Of(name, health.Failed, "no controller has reported on the pool's latest version; is peerPods.enabled set?")
@@ -125,7 +128,8 @@ func checkCapacity(p *v1alpha1.VMPool, nodes []corev1.Node) health.Check {
 func checkLimit(ctx context.Context, c client.Reader, p *v1alpha1.VMPool) health.Check {
 	use := fmt.Sprintf("%d of %d VMs in use, %d pods waiting", p.Status.Used.VMs, ptr.Deref(p.Spec.Limits.Total, 0), p.Status.Waiting)
 	key := client.ObjectKey{Name: guardName}
-	switch err := cmp.Or(c.Get(ctx, key, &admissionv1.ValidatingAdmissionPolicy{}), c.Get(ctx, key, &admissionv1.ValidatingAdmissionPolicyBinding{})); {
+	switch err := cmp.Or(c.Get(ctx, key, &admissionv1.ValidatingAdmissionPolicy{}),
+		c.Get(ctx, key, &admissionv1.ValidatingAdmissionPolicyBinding{})); {
 	case err != nil:
 		return health.Of("limit", health.Failed, "a pod could lift its own gate: "+err.Error())
 	case p.Spec.Mode == v1alpha1.VMPoolObserve:

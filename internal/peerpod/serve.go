@@ -68,7 +68,13 @@ func connect(ctx context.Context, s provider.Settings) (provider.Provider, error
 // newClouds knows the cluster by the UID of its namespace kube-system.
 func (o Options) newClouds(live client.Reader, system *corev1.Namespace) *vm.Clouds {
 	return &vm.Clouds{
-		Secrets: live, SecretNamespace: o.SecretNamespace, Cluster: string(system.UID), Connect: connect, Timeout: o.CloudTimeout, Rate: o.CloudRate, Calls: vm.NewCallCounter(),
+		Secrets:         live,
+		SecretNamespace: o.SecretNamespace,
+		Cluster:         string(system.UID),
+		Connect:         connect,
+		Timeout:         o.CloudTimeout,
+		Rate:            o.CloudRate,
+		Calls:           vm.NewCallCounter(),
 	}
 }
 
@@ -89,7 +95,9 @@ func (o Options) Add(mgr manager.Manager, log *slog.Logger) error {
 	if !o.Enabled {
 		return nil
 	}
-	live, err := client.New(mgr.GetConfig(), client.Options{HTTPClient: mgr.GetHTTPClient(), Scheme: mgr.GetScheme(), Mapper: mgr.GetRESTMapper(), FieldOwner: "narthex"})
+	live, err := client.New(mgr.GetConfig(), client.Options{
+		HTTPClient: mgr.GetHTTPClient(), Scheme: mgr.GetScheme(), Mapper: mgr.GetRESTMapper(), FieldOwner: "narthex",
+	})
 	l := &leader{Options: o, mgr: mgr, log: log, live: live, books: queue.NewBooks(), events: make(podEvents, mostUnsent)}
 	return cmp.Or(err, mgr.Add(manager.RunnableFunc(func(ctx context.Context) error {
 		if err := l.run(ctx); ctx.Err() == nil {
@@ -165,7 +173,9 @@ func (l *leader) fillBooks(ctx context.Context, group *errgroup.Group) error {
 				return err
 			}
 			group.Go(func() error {
-				return wait.PollUntilContextCancel(ctx, adaptorSearch, false, func(context.Context) (bool, error) { return followAdaptor() == nil, nil })
+				return wait.PollUntilContextCancel(ctx, adaptorSearch, false, func(context.Context) (bool, error) {
+					return followAdaptor() == nil, nil
+				})
 			})
 			return nil
 		},

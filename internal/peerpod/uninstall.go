@@ -25,7 +25,8 @@ import (
 // credentials. A pool that is being deleted makes no VM, and keeps its finalizer until RemovePools.
 func (o Options) RemoveVMs(ctx context.Context, c client.Client) (tasks []uninstall.Task, err error) {
 	pools, records, system := &v1alpha1.VMPoolList{}, &v1alpha1.PodVMList{}, &corev1.Namespace{}
-	if err := cmp.Or(uninstall.List(ctx, c, pools), uninstall.List(ctx, c, records), c.Get(ctx, client.ObjectKey{Name: metav1.NamespaceSystem}, system)); err != nil {
+	if err := cmp.Or(uninstall.List(ctx, c, pools), uninstall.List(ctx, c, records),
+		c.Get(ctx, client.ObjectKey{Name: metav1.NamespaceSystem}, system)); err != nil {
 		return nil, err
 	}
 	clouds := o.newClouds(c, system)
@@ -42,7 +43,8 @@ func (o Options) RemoveVMs(ctx context.Context, c client.Client) (tasks []uninst
 	}
 	for _, record := range records.Items {
 		tasks = append(tasks, uninstall.Task{
-			What: fmt.Sprintf("delete the VM of pod %s/%s", record.Spec.Pod.Namespace, record.Spec.Pod.Name), Do: func(ctx context.Context) error { return remove(ctx, &record) },
+			What: fmt.Sprintf("delete the VM of pod %s/%s", record.Spec.Pod.Namespace, record.Spec.Pod.Name),
+			Do:   func(ctx context.Context) error { return remove(ctx, &record) },
 		})
 	}
 	for _, pool := range pools.Items {
@@ -97,9 +99,13 @@ func LiftGates(ctx context.Context, c client.Client) (tasks []uninstall.Task, er
 	isOurs := func(gate corev1.PodSchedulingGate) bool { return gate.Name == v1alpha1.VMGate }
 	for _, pod := range pods.Items {
 		if slices.ContainsFunc(pod.Spec.SchedulingGates, isOurs) {
-			tasks = append(tasks, uninstall.Task{What: "lift the gate of pod " + pod.Namespace + "/" + pod.Name, Do: func(ctx context.Context) error {
-				return uninstall.Edit(ctx, c, &pod, func() { pod.Spec.SchedulingGates = slices.DeleteFunc(pod.Spec.SchedulingGates, isOurs) })
-			}})
+			tasks = append(tasks, uninstall.Task{
+				What: "lift the gate of pod " + pod.Namespace + "/" + pod.Name, Do: func(ctx context.Context) error {
+					return uninstall.Edit(ctx, c, &pod, func() {
+						pod.Spec.SchedulingGates = slices.DeleteFunc(pod.Spec.SchedulingGates, isOurs)
+					})
+				},
+			})
 		}
 	}
 	return tasks, cmp.Or(client.IgnoreNotFound(guardErr), err)

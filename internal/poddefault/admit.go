@@ -53,7 +53,10 @@ func NodeFailureTolerations(have []corev1.Toleration) (added []corev1.Toleration
 			return (t.Key == key || t.Key == "") && (t.Effect == corev1.TaintEffectNoExecute || t.Effect == "")
 		}) {
 			added = append(added, corev1.Toleration{
-				Key: key, Operator: corev1.TolerationOpExists, Effect: corev1.TaintEffectNoExecute, TolerationSeconds: new(nodeFailureSeconds),
+				Key:               key,
+				Operator:          corev1.TolerationOpExists,
+				Effect:            corev1.TaintEffectNoExecute,
+				TolerationSeconds: new(nodeFailureSeconds),
 			})
 		}
 	}
@@ -89,7 +92,9 @@ func sameToleration(a, b corev1.Toleration) bool {
 
 func takesIn(wide, t corev1.Toleration) bool {
 	exists := wide.Operator == corev1.TolerationOpExists
-	shorter := wide.Effect == corev1.TaintEffectNoExecute && wide.TolerationSeconds != nil && (t.TolerationSeconds == nil || *t.TolerationSeconds > *wide.TolerationSeconds)
-	return sameToleration(wide, t) || (wide.Key == t.Key || wide.Key == "" && exists) && (wide.Effect == t.Effect || wide.Effect == "") && !shorter &&
-		(exists || t.Operator == corev1.TolerationOpEqual && t.Value == wide.Value)
+	shorter := wide.Effect == corev1.TaintEffectNoExecute && wide.TolerationSeconds != nil &&
+		(t.TolerationSeconds == nil || *t.TolerationSeconds > *wide.TolerationSeconds)
+	return sameToleration(wide, t) ||
+		(wide.Key == t.Key || wide.Key == "" && exists) && (wide.Effect == t.Effect || wide.Effect == "") && !shorter &&
+			(exists || t.Operator == corev1.TolerationOpEqual && t.Value == wide.Value)
 }

@@ -58,13 +58,15 @@ func TestTheLastStepToForceAFieldWins(t *testing.T) {
 
 func TestTheLastStepAloneChecksAField(t *testing.T) {
 	failures, _ := chainOf(t, pin("first"), pin("second")).Check(t.Context(), policytest.Create(t, podInPool("first")))
-	wantFindings(t, failures, `policy "p2", step "nodeSelector": spec.nodeSelector[pool]: is not as the policy sets it; the step would change it`)
+	wantFindings(t, failures,
+		`policy "p2", step "nodeSelector": spec.nodeSelector[pool]: is not as the policy sets it; the step would change it`)
 }
 
 func TestChecksSeeTheFinalPod(t *testing.T) {
 	result := chainOf(t, `steps: [{uses: images, with: {allow: [example.com]}}]`,
 		`steps: [{uses: sidecar, with: {container: {name: s, image: example.org/s}}}]`).Run(t.Context(), policytest.Create(t, plainPod))
-	wantFindings(t, result.Failures, `policy "p1", step "images": spec.initContainers[s].image: "example.org/s" is not from an allowed source (example.com)`)
+	wantFindings(t, result.Failures,
+		`policy "p1", step "images": spec.initContainers[s].image: "example.org/s" is not from an allowed source (example.com)`)
 }
 
 func TestARefusalListsEveryFailure(t *testing.T) {
@@ -80,7 +82,8 @@ func TestARefusalListsEveryFailure(t *testing.T) {
 func TestAStepThatWouldChangeThePodAgainRefusesIt(t *testing.T) {
 	result := chainOf(t, `steps: [{uses: patch, with: {expression: '[JSONPatch{op: "add", path: "/metadata/labels/app", value: object.metadata.labels.app + "x"}]'}}]`).
 		Run(t.Context(), policytest.Create(t, plainPod))
-	wantFindings(t, result.Failures, `policy "p1", step "patch": metadata.labels[app]: is not as the policy sets it; the step would change it`)
+	wantFindings(t, result.Failures,
+		`policy "p1", step "patch": metadata.labels[app]: is not as the policy sets it; the step would change it`)
 }
 
 func TestMatching(t *testing.T) {
@@ -140,7 +143,8 @@ exemptions: [{step: pin, namespace: team, serviceAccount: builder, reason: r, ex
 
 func TestWarnModeChangesAndRefusesNothing(t *testing.T) {
 	in := policytest.Create(t, plainPod)
-	result := chainOf(t, "mode: Warn\n"+pin("a"), `{mode: Warn, steps: [{uses: images, with: {allow: [example.org]}}]}`).Run(t.Context(), in)
+	result := chainOf(t, "mode: Warn\n"+pin("a"),
+		`{mode: Warn, steps: [{uses: images, with: {allow: [example.org]}}]}`).Run(t.Context(), in)
 	wantFindings(t, result.Failures)
 	wantFindings(t, result.Warnings,
 		`policy "p1", step "nodeSelector": spec.nodeSelector[pool]: would add it`,
@@ -152,8 +156,10 @@ func TestWarnModeChangesAndRefusesNothing(t *testing.T) {
 
 func TestAStepMayNotWriteALabelThatAPodSelectorReads(t *testing.T) {
 	const writer = "steps: [{uses: metadata, with: {labels: {tier: gold}}}]"
-	result := chainOf(t, writer, pin("a")+"match: {podSelector: {matchLabels: {tier: gold}}}").Run(t.Context(), policytest.Create(t, plainPod))
-	wantFindings(t, result.Failures, `policy "p1", step "metadata": metadata.labels[tier]: a step may not write a label that a podSelector reads`)
+	result := chainOf(t, writer, pin("a")+"match: {podSelector: {matchLabels: {tier: gold}}}").Run(t.Context(),
+		policytest.Create(t, plainPod))
+	wantFindings(t, result.Failures,
+		`policy "p1", step "metadata": metadata.labels[tier]: a step may not write a label that a podSelector reads`)
 
 	elsewhere := pin("a") + "match: {podSelector: {matchLabels: {tier: gold}}, namespaceSelector: {matchLabels: {pool: red}}}"
 	wantFindings(t, chainOf(t, writer, elsewhere).Run(t.Context(), policytest.Create(t, plainPod)).Failures)
@@ -169,7 +175,10 @@ func TestTheChainRecordsWhatEachStepAdded(t *testing.T) {
 			got = append(got, fmt.Sprint(record.Step, " ", change.Kind, " ", change.Field))
 		}
 	}
-	want := []string{"sidecar add spec.volumes[v]", "sidecar add spec.initContainers[s]", "env add spec.initContainers[s].env[TZ]", "env add spec.containers[app].env[TZ]"}
+	want := []string{
+		"sidecar add spec.volumes[v]", "sidecar add spec.initContainers[s]", "env add spec.initContainers[s].env[TZ]",
+		"env add spec.containers[app].env[TZ]",
+	}
 	if diff := cmp.Diff(want, got); diff != "" {
 		t.Error(diff)
 	}

@@ -142,7 +142,8 @@ func (p *Policy) exempt(e v1alpha1.Exemption, at *field.Path) field.ErrorList {
 	case 1:
 		named[0].exemptions = append(named[0].exemptions, e)
 	default:
-		errs = append(errs, field.Invalid(at.Child("step"), e.Step, "several steps go by that name; give the one you mean a name of its own"))
+		errs = append(errs, field.Invalid(at.Child("step"), e.Step,
+			"several steps go by that name; give the one you mean a name of its own"))
 	}
 	if len(validation.IsDNS1123Label(e.Namespace)) > 0 {
 		errs = append(errs, field.Invalid(at.Child("namespace"), e.Namespace, "must be the name of one namespace"))

@@ -60,7 +60,9 @@ func TestMistakesAreNamed(t *testing.T) {
 }
 
 func TestAFaultyMatchWidensToAllButKubeSystem(t *testing.T) {
-	chain := policy.NewChain([]*policy.Policy{policytest.Catalog(t).Load("p", policytest.JSON(t, pin("a")+"match: {namespaceSelector: {matchLabel: {a: b}}}"))})
+	chain := policy.NewChain([]*policy.Policy{
+		policytest.Catalog(t).Load("p", policytest.JSON(t, pin("a")+"match: {namespaceSelector: {matchLabel: {a: b}}}")),
+	})
 	for namespace, want := range map[string]int{"team": 1, "kube-system": 0} {
 		in := policytest.Create(t, plainPod)
 		in.Namespace.Name = namespace
@@ -77,10 +79,16 @@ func TestReview(t *testing.T) {
 		stored, applied string
 		want            []string
 	}{
-		"agreement":                              {pin("a"), pin("a"), nil},
-		"apart":                                  {red + pin("a"), blue + pin("b"), nil},
-		"a plain check":                          {pin("a"), "steps: [{uses: podSecurity, with: {level: restricted}}, {uses: images, with: {allow: [example.com]}}]", nil},
-		"a check of the list that an edit is in": {pin("a"), "steps: [{uses: securityDefaults}, {uses: require, with: {expression: 'false', field: spec.containers, message: m}}]", nil},
+		"agreement": {pin("a"), pin("a"), nil},
+		"apart":     {red + pin("a"), blue + pin("b"), nil},
+		"a plain check": {
+			pin("a"), "steps: [{uses: podSecurity, with: {level: restricted}}, {uses: images, with: {allow: [example.com]}}]", nil,
+		},
+		"a check of the list that an edit is in": {
+			pin("a"),
+			"steps: [{uses: securityDefaults}, {uses: require, with: {expression: 'false', field: spec.containers, message: m}}]",
+			nil,
+		},
 		"two values": {red + pin("{fromNamespaceLabel: pool}"), pin("b"), []string{
 			`contradicts policy "p1": policy "p2", step "nodeSelector" overrides spec.nodeSelector[pool] of policy "p1", step "nodeSelector"`}},
 		"an edit that a check refuses": {"steps: [{uses: images, with: {allow: [example.com]}}]", "steps: [{uses: sidecar, with: {container: {name: s, image: s}}}]", []string{

@@ -45,7 +45,8 @@ func outlineOf(spec v1alpha1.PodPolicySpec, decodeErrs field.ErrorList) (Outline
 	case v1alpha1.ModeWarn:
 		outline.Mode = v1alpha1.ModeWarn
 	default:
-		errs = append(errs, field.NotSupported(field.NewPath("spec", "mode"), spec.Mode, []v1alpha1.Mode{v1alpha1.ModeEnforce, v1alpha1.ModeWarn}))
+		errs = append(errs, field.NotSupported(field.NewPath("spec", "mode"), spec.Mode,
+			[]v1alpha1.Mode{v1alpha1.ModeEnforce, v1alpha1.ModeWarn}))
 	}
 
 	given := false

@@ -118,7 +118,8 @@ func (r *pass) overreach(before, after *corev1.Pod) error {
 	for _, key := range changedKeys(before.Labels, after.Labels) {
 		for _, p := range r.chain.selecting[key] {
 			// Warn mode refuses nothing, not even by way of its selector.
-			if slices.Contains(r.modes, p.Mode) && !r.in.Now.Before(p.SuspendedUntil) && r.in.judge(p.Scope.Without(scope.Pod), before) == matches {
+			if slices.Contains(r.modes, p.Mode) && !r.in.Now.Before(p.SuspendedUntil) &&
+				r.in.judge(p.Scope.Without(scope.Pod), before) == matches {
 				errs = append(errs, plugin.Refuse(labelsPath.Key(key), "a step may not write a label that a podSelector reads").
 					WithDetail("policy %q selects on it", p.Name))
 				break

@@ -21,7 +21,8 @@ func forMutatedPods(t *testing.T, property func(t *rapid.T, chain *policy.Chain,
 	t.Helper()
 	changed := 0
 	seeded.Check(t, func(rt *rapid.T) {
-		chain := policytest.Chain(rt, policytest.Catalog(rt), "steps: "+policytest.GenerateSteps(rt), "steps: "+policytest.GenerateSteps(rt))
+		chain := policytest.Chain(rt, policytest.Catalog(rt), "steps: "+policytest.GenerateSteps(rt),
+			"steps: "+policytest.GenerateSteps(rt))
 		pod := "{" + policytest.GeneratePod(rt) + "}"
 		in := policytest.Create(rt, pod)
 		result := chain.Mutate(t.Context(), in)

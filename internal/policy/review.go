@@ -59,11 +59,14 @@ func (c *Chain) SelectorWrites(ctx context.Context, p *Policy) field.ErrorList {
 	run, result := probe(ctx, p)
 	for _, record := range result.Records {
 		for _, key := range changedKeys(record.Before.Labels, record.After.Labels) {
-			reader := slices.IndexFunc(c.selecting[key], func(o *Policy) bool { return o.Scope.Without(scope.Pod).Overlaps(p.Scope.Without(scope.Pod)) })
+			reader := slices.IndexFunc(c.selecting[key], func(o *Policy) bool {
+				return o.Scope.Without(scope.Pod).Overlaps(p.Scope.Without(scope.Pod))
+			})
 			if reader >= 0 {
 				writer := run.steps[slices.IndexFunc(run.steps, func(s *step) bool { return s.ref == record.StepRef })]
 				errs = append(errs, field.Forbidden(writer.path, fmt.Sprintf(
-					"%s writes the label %q, which the podSelector of policy %q reads", record.StepRef, key, c.selecting[key][reader].Name)))
+					"%s writes the label %q, which the podSelector of policy %q reads",
+					record.StepRef, key, c.selecting[key][reader].Name)))
 			}
 		}
 	}
@@ -115,8 +118,11 @@ func troubles(ctx context.Context, policies ...*Policy) []trouble {
 		added = append(added, changes...)
 		for _, change := range changes {
 			for _, earlier := range result.Records[:i] {
-				if change.Kind != podjson.Added && earlier.Policy != record.Policy && podjson.NewFieldSet(earlier.Changes()).Touches(change.Field) {
-					found = append(found, trouble{text: fmt.Sprintf("%s overrides %s of %s", record.StepRef, change.Field, earlier.StepRef)})
+				if change.Kind != podjson.Added && earlier.Policy != record.Policy &&
+					podjson.NewFieldSet(earlier.Changes()).Touches(change.Field) {
+					found = append(found, trouble{
+						text: fmt.Sprintf("%s overrides %s of %s", record.StepRef, change.Field, earlier.StepRef),
+					})
 				}
 			}
 		}
@@ -129,7 +135,9 @@ func troubles(ctx context.Context, policies ...*Policy) []trouble {
 	}
 	run.original = final
 	for _, f := range drift(final, run.mutate(ctx), enforced) {
-		found = append(found, trouble{text: fmt.Sprintf("pods would be refused, because %s changes %s again on a second pass", f.StepRef, f.Field), inherent: true})
+		found = append(found, trouble{
+			text: fmt.Sprintf("pods would be refused, because %s changes %s again on a second pass", f.StepRef, f.Field), inherent: true,
+		})
 	}
 	if noNodeFits(&final.Spec) {
 		found = append(found, trouble{text: "no node can meet the forced node selector and node affinity together", inherent: true})
@@ -138,7 +146,8 @@ func troubles(ctx context.Context, policies ...*Policy) []trouble {
 }
 
 func noNodeFits(spec *corev1.PodSpec) bool {
-	if spec.Affinity == nil || spec.Affinity.NodeAffinity == nil || spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution == nil {
+	if spec.Affinity == nil || spec.Affinity.NodeAffinity == nil ||
+		spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution == nil {
 		return false
 	}
 	fits := func(term corev1.NodeSelectorTerm) bool {

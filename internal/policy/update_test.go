@@ -32,20 +32,55 @@ func TestAChangeToAStoredPodAnswersOnlyForItself(t *testing.T) {
 		old, replacement string
 		wantFields       string
 	}{
-		"a forced field that it never had":  {pin("a"), plugin.Update, "app: web", "app: shop", ""},
-		"a check that it always failed":     {images, plugin.Update, "app: web", "app: shop", ""},
-		"a forced label":                    {`steps: [{uses: metadata, with: {labels: {billed: "true"}}}]`, plugin.Update, `"true"`, `"no"`, "metadata.labels[billed]"},
-		"a new toleration":                  {"steps: [{uses: tolerations, with: {allow: []}}]", plugin.Update, "{key: old}", "{key: old}, {key: new}", "spec.tolerations[new]"},
-		"an image, with no excuses":         {images, plugin.Update, "example.org/app", "example.com/app", "spec.ephemeralContainers[first].image"},
-		"a resize, with no excuses":         {images, plugin.Resize, "name: app,", "name: app, resources: {limits: {cpu: 1}},", "spec.containers[app].image spec.ephemeralContainers[first].image"},
-		"a label that brings a policy":      {pin("a") + "match: {podSelector: {matchLabels: {app: db}}}", plugin.Update, "app: web", "app: db", "spec.nodeSelector[pool]"},
-		"a good debug container":            {images, plugin.AddEphemeralContainers, "{name: first, image: example.org/x", second + "example.com/x", ""},
-		"a bad debug container":             {images, plugin.AddEphemeralContainers, "{name: first, image: example.org/x", second + "example.org/x", "spec.ephemeralContainers[second].image"},
-		"a good debug container under CEL":  {debugFromExampleCom, plugin.AddEphemeralContainers, "{name: first, image: example.org/x", second + "example.com/x", ""},
-		"a bad one behind an older failure": {noDebugging, plugin.AddEphemeralContainers, "{name: first, image: example.org/x", second + "example.org/x", "spec.ephemeralContainers[second]"},
+		"a forced field that it never had": {pin("a"), plugin.Update, "app: web", "app: shop", ""},
+		"a check that it always failed":    {images, plugin.Update, "app: web", "app: shop", ""},
+		"a forced label": {
+			`steps: [{uses: metadata, with: {labels: {billed: "true"}}}]`, plugin.Update, `"true"`, `"no"`, "metadata.labels[billed]",
+		},
+		"a new toleration": {
+			"steps: [{uses: tolerations, with: {allow: []}}]",
+			plugin.Update,
+			"{key: old}",
+			"{key: old}, {key: new}",
+			"spec.tolerations[new]",
+		},
+		"an image, with no excuses": {
+			images, plugin.Update, "example.org/app", "example.com/app", "spec.ephemeralContainers[first].image",
+		},
+		"a resize, with no excuses": {
+			images,
+			plugin.Resize,
+			"name: app,",
+			"name: app, resources: {limits: {cpu: 1}},",
+			"spec.containers[app].image spec.ephemeralContainers[first].image",
+		},
+		"a label that brings a policy": {
+			pin("a") + "match: {podSelector: {matchLabels: {app: db}}}", plugin.Update, "app: web", "app: db", "spec.nodeSelector[pool]",
+		},
+		"a good debug container": {
+			images, plugin.AddEphemeralContainers, "{name: first, image: example.org/x", second + "example.com/x", "",
+		},
+		"a bad debug container": {
+			images,
+			plugin.AddEphemeralContainers,
+			"{name: first, image: example.org/x",
+			second + "example.org/x",
+			"spec.ephemeralContainers[second].image",
+		},
+		"a good debug container under CEL": {
+			debugFromExampleCom, plugin.AddEphemeralContainers, "{name: first, image: example.org/x", second + "example.com/x", "",
+		},
+		"a bad one behind an older failure": {
+			noDebugging,
+			plugin.AddEphemeralContainers,
+			"{name: first, image: example.org/x",
+			second + "example.org/x",
+			"spec.ephemeralContainers[second]",
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			failures, _ := chainOf(t, strings.ReplaceAll(test.spec, "\t", " ")).Check(t.Context(), change(t, test.operation, test.old, test.replacement))
+			failures, _ := chainOf(t, strings.ReplaceAll(test.spec, "\t", " ")).Check(t.Context(),
+				change(t, test.operation, test.old, test.replacement))
 			var fields []string
 			for _, f := range failures {
 				fields = append(fields, string(f.Field))

@@ -27,7 +27,12 @@ type facts struct {
 }
 
 func gatherFacts(objects []*manifest.Object, fallbackLabels map[string]string) (*facts, error) {
-	f := &facts{namespaces: map[string]map[string]string{}, tenants: map[string]map[string]string{}, runtimeClasses: map[string]*nodev1.RuntimeClass{}, fallbackLabels: fallbackLabels}
+	f := &facts{
+		namespaces:     map[string]map[string]string{},
+		tenants:        map[string]map[string]string{},
+		runtimeClasses: map[string]*nodev1.RuntimeClass{},
+		fallbackLabels: fallbackLabels,
+	}
 	var errs []error
 	for _, o := range objects {
 		switch o.GroupKind() {

@@ -56,7 +56,9 @@ func (l *ResourceList) note(o Outcome) {
 	w := o.Workload
 	add := func(severity string, findings []policy.Finding) {
 		for _, f := range findings {
-			result := krmResult{Message: f.String(), Severity: severity, ResourceRef: &krmResource{w.APIVersion, w.Kind, w.Namespace, w.Name}}
+			result := krmResult{
+				Message: f.String(), Severity: severity, ResourceRef: &krmResource{w.APIVersion, w.Kind, w.Namespace, w.Name},
+			}
 			if f.Field != "" {
 				result.Field = &krmField{Path: w.Field(string(f.Field))}
 			}

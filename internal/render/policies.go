@@ -55,7 +55,8 @@ func LoadChain(ctx context.Context, catalog *policy.Catalog, objects []*manifest
 
 func loadPolicy(catalog *policy.Catalog, o *manifest.Object) (*policy.Policy, error) {
 	if o.Kind != v1alpha1.PodPolicyKind {
-		return nil, o.Position("kind").Errorf("unknown kind %q%s", o.Kind, typedjson.Suggest(o.Kind, []string{v1alpha1.PodPolicyKind, v1alpha1.VMPoolKind}))
+		return nil, o.Position("kind").Errorf("unknown kind %q%s", o.Kind,
+			typedjson.Suggest(o.Kind, []string{v1alpha1.PodPolicyKind, v1alpha1.VMPoolKind}))
 	}
 	if o.APIVersion != v1alpha1.GroupVersion.String() {
 		return nil, o.Position("apiVersion").Errorf("%s: unknown apiVersion %q; expected %s", o, o.APIVersion, v1alpha1.GroupVersion)

@@ -53,7 +53,8 @@ func holders(t *rapid.T, all []Scope, set labels.Set) (count int) {
 func TestEmptyAgreesWithKubernetes(t *testing.T) {
 	seeded.Check(t, func(t *rapid.T) {
 		s := Scope(scopes.Draw(t, "scope"))
-		if some := slices.ContainsFunc(everyLabelSet(), func(set labels.Set) bool { return holders(t, []Scope{s}, set) > 0 }); some == s.Empty() {
+		some := slices.ContainsFunc(everyLabelSet(), func(set labels.Set) bool { return holders(t, []Scope{s}, set) > 0 })
+		if some == s.Empty() {
 			t.Fatalf("Empty is %t", s.Empty())
 		}
 	})
@@ -81,7 +82,9 @@ func TestCoverHoldsEveryPodExactlyOnce(t *testing.T) {
 func TestOnePolicyForEachTeamMakesOneSelector(t *testing.T) {
 	var teams []Scope
 	for i := range 100 {
-		teams = append(teams, FromSelector(Namespace, &metav1.LabelSelector{MatchLabels: map[string]string{"team": fmt.Sprint(i), "tier": "untrusted"}}))
+		teams = append(teams, FromSelector(Namespace, &metav1.LabelSelector{
+			MatchLabels: map[string]string{"team": fmt.Sprint(i), "tier": "untrusted"},
+		}))
 	}
 	if cover := Cover(teams, 8); len(cover) != 1 || len(cover[0]) != 2 || len(cover[0][0].Values) != 100 {
 		t.Errorf("got %v", cover)

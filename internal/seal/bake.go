@@ -31,7 +31,9 @@ func (w Workload) Differences(a, b *corev1.Pod) (fields []string) {
 func (w Workload) Bake(admitted *corev1.Pod) (corev1.PodTemplateSpec, error) {
 	goal := w.essence(admitted)
 	var missing []string
-	for _, candidate := range []*corev1.Pod{merge(w.essence(w.Pod(Sample)), goal, &corev1.Pod{ObjectMeta: w.Template.ObjectMeta, Spec: w.Template.Spec}), goal} {
+	for _, candidate := range []*corev1.Pod{
+		merge(w.essence(w.Pod(Sample)), goal, &corev1.Pod{ObjectMeta: w.Template.ObjectMeta, Spec: w.Template.Spec}), goal,
+	} {
 		if candidate == nil {
 			continue
 		}
@@ -66,7 +68,9 @@ func merge(from, to, onto *corev1.Pod) (merged *corev1.Pod) {
 func (w Workload) essence(pod *corev1.Pod) *corev1.Pod {
 	pod = pod.DeepCopy()
 	poddefault.Apply(pod)
-	pod = &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Labels: pod.Labels, Annotations: pod.Annotations, Finalizers: pod.Finalizers}, Spec: pod.Spec}
+	pod = &corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{Labels: pod.Labels, Annotations: pod.Annotations, Finalizers: pod.Finalizers}, Spec: pod.Spec,
+	}
 	addDerivedProfiles(pod)
 	removeDerivedSelectors(&pod.Spec)
 	bare := w

@@ -43,7 +43,8 @@ func allowForDerivedSelectors(spec map[string]any) {
 func removeDerivedSelectors(spec *corev1.PodSpec) {
 	remove := func(selector *metav1.LabelSelector, keys ...string) {
 		if selector != nil {
-			selector.MatchExpressions = slices.DeleteFunc(selector.MatchExpressions, func(e metav1.LabelSelectorRequirement) bool { return slices.Contains(keys, e.Key) })
+			selector.MatchExpressions = slices.DeleteFunc(selector.MatchExpressions,
+				func(e metav1.LabelSelectorRequirement) bool { return slices.Contains(keys, e.Key) })
 		}
 	}
 	removeFromTerms := func(required []corev1.PodAffinityTerm, preferred []corev1.WeightedPodAffinityTerm) {
@@ -58,10 +59,12 @@ func removeDerivedSelectors(spec *corev1.PodSpec) {
 		remove(constraint.LabelSelector, constraint.MatchLabelKeys...)
 	}
 	if a := spec.Affinity; a != nil && a.PodAffinity != nil {
-		removeFromTerms(a.PodAffinity.RequiredDuringSchedulingIgnoredDuringExecution, a.PodAffinity.PreferredDuringSchedulingIgnoredDuringExecution)
+		removeFromTerms(a.PodAffinity.RequiredDuringSchedulingIgnoredDuringExecution,
+			a.PodAffinity.PreferredDuringSchedulingIgnoredDuringExecution)
 	}
 	if a := spec.Affinity; a != nil && a.PodAntiAffinity != nil {
-		removeFromTerms(a.PodAntiAffinity.RequiredDuringSchedulingIgnoredDuringExecution, a.PodAntiAffinity.PreferredDuringSchedulingIgnoredDuringExecution)
+		removeFromTerms(a.PodAntiAffinity.RequiredDuringSchedulingIgnoredDuringExecution,
+			a.PodAntiAffinity.PreferredDuringSchedulingIgnoredDuringExecution)
 	}
 }
 
@@ -79,7 +82,8 @@ func derivedProfile(pod *corev1.Pod, c *corev1.Container) *corev1.AppArmorProfil
 	default:
 		return nil
 	}
-	if c.SecurityContext != nil && c.SecurityContext.AppArmorProfile != nil || equality.Semantic.DeepEqual(&profile, pod.Spec.SecurityContext.AppArmorProfile) {
+	if c.SecurityContext != nil && c.SecurityContext.AppArmorProfile != nil ||
+		equality.Semantic.DeepEqual(&profile, pod.Spec.SecurityContext.AppArmorProfile) {
 		return nil
 	}
 	return &profile

@@ -124,7 +124,9 @@ func (w Workload) allowForIdentity(labels, spec map[string]any) {
 	prefix := "^" + regexp.QuoteMeta(w.Name) + "-"
 	labels[appsv1.ControllerRevisionHashLabelKey] = optional{matching(prefix + revisionHash + "$")}
 	labels[appsv1.StatefulSetPodNameLabel] = hole(func(at string) string { return at + " == " + hostname })
-	labels[appsv1.PodIndexLabel] = optional{hole(func(at string) string { return strconv.Quote(w.Name+"-") + " + " + at + " == " + hostname })}
+	labels[appsv1.PodIndexLabel] = optional{
+		hole(func(at string) string { return strconv.Quote(w.Name+"-") + " + " + at + " == " + hostname }),
+	}
 	spec["hostname"] = hole(func(at string) string {
 		return And(matching(prefix+"[0-9]+$")(at), at+` == object.metadata.?name.orValue("")`)
 	})

@@ -55,7 +55,9 @@ func (w Workload) Submitted(i Instance) *corev1.Pod {
 	pod := &corev1.Pod{Spec: template.Spec, ObjectMeta: metav1.ObjectMeta{
 		Namespace: w.Namespace, GenerateName: w.Name + "-", Annotations: template.Annotations, Finalizers: template.Finalizers,
 	}}
-	owner := metav1.OwnerReference{APIVersion: "apps/v1", Kind: w.Kind, Name: w.Name, UID: "uid", Controller: new(true), BlockOwnerDeletion: new(true)}
+	owner := metav1.OwnerReference{
+		APIVersion: "apps/v1", Kind: w.Kind, Name: w.Name, UID: "uid", Controller: new(true), BlockOwnerDeletion: new(true),
+	}
 	var added labels.Set
 	switch w.Kind {
 	case deployment:
@@ -69,7 +71,11 @@ func (w Workload) Submitted(i Instance) *corev1.Pod {
 		}}}})
 	case statefulSet:
 		pod.Name = fmt.Sprintf("%s-%d", w.Name, i.Ordinal)
-		added = labels.Set{appsv1.ControllerRevisionHashLabelKey: w.Name + "-" + i.Hash, appsv1.StatefulSetPodNameLabel: pod.Name, appsv1.PodIndexLabel: strconv.Itoa(i.Ordinal)}
+		added = labels.Set{
+			appsv1.ControllerRevisionHashLabelKey: w.Name + "-" + i.Hash,
+			appsv1.StatefulSetPodNameLabel:        pod.Name,
+			appsv1.PodIndexLabel:                  strconv.Itoa(i.Ordinal),
+		}
 		pod.Spec.Hostname, pod.Spec.Subdomain = pod.Name, w.ServiceName
 		var claims []corev1.Volume
 		for _, name := range w.Claims {

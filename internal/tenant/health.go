@@ -28,7 +28,8 @@ func Health(ctx context.Context, c client.Reader) []health.Check {
 	}
 	checks := []health.Check{health.Of("tenants", health.OK, "only Narthex may give a namespace to a tenant")}
 	key := client.ObjectKey{Name: guardName}
-	if err := cmp.Or(c.Get(ctx, key, &admissionv1.ValidatingAdmissionPolicy{}), c.Get(ctx, key, &admissionv1.ValidatingAdmissionPolicyBinding{})); err != nil {
+	if err := cmp.Or(c.Get(ctx, key, &admissionv1.ValidatingAdmissionPolicy{}),
+		c.Get(ctx, key, &admissionv1.ValidatingAdmissionPolicyBinding{})); err != nil {
 		checks[0] = health.Of("tenants", health.Failed, "anybody could give a namespace to a tenant: "+err.Error())
 	}
 	for i := range tenants.Items {

@@ -100,7 +100,9 @@ func (k *keeper) tend(ctx context.Context, t *v1alpha1.Tenant) (settled bool, er
 		}
 	}
 	before := t.Status.DeepCopy()
-	ready := metav1.Condition{Type: v1alpha1.ConditionReady, Status: metav1.ConditionTrue, Reason: "Syncing", ObservedGeneration: t.Generation}
+	ready := metav1.Condition{
+		Type: v1alpha1.ConditionReady, Status: metav1.ConditionTrue, Reason: "Syncing", ObservedGeneration: t.Generation,
+	}
 	t.Status.Origin = translate.Origin(t)
 	if problem := k.keepSession(ctx, t); problem != nil {
 		ready.Status = metav1.ConditionFalse
@@ -119,7 +121,8 @@ func (k *keeper) tend(ctx context.Context, t *v1alpha1.Tenant) (settled bool, er
 
 func (k *keeper) keepSession(ctx context.Context, t *v1alpha1.Tenant) *trouble {
 	secret := &corev1.Secret{}
-	if err := k.host.Live.Get(ctx, client.ObjectKey{Namespace: k.SecretNamespace, Name: t.Spec.KubeconfigSecretRef.Name}, secret); err != nil {
+	err := k.host.Live.Get(ctx, client.ObjectKey{Namespace: k.SecretNamespace, Name: t.Spec.KubeconfigSecretRef.Name}, secret)
+	if err != nil {
 		return &trouble{reasonInvalid, fmt.Errorf("reading the kubeconfig in %s: %w", k.SecretNamespace, err)}
 	}
 	current := fmt.Sprint(t.UID, t.Generation, t.Labels, secret.ResourceVersion)
@@ -128,7 +131,10 @@ func (k *keeper) keepSession(ctx context.Context, t *v1alpha1.Tenant) *trouble {
 	}
 	if current == k.overfull {
 		k.pause()
-		return &trouble{"TooLarge", fmt.Errorf("the tenant has more than %d objects of the synced kinds; remove some, then change a label of the Tenant", mostObjects)}
+		return &trouble{
+			"TooLarge",
+			fmt.Errorf("the tenant has more than %d objects of the synced kinds; remove some, then change a label of the Tenant", mostObjects),
+		}
 	}
 	if current != k.version {
 		k.pause()
@@ -203,13 +209,16 @@ func (k *keeper) probe(ctx context.Context, t *v1alpha1.Tenant) *trouble {
 		return &trouble{"Unreachable", err}
 	}
 	if t.Status.Cluster = cmp.Or(t.Status.Cluster, string(system.UID)); t.Status.Cluster != string(system.UID) {
-		return &trouble{"AnotherCluster", errors.New("the API server is not the one that was synced; if that is intended, clear status.cluster")}
+		return &trouble{
+			"AnotherCluster", errors.New("the API server is not the one that was synced; if that is intended, clear status.cluster"),
+		}
 	}
 	data, err := k.clients.Typed.Discovery().RESTClient().Get().AbsPath("/version").DoRaw(ctx)
 	if err := cmp.Or(err, json.Unmarshal(data, info)); err != nil {
 		return &trouble{"Unreachable", err}
 	}
-	if parsed, err := version.ParseGeneric(info.GitVersion); err != nil || parsed.WithPatch(0).GreaterThan(version.MajorMinor(1, newestMinor)) {
+	if parsed, err := version.ParseGeneric(info.GitVersion); err != nil ||
+		parsed.WithPatch(0).GreaterThan(version.MajorMinor(1, newestMinor)) {
 		return &trouble{"Unsupported", fmt.Errorf("this build syncs Kubernetes up to 1.%d", newestMinor)}
 	}
 	return nil
@@ -219,7 +228,8 @@ func (k *keeper) probe(ctx context.Context, t *v1alpha1.Tenant) *trouble {
 func (k *keeper) release(ctx context.Context, t *v1alpha1.Tenant) (done bool, err error) {
 	var namespaces corev1.NamespaceList
 	if t.Spec.DeletionPolicy == "Delete" {
-		if err := k.host.Live.List(ctx, &namespaces, client.MatchingLabels{translate.IDLabel: translate.ID(t), v1alpha1.TenantLabel: t.Name}); err != nil {
+		if err := k.host.Live.List(ctx, &namespaces,
+			client.MatchingLabels{translate.IDLabel: translate.ID(t), v1alpha1.TenantLabel: t.Name}); err != nil {
 			return false, err
 		}
 	}

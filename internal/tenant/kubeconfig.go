@@ -39,15 +39,21 @@ func restConfig(secret *corev1.Secret) (*rest.Config, error) {
 	switch {
 	case cluster == nil || user == nil:
 		return nil, errors.New("the kubeconfig's context lacks its cluster or its user")
-	case user.Exec != nil || user.AuthProvider != nil || user.TokenFile != "" || user.ClientCertificate != "" || user.ClientKey != "" || cluster.CertificateAuthority != "" || cluster.ProxyURL != "":
+	case user.Exec != nil || user.AuthProvider != nil || user.TokenFile != "" || user.ClientCertificate != "" || user.ClientKey != "" ||
+		cluster.CertificateAuthority != "" || cluster.ProxyURL != "":
 		return nil, errors.New("the kubeconfig must have its credentials inline: no exec, auth-provider, file or proxy-url")
 	case !strings.HasPrefix(cluster.Server, "https://") || cluster.InsecureSkipTLSVerify:
 		return nil, errors.New("the kubeconfig's server must be https, and verified")
 	}
 	return &rest.Config{
 		Host: cluster.Server, BearerToken: user.Token, UserAgent: "narthex", QPS: -1, WarningHandlerWithContext: rest.NoWarnings{},
-		TLSClientConfig: rest.TLSClientConfig{ServerName: cluster.TLSServerName, CAData: cluster.CertificateAuthorityData, CertData: user.ClientCertificateData, KeyData: user.ClientKeyData},
-		ContentConfig:   rest.ContentConfig{ContentType: runtime.ContentTypeProtobuf},
+		TLSClientConfig: rest.TLSClientConfig{
+			ServerName: cluster.TLSServerName,
+			CAData:     cluster.CertificateAuthorityData,
+			CertData:   user.ClientCertificateData,
+			KeyData:    user.ClientKeyData,
+		},
+		ContentConfig: rest.ContentConfig{ContentType: runtime.ContentTypeProtobuf},
 	}, nil
 }
 
@@ -71,7 +77,9 @@ func connect(config *rest.Config) (clients syncer.Clients, err error) {
 		return clients, fmt.Errorf("using the kubeconfig: %w", err)
 	}
 	// A redirect would let a tenant aim Narthex at any address.
-	httpClient := &http.Client{Transport: transport, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
+	httpClient := &http.Client{
+		Transport: transport, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+	}
 	var errs [3]error
 	clients.Typed, errs[0] = kubernetes.NewForConfigAndClient(config, httpClient)
 	clients.Metadata, errs[1] = metadata.NewForConfigAndClient(config, httpClient)

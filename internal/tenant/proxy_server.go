@@ -30,9 +30,13 @@ func (p proxyServer) Start(ctx context.Context) error {
 		return err
 	}
 	server := &http.Server{
-		Addr: p.ProxyListen, Handler: p.handler, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute, ErrorLog: log.New(io.Discard, "", 0),
-		Protocols: new(http.Protocols),
-		TLSConfig: &tls.Config{MinVersion: tls.VersionTLS12, ClientAuth: tls.RequireAnyClientCert, GetCertificate: certificate},
+		Addr:              p.ProxyListen,
+		Handler:           p.handler,
+		ReadHeaderTimeout: 10 * time.Second,
+		IdleTimeout:       2 * time.Minute,
+		ErrorLog:          log.New(io.Discard, "", 0),
+		Protocols:         new(http.Protocols),
+		TLSConfig:         &tls.Config{MinVersion: tls.VersionTLS12, ClientAuth: tls.RequireAnyClientCert, GetCertificate: certificate},
 	}
 	server.Protocols.SetHTTP1(true)
 	defer context.AfterFunc(ctx, func() { _ = server.Close() })()

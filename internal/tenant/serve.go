@@ -54,9 +54,16 @@ func (o Options) Add(mgr manager.Manager, log *slog.Logger) error {
 	config := rest.CopyConfig(mgr.GetConfig())
 	config.ContentType = runtime.ContentTypeProtobuf
 	clients, clientsErr := kubernetes.NewForConfigAndClient(config, mgr.GetHTTPClient())
-	live, liveErr := client.New(mgr.GetConfig(), client.Options{HTTPClient: mgr.GetHTTPClient(), Scheme: mgr.GetScheme(), Mapper: mgr.GetRESTMapper(), FieldOwner: "narthex"})
+	live, liveErr := client.New(mgr.GetConfig(), client.Options{
+		HTTPClient: mgr.GetHTTPClient(), Scheme: mgr.GetScheme(), Mapper: mgr.GetRESTMapper(), FieldOwner: "narthex",
+	})
 	handler, proxyErr := proxy.New(mgr.GetConfig(), mgr.GetCache(), mgr.GetAPIReader())
-	l := &leader{Options: o, log: log, cached: mgr.GetCache(), host: &syncer.Host{Live: live, Chain: o.Chain, User: o.User, ProxyAddress: o.ProxyAddress, Log: log}}
+	l := &leader{
+		Options: o,
+		log:     log,
+		cached:  mgr.GetCache(),
+		host:    &syncer.Host{Live: live, Chain: o.Chain, User: o.User, ProxyAddress: o.ProxyAddress, Log: log},
+	}
 	l.host.RuntimeClass = func(ctx context.Context, name string) (*nodev1.RuntimeClass, error) {
 		class := &nodev1.RuntimeClass{}
 		if err := l.cached.Get(ctx, client.ObjectKey{Name: name}, class); err != nil {
@@ -64,7 +71,9 @@ func (o Options) Add(mgr manager.Manager, log *slog.Logger) error {
 		}
 		return class, nil
 	}
-	l.ready = prometheus.NewGaugeVec(prometheus.GaugeOpts{Name: "narthex_tenant_ready", Help: "1 for a tenant that is being synced, and 0 for one that is not."}, []string{"tenant"})
+	l.ready = prometheus.NewGaugeVec(prometheus.GaugeOpts{
+		Name: "narthex_tenant_ready", Help: "1 for a tenant that is being synced, and 0 for one that is not.",
+	}, []string{"tenant"})
 	return errors.Join(clientsErr, liveErr, proxyErr, metrics.Registry.Register(l.ready),
 		mgr.Add(proxyServer{Options: o, handler: handler}),
 		mgr.Add(manager.RunnableFunc(func(ctx context.Context) error { return l.run(ctx, clients) })))

@@ -54,7 +54,9 @@ func (o Options) Run(ctx context.Context, c client.Client, out io.Writer, stages
 
 // Delete returns the task that deletes an object.
 func Delete(c client.Client, kind string, object client.Object) Task {
-	return Task{"delete " + kind + " " + object.GetName(), func(ctx context.Context) error { return client.IgnoreNotFound(c.Delete(ctx, object)) }}
+	return Task{
+		"delete " + kind + " " + object.GetName(), func(ctx context.Context) error { return client.IgnoreNotFound(c.Delete(ctx, object)) },
+	}
 }
 
 // Edit reads an object anew, and writes what change makes of it.

@@ -44,7 +44,8 @@ const (
 )
 
 var (
-	engineURL = flag.String("engine.url", "", "another engine's mutating webhook, set up to make the same three edits in the namespace "+otherEngine)
+	engineURL = flag.String("engine.url",
+		"", "another engine's mutating webhook, set up to make the same three edits in the namespace "+otherEngine)
 	engineCA  = flag.String("engine.ca", "", "a file with the CA of that webhook")
 	enginePID = flag.Int("engine.pid", 0, "that engine's process, to compare CPU")
 )
@@ -94,8 +95,12 @@ func BenchmarkAdmission(b *testing.B) {
 	resident := harness.UsageOf(b, narthex.PID()).PeakResident / 1e6
 	for i := range otherPolicies {
 		// The selectors vary in shape, and name namespaces that do not exist.
-		match := []string{"{matchLabels: {team: t%d}}", "{matchLabels: {team: t%d, stage: prod}}", "{matchExpressions: [{key: owner, operator: In, values: [o%d]}]}"}[i%3]
-		harness.Must(b, c.Create(b.Context(), harness.Parse(b, policyFormat, fmt.Sprintf("other-%04d", i), fmt.Sprintf(match, i), threeEdits)))
+		match := []string{
+			"{matchLabels: {team: t%d}}", "{matchLabels: {team: t%d, stage: prod}}",
+			"{matchExpressions: [{key: owner, operator: In, values: [o%d]}]}",
+		}[i%3]
+		harness.Must(b, c.Create(b.Context(),
+			harness.Parse(b, policyFormat, fmt.Sprintf("other-%04d", i), fmt.Sprintf(match, i), threeEdits)))
 	}
 	last := fmt.Sprintf("other-%04d", otherPolicies-1)
 	c.AwaitPolicy(b, last, v1alpha1.ReasonActive)
@@ -135,7 +140,8 @@ func startAdmission(b *testing.B) (*harness.Client, *lab.Replica) {
 	for _, variant := range variants() {
 		c.AddNamespace(b, variant, map[string]string{"variant": variant})
 	}
-	c.Add(b, harness.Parse(b, policyFormat, "bench", fmt.Sprintf("{matchExpressions: [{key: variant, operator: In, values: [%s, %s]}]}", mutatingCall, bothCalls), threeEdits))
+	c.Add(b, harness.Parse(b, policyFormat, "bench", fmt.Sprintf("{matchExpressions: [{key: variant, operator: In, values: [%s, %s]}]}",
+		mutatingCall, bothCalls), threeEdits))
 	c.AwaitPolicy(b, "bench", v1alpha1.ReasonActive)
 
 	configurations, err := registration.Read(b.Context(), c)
@@ -143,13 +149,17 @@ func startAdmission(b *testing.B) (*harness.Client, *lab.Replica) {
 	fixed := configurations.Mutating.Webhooks[len(configurations.Mutating.Webhooks)-1]
 	fixed.Name, fixed.ClientConfig, fixed.ReinvocationPolicy = "fixed.example.com", startFixedAnswer(b, cluster), nil
 	fixed.NamespaceSelector = &metav1.LabelSelector{MatchLabels: map[string]string{"variant": fixedAnswer}}
-	c.Add(b, &registrationv1.MutatingWebhookConfiguration{ObjectMeta: metav1.ObjectMeta{Name: fixedAnswer}, Webhooks: []registrationv1.MutatingWebhook{fixed}})
+	c.Add(b, &registrationv1.MutatingWebhookConfiguration{
+		ObjectMeta: metav1.ObjectMeta{Name: fixedAnswer}, Webhooks: []registrationv1.MutatingWebhook{fixed},
+	})
 	if *engineURL != "" {
 		bundle, err := os.ReadFile(*engineCA)
 		harness.Must(b, err)
 		fixed.ClientConfig = registrationv1.WebhookClientConfig{URL: engineURL, CABundle: bundle}
 		fixed.NamespaceSelector.MatchLabels = map[string]string{"variant": otherEngine}
-		c.Add(b, &registrationv1.MutatingWebhookConfiguration{ObjectMeta: metav1.ObjectMeta{Name: otherEngine}, Webhooks: []registrationv1.MutatingWebhook{fixed}})
+		c.Add(b, &registrationv1.MutatingWebhookConfiguration{
+			ObjectMeta: metav1.ObjectMeta{Name: otherEngine}, Webhooks: []registrationv1.MutatingWebhook{fixed},
+		})
 	}
 	addCompiled(b, c, compiledEdit)
 	addCompiled(b, c, compiledBoth)
@@ -158,11 +168,14 @@ func startAdmission(b *testing.B) (*harness.Client, *lab.Replica) {
 
 func addCompiled(b *testing.B, c *harness.Client, variant string) {
 	b.Helper()
-	chain := policytest.Chain(b, policytest.Catalog(b), fmt.Sprintf("{match: {namespaceSelector: {matchLabels: {variant: %s}}}, steps: %s}", variant, threeEdits))
+	chain := policytest.Chain(b, policytest.Catalog(b), fmt.Sprintf("{match: {namespaceSelector: {matchLabels: {variant: %s}}}, steps: %s}",
+		variant, threeEdits))
 	objects, err := native.Divide(chain, native.Target{MutatingVersion: "v1beta1"}).Objects(native.Handover{})
 	harness.Must(b, err)
 	if variant == compiledEdit {
-		objects.ValidatingBinding.Spec.MatchResources = &registrationv1.MatchResources{NamespaceSelector: &metav1.LabelSelector{MatchLabels: map[string]string{"variant": "none"}}}
+		objects.ValidatingBinding.Spec.MatchResources = &registrationv1.MatchResources{
+			NamespaceSelector: &metav1.LabelSelector{MatchLabels: map[string]string{"variant": "none"}},
+		}
 	}
 	c.AddCompiled(b, variant, objects)
 }
@@ -208,7 +221,9 @@ func measure(b *testing.B, c *harness.Client, title, lastPolicy string, processe
 		return pod, time.Since(start), err
 	}
 	edits := func(pod *corev1.Pod) corev1.PodSpec {
-		return corev1.PodSpec{NodeSelector: pod.Spec.NodeSelector, Tolerations: pod.Spec.Tolerations, RuntimeClassName: pod.Spec.RuntimeClassName}
+		return corev1.PodSpec{
+			NodeSelector: pod.Spec.NodeSelector, Tolerations: pod.Spec.Tolerations, RuntimeClassName: pod.Spec.RuntimeClassName,
+		}
 	}
 	for _, variant := range variants()[2:] {
 		harness.Eventually(b, variant+" to give the fixed answer's pod", func() error {
@@ -231,7 +246,8 @@ func measure(b *testing.B, c *harness.Client, title, lastPolicy string, processe
 	}
 	fmt.Printf("\n%s, %d pods each\n%-24s %10s %10s %10s\n", title, rounds, "", "median", "added", "p99")
 	for _, v := range variants() {
-		fmt.Printf("%-24s %7.0f µs %7.0f µs %7d µs\n", v, samples.median(v)/1e3, samples.added(v)/1e3, harness.Quantile(samples[v], 0.99).Microseconds())
+		fmt.Printf("%-24s %7.0f µs %7.0f µs %7d µs\n",
+			v, samples.median(v)/1e3, samples.added(v)/1e3, harness.Quantile(samples[v], 0.99).Microseconds())
 	}
 	for variant, pid := range processes {
 		before := harness.UsageOf(b, pid).CPU

@@ -68,9 +68,11 @@ func BenchmarkCheck(b *testing.B) {
 				checking = append(checking, time.Since(start))
 			}
 			whole[workloads] = harness.Quantile(checking, 0.5)
-			fmt.Printf("check, %5d workloads, %-8s parsing %5.2f s, in all %5.2f s\n", workloads, verdict, harness.Quantile(parsing, 0.5).Seconds(), whole[workloads].Seconds())
+			fmt.Printf("check, %5d workloads, %-8s parsing %5.2f s, in all %5.2f s\n",
+				workloads, verdict, harness.Quantile(parsing, 0.5).Seconds(), whole[workloads].Seconds())
 			if workloads == 5000 {
-				harness.Target(b, "Time to check 5,000 workloads / to parse them, "+string(verdict), float64(whole[workloads])/float64(harness.Quantile(parsing, 0.5)), 3)
+				harness.Target(b, "Time to check 5,000 workloads / to parse them, "+string(verdict),
+					float64(whole[workloads])/float64(harness.Quantile(parsing, 0.5)), 3)
 			}
 		}
 		harness.Target(b, "Time to check 50,000 workloads / 5,000, "+string(verdict), float64(whole[50000])/float64(whole[5000]), 12)

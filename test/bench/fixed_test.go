@@ -46,7 +46,9 @@ func serveFixedAnswer(address, dir string) error {
 		w.Header().Set("Content-Type", "application/json")
 		_ = json.NewEncoder(w).Encode(admissionv1.AdmissionReview{
 			TypeMeta: metav1.TypeMeta{APIVersion: "admission.k8s.io/v1", Kind: "AdmissionReview"},
-			Response: &admissionv1.AdmissionResponse{UID: review.Request.UID, Allowed: true, Patch: []byte(fixedPatch), PatchType: new(admissionv1.PatchTypeJSONPatch)},
+			Response: &admissionv1.AdmissionResponse{
+				UID: review.Request.UID, Allowed: true, Patch: []byte(fixedPatch), PatchType: new(admissionv1.PatchTypeJSONPatch),
+			},
 		})
 	})
 	return server.ListenAndServeTLS(filepath.Join(dir, "tls.crt"), filepath.Join(dir, "tls.key"))

@@ -91,13 +91,15 @@ func (q *queueBench) measure(waiting int) float64 {
 		added := q.next()
 		harness.Must(q, q.Create(q.Context(), added))
 		start := time.Now()
-		harness.Must(q, q.Patch(q.Context(), added, client.RawPatch("application/strategic-merge-patch+json", fmt.Appendf(nil, `{"metadata":{"annotations":{"round":"%d"}}}`, round))))
+		harness.Must(q, q.Patch(q.Context(), added, client.RawPatch("application/strategic-merge-patch+json",
+			fmt.Appendf(nil, `{"metadata":{"annotations":{"round":"%d"}}}`, round))))
 		updates = append(updates, time.Since(start))
 
 		start = time.Now()
 		harness.Must(q, q.Delete(q.Context(), q.holder))
 		for change := range changes.ResultChan() {
-			if pod := change.Object.(*corev1.Pod); change.Type == watch.Modified && pod.UID != q.holder.UID && pod.Annotations[v1alpha1.ReleasedAnnotation] != "" {
+			pod := change.Object.(*corev1.Pod)
+			if change.Type == watch.Modified && pod.UID != q.holder.UID && pod.Annotations[v1alpha1.ReleasedAnnotation] != "" {
 				releases = append(releases, time.Since(start))
 				q.holder = pod
 				break
@@ -105,6 +107,7 @@ func (q *queueBench) measure(waiting int) float64 {
 		}
 	}
 	update, release := harness.Quantile(updates, 0.5), harness.Quantile(releases, 0.5)
-	fmt.Printf("%5d waiting: an update takes %v; from sending a deletion to seeing the next gate lifted, %v (99th percentile %v)\n", waiting, update, release, harness.Quantile(releases, 0.99))
+	fmt.Printf("%5d waiting: an update takes %v; from sending a deletion to seeing the next gate lifted, %v (99th percentile %v)\n",
+		waiting, update, release, harness.Quantile(releases, 0.99))
 	return float64(release) / float64(update)
 }

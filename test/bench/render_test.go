@@ -21,7 +21,11 @@ func BenchmarkRender(b *testing.B) {
 	harness.Must(b, err)
 	for _, layout := range []struct{ name, header, item string }{
 		{"documents", "", "---\n" + string(workload)},
-		{"one List", "apiVersion: v1\nkind: List\nitems:\n", "- " + strings.ReplaceAll(strings.TrimSpace(string(workload)), "\n", "\n  ") + "\n"},
+		{
+			"one List",
+			"apiVersion: v1\nkind: List\nitems:\n",
+			"- " + strings.ReplaceAll(strings.TrimSpace(string(workload)), "\n", "\n  ") + "\n",
+		},
 	} {
 		took := map[int]time.Duration{}
 		for _, count := range []int{1000, 10000} {

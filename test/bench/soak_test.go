@@ -26,7 +26,9 @@ var soakTime = flag.Duration("soak", 0, "how long BenchmarkSoak runs")
 
 const soakLimit = 4
 
-var soakFlags = []string{"--check-interval=10s", "--certificate-overlap=1s", "--cloud-timeout=2s", "--cloud-poll-interval=200ms", "--sweep-interval=20s"}
+var soakFlags = []string{
+	"--check-interval=10s", "--certificate-overlap=1s", "--cloud-timeout=2s", "--cloud-poll-interval=200ms", "--sweep-interval=20s",
+}
 
 type soak struct {
 	*testing.B
@@ -46,9 +48,11 @@ func startSoak(b *testing.B) *soak {
 	server := httptest.NewServer(s.cloud)
 	b.Cleanup(server.Close)
 	s.host.Add(b, harness.Parse(b, `{apiVersion: v1, kind: Secret, metadata: {namespace: narthex-secrets, name: aws}, stringData: {AWS_ACCESS_KEY_ID: a, AWS_SECRET_ACCESS_KEY: b}}`))
-	s.host.Add(b, harness.Parse(b, `{apiVersion: narthex.dev/v1alpha1, kind: VMPool, metadata: {name: vm}, spec: {runtimeClassName: vm, limits: {total: %d},
+	s.host.Add(b, harness.Parse(b,
+		`{apiVersion: narthex.dev/v1alpha1, kind: VMPool, metadata: {name: vm}, spec: {runtimeClassName: vm, limits: {total: %d},
   sizing: {instanceTypes: [{name: m6a.large, vcpus: 2, memory: 8Gi}]},
-  provider: {aws: {region: test-1, endpoint: %q, image: ami-1, subnetID: s, consistencySeconds: 1, credentialsSecretRef: {name: aws}}}}}`, soakLimit, server.URL))
+  provider: {aws: {region: test-1, endpoint: %q, image: ami-1, subnetID: s, consistencySeconds: 1, credentialsSecretRef: {name: aws}}}}}`,
+		soakLimit, server.URL))
 	s.host.Add(b, harness.Parse(b, `{apiVersion: narthex.dev/v1alpha1, kind: PodPolicy, metadata: {name: tenants}, spec: {match: {tenants: ["*"]},
   steps: [{uses: nodeSelector, with: {labels: {pool: sandbox}}}, {uses: runtimeClass, with: {name: vm}}]}}`))
 	s.host.AwaitPolicy(b, "tenants", v1alpha1.ReasonActive)
@@ -63,7 +67,8 @@ func (s *soak) patch(c client.Client, object, format string, args ...any) error 
 }
 
 func (s *soak) scale(replicas int) {
-	harness.Must(s, s.patch(s.tenant, "{apiVersion: apps/v1, kind: Deployment, metadata: {namespace: default, name: web}}", `{"spec": {"replicas": %d}}`, replicas))
+	harness.Must(s, s.patch(s.tenant, "{apiVersion: apps/v1, kind: Deployment, metadata: {namespace: default, name: web}}",
+		`{"spec": {"replicas": %d}}`, replicas))
 }
 
 func (s *soak) pods(c client.Client) []corev1.Pod {
@@ -94,10 +99,14 @@ func (s *soak) churn(random *rand.Rand, round int, crashing bool) {
 	case 0, 10, 20:
 		s.scale(2 + random.IntN(2*soakLimit))
 	case 5: // the policy moves between the server and the webhook; it is refused while no replica answers
-		_ = s.patch(s.host, "{apiVersion: narthex.dev/v1alpha1, kind: PodPolicy, metadata: {name: tenants}}", `{"spec": {"exemptions": %s}}`,
-			[]string{"null", `[{"step": "nodeSelector", "namespace": "a", "serviceAccount": "b", "reason": "c", "expires": "2040-01-01T00:00:00Z"}]`}[round/30%2])
+		_ = s.patch(s.host, "{apiVersion: narthex.dev/v1alpha1, kind: PodPolicy, metadata: {name: tenants}}",
+			`{"spec": {"exemptions": %s}}`,
+			[]string{
+				"null", `[{"step": "nodeSelector", "namespace": "a", "serviceAccount": "b", "reason": "c", "expires": "2040-01-01T00:00:00Z"}]`,
+			}[round/30%2])
 	case 15: // the tenant's session restarts
-		harness.Must(s, s.patch(s.host, "{apiVersion: narthex.dev/v1alpha1, kind: Tenant, metadata: {name: tenant-1}}", `{"metadata": {"labels": {"round": "%d"}}}`, round))
+		harness.Must(s, s.patch(s.host, "{apiVersion: narthex.dev/v1alpha1, kind: Tenant, metadata: {name: tenant-1}}",
+			`{"metadata": {"labels": {"round": "%d"}}}`, round))
 	case 18:
 		s.cluster.Scheduler.Kill()
 		harness.Must(s, s.cluster.StartScheduler())

@@ -50,7 +50,8 @@ func burst(b *testing.B, tenants []*lab.Tenant, prefix string, pods int, then fu
 		tenant := tenants[first%len(tenants)]
 		clients.Go(func() error {
 			for i := first; i < pods; i += all {
-				pod, err := tenant.Client.CoreV1().Pods("default").Create(b.Context(), harness.Pod("default", fmt.Sprint(prefix, i)), metav1.CreateOptions{})
+				pod, err := tenant.Client.CoreV1().Pods("default").Create(b.Context(), harness.Pod("default", fmt.Sprint(prefix, i)),
+					metav1.CreateOptions{})
 				if err == nil && then != nil {
 					err = then(tenant, pod)
 				}
@@ -70,7 +71,9 @@ type arrivals struct{ byName sync.Map }
 func watchArrivals(b *testing.B, host *lab.Cluster) *arrivals {
 	b.Helper()
 	a, informer := &arrivals{}, coreinformers.NewPodInformer(host.Client, metav1.NamespaceAll, 0, nil)
-	_, err := informer.AddEventHandler(cache.ResourceEventHandlerFuncs{AddFunc: func(pod any) { a.of(pod.(*corev1.Pod).Name) <- time.Now() }})
+	_, err := informer.AddEventHandler(cache.ResourceEventHandlerFuncs{
+		AddFunc: func(pod any) { a.of(pod.(*corev1.Pod).Name) <- time.Now() },
+	})
 	harness.Must(b, err)
 	go informer.RunWithContext(b.Context())
 	return a
@@ -91,7 +94,8 @@ func (a *arrivals) await(prefix string, pods int) {
 func directWrites(b *testing.B, host *lab.Cluster) func(*lab.Tenant, *corev1.Pod) error {
 	b.Helper()
 	ctx, core := b.Context(), host.Client.CoreV1()
-	_, err := core.ServiceAccounts("default").Create(ctx, &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Name: translate.ServiceAccount}}, metav1.CreateOptions{})
+	_, err := core.ServiceAccounts("default").Create(ctx,
+		&corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Name: translate.ServiceAccount}}, metav1.CreateOptions{})
 	harness.Must(b, err)
 	return func(tenant *lab.Tenant, pod *corev1.Pod) error {
 		parsed, err := translate.New(tenant.Object, strings.TrimPrefix(tenant.Config.Host, "https://"))
@@ -102,11 +106,18 @@ func directWrites(b *testing.B, host *lab.Cluster) func(*lab.Tenant, *corev1.Pod
 		if err != nil {
 			return err
 		}
-		request := &authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{BoundObjectRef: &authenticationv1.BoundObjectReference{APIVersion: "v1", Kind: "Pod", Name: pod.Name, UID: pod.UID}}}
-		if request, err = tenant.Client.CoreV1().ServiceAccounts("default").CreateToken(ctx, "default", request, metav1.CreateOptions{}); err != nil {
+		request := &authenticationv1.TokenRequest{
+			Spec: authenticationv1.TokenRequestSpec{
+				BoundObjectRef: &authenticationv1.BoundObjectReference{APIVersion: "v1", Kind: "Pod", Name: pod.Name, UID: pod.UID},
+			},
+		}
+		if request, err = tenant.Client.CoreV1().ServiceAccounts("default").CreateToken(ctx, "default", request,
+			metav1.CreateOptions{}); err != nil {
 			return err
 		}
-		secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: pod.Name}, StringData: map[string]string{"token": request.Status.Token}}
+		secret := &corev1.Secret{
+			ObjectMeta: metav1.ObjectMeta{Name: pod.Name}, StringData: map[string]string{"token": request.Status.Token},
+		}
 		if _, err = core.Secrets("default").Create(ctx, secret, metav1.CreateOptions{}); err != nil {
 			return err
 		}

@@ -32,9 +32,17 @@ func (w worker) bootAlone() (agent *ttrpc.Client, remove func()) {
 	cloud, err := libvirt.New(w.Context(), settings)
 	own, ownErr := guest.NewKeyPair(x509.ExtKeyUsageClientAuth)
 	server, serverErr := guest.NewKeyPair(x509.ExtKeyUsageServerAuth)
-	data, dataErr := guest.Boot{Server: server, Connection: v1alpha1.VMConnection{ClientCertificate: own.Certificate, Network: v1alpha1.PodNetwork{
-		Interface: "eth0", Address: "10.201.0.251/32", MAC: "02:00:00:00:00:02", MTU: 1500, WorkerAddress: "10.202.0.1/24", TunnelID: 1, TunnelPort: 4789,
-	}}}.UserData()
+	data, dataErr := guest.Boot{
+		Server: server, Connection: v1alpha1.VMConnection{ClientCertificate: own.Certificate, Network: v1alpha1.PodNetwork{
+			Interface:     "eth0",
+			Address:       "10.201.0.251/32",
+			MAC:           "02:00:00:00:00:02",
+			MTU:           1500,
+			WorkerAddress: "10.202.0.1/24",
+			TunnelID:      1,
+			TunnelPort:    4789,
+		}},
+	}.UserData()
 	w.must(errors.Join(err, ownErr, serverErr, dataErr))
 	vm, err := cloud.Create(w.Context(), provider.Request{Key: "key", Shape: v1alpha1.VMShape{VCPUs: 1, MemoryMiB: 256}, UserData: data})
 	w.must(err)
@@ -44,7 +52,8 @@ func (w worker) bootAlone() (agent *ttrpc.Client, remove func()) {
 			vm, err = cloud.Get(w.Context(), "key")
 			return cmp.Or(err, errors.New("no address"))
 		}
-		conn, err = relay.Target{Address: vm.Address + ":15150", Client: own, ServerCertificate: server.Certificate}.Dial(w.Context(), 100*time.Millisecond)
+		conn, err = relay.Target{Address: vm.Address + ":15150", Client: own, ServerCertificate: server.Certificate}.Dial(w.Context(),
+			100*time.Millisecond)
 		return err
 	})
 	agent = ttrpc.NewClient(conn)

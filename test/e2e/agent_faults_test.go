@@ -56,11 +56,15 @@ func (w worker) takeBadCalls() {
 	w.must(syscall.Mkfifo(workDir("pipe"), 0o600))
 	other := *s
 	other.id = rand.String(64)
-	for _, other.namespace = range []string{"", "relative", "/missing", "/etc/passwd", workDir("pipe"), "/proc/1/ns/mnt", "/proc/1/ns/net"} {
+	for _, other.namespace = range []string{
+		"", "relative", "/missing", "/etc/passwd", workDir("pipe"), "/proc/1/ns/mnt", "/proc/1/ns/net",
+	} {
 		w.refused(other.create(), "InvalidArgument")
 	}
 	other.namespace = s.namespace
-	for name, words := range map[string]string{"": "do not name a pod", "missing": "has no pod", "../x": "reading the pod", "k8s_bystander_default_earlier-uid_0": "has no pod"} {
+	for name, words := range map[string]string{
+		"": "do not name a pod", "missing": "has no pod", "../x": "reading the pod", "k8s_bystander_default_earlier-uid_0": "has no pod",
+	} {
 		other.annotations = map[string]string{"io.kubernetes.cri.sandbox-name": name, "io.kubernetes.cri.sandbox-namespace": "default"}
 		w.refused(other.create(), words)
 	}
@@ -68,7 +72,8 @@ func (w worker) takeBadCalls() {
 	other.annotations["io.kubernetes.cri.sandbox-name"] = fmt.Sprintf("k8s_bystander_default_%s_1", s.pod.UID)
 	w.must(errors.Join(other.create(), other.stop()))
 	harness.Contains(w, w.fetch(s.pod, ""), "apf.json")
-	w.must(errors.Join(checkHealth(w.Context(), agent), harness.Expect(fmt.Sprint(processes("agent")) == fmt.Sprint(before), "the agent has restarted"), s.stop()))
+	w.must(errors.Join(checkHealth(w.Context(), agent),
+		harness.Expect(fmt.Sprint(processes("agent")) == fmt.Sprint(before), "the agent has restarted"), s.stop()))
 }
 
 // startAside returns once the VM has been asked for.
@@ -155,7 +160,8 @@ func (w worker) checkAgentsRights() {
 	w.must(w.List(w.Context(), &agents, client.MatchingLabels{"app.kubernetes.io/name": "narthex-agent"}))
 	as := func(bound *authenticationv1.BoundObjectReference) *harness.Client {
 		request := &authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{BoundObjectRef: bound}}
-		request, err := w.cluster.Client.CoreV1().ServiceAccounts("kube-system").CreateToken(w.Context(), "narthex-agent", request, metav1.CreateOptions{})
+		request, err := w.cluster.Client.CoreV1().ServiceAccounts("kube-system").CreateToken(w.Context(), "narthex-agent", request,
+			metav1.CreateOptions{})
 		w.must(err)
 		config := rest.AnonymousClientConfig(w.cluster.Config)
 		config.BearerToken = request.Status.Token
@@ -171,13 +177,20 @@ func (w worker) checkAgentsRights() {
 	forged.Spec.NodeName, sticky.Spec.NodeName, sticky.Finalizers = nodeName, nodeName, []string{"example.com/keep"}
 	w.must(w.Create(ctx, theirs))
 	report := client.RawPatch("application/merge-patch+json", []byte(`{"metadata":{"annotations":{"a":"b"}}}`))
-	for _, err := range []error{agent.Create(ctx, lab.PodVM(pod)), agent.Patch(ctx, theirs, report), agent.Delete(ctx, theirs), as(nil).Create(ctx, forged.DeepCopy())} {
+	for _, err := range []error{
+		agent.Create(ctx, lab.PodVM(pod)),
+		agent.Patch(ctx, theirs, report),
+		agent.Delete(ctx, theirs),
+		as(nil).Create(ctx, forged.DeepCopy()),
+	} {
 		w.refused(err, "only the records of its own node")
 	}
 	w.refused(agent.Create(ctx, sticky), "may not change what keeps a record")
 	for _, err := range []error{
-		agent.Get(ctx, client.ObjectKey{Namespace: "narthex-secrets", Name: "hypervisor"}, &corev1.Secret{}), agent.List(ctx, &corev1.SecretList{}, client.InNamespace("default")),
-		agent.Status().Update(ctx, theirs), agent.Delete(ctx, pod),
+		agent.Get(ctx, client.ObjectKey{Namespace: "narthex-secrets", Name: "hypervisor"}, &corev1.Secret{}),
+		agent.List(ctx, &corev1.SecretList{}, client.InNamespace("default")),
+		agent.Status().Update(ctx, theirs),
+		agent.Delete(ctx, pod),
 	} {
 		w.must(harness.Expect(apierrors.IsForbidden(err), err))
 	}
@@ -185,7 +198,8 @@ func (w worker) checkAgentsRights() {
 	w.must(agent.Create(ctx, forged))
 	harness.Eventually(w, "the refusal", func() error {
 		w.Reload(w, forged)
-		return harness.Expect(forged.Status.Phase == v1alpha1.VMFailed && strings.Contains(forged.Status.Message, "not bound to the node"), forged.Status)
+		return harness.Expect(forged.Status.Phase == v1alpha1.VMFailed &&
+			strings.Contains(forged.Status.Message, "not bound to the node"), forged.Status)
 	})
 	w.must(w.Delete(ctx, pod))
 }

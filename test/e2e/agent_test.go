@@ -60,9 +60,13 @@ func encoded(t testing.TB, toml string) string {
 }
 
 func (w worker) addPullSecret(name, password string) corev1.LocalObjectReference {
-	w.Add(w, &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: name}, Type: corev1.SecretTypeDockerConfigJson, StringData: map[string]string{
-		corev1.DockerConfigJsonKey: fmt.Sprintf(`{"auths": {"example.com": {"username": "user", "password": %q}}}`, password),
-	}})
+	w.Add(w, &corev1.Secret{
+		ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: name},
+		Type:       corev1.SecretTypeDockerConfigJson,
+		StringData: map[string]string{
+			corev1.DockerConfigJsonKey: fmt.Sprintf(`{"auths": {"example.com": {"username": "user", "password": %q}}}`, password),
+		},
+	})
 	return corev1.LocalObjectReference{Name: name}
 }
 
@@ -93,13 +97,15 @@ func (w worker) runSandbox() {
 	record := s.awaitRecord(v1alpha1.VMRunning)
 	info, err := ask(w.Context(), "podvminfo.PodVMInfo/GetInfo", wire.Message{}.With(1, s.pod.Name).With(2, "default"))
 	w.must(errors.Join(err, harness.Expect(info.Text(1) == record.Status.InstanceID, info)))
-	stranger, err := (&tls.Dialer{Config: &tls.Config{InsecureSkipVerify: true}}).DialContext(w.Context(), "tcp", record.Status.Address+":15150")
+	stranger, err := (&tls.Dialer{Config: &tls.Config{InsecureSkipVerify: true}}).DialContext(w.Context(), "tcp",
+		record.Status.Address+":15150")
 	if err == nil {
 		defer stranger.Close()
 		err = checkHealth(w.Context(), ttrpc.NewClient(stranger))
 	}
 	w.must(harness.Expect(err != nil, "the VM serves a client that has no certificate"))
-	open := harness.Run(w, "sh", "-c", "kubectl get podvms,events -A -o yaml; cat /var/log/pods/kube-system_narthex*/*/*.log; find /run/peerpod -type f -exec cat {} +")
+	open := harness.Run(w, "sh", "-c",
+		"kubectl get podvms,events -A -o yaml; cat /var/log/pods/kube-system_narthex*/*/*.log; find /run/peerpod -type f -exec cat {} +")
 	if strings.Contains(open, "PRIVATE KEY") || strings.Contains(open, login) || strings.Contains(open, "hunter2") {
 		w.Error("a secret is in a record, an event, a log or a file")
 	}
@@ -129,7 +135,8 @@ func (w worker) replaceAgent() {
 	harness.Run(w, "kubectl", "rollout", "restart", "-n", "kube-system", "daemonset/narthex-agent")
 	harness.Run(w, "kubectl", "rollout", "status", "-n", "kube-system", "daemonset/narthex-agent", "--timeout=2m")
 	harness.Eventually(w, "the old pod to go", func() error {
-		pods := strings.Fields(harness.Run(w, "kubectl", "get", "pods", "-n", "kube-system", "-l", "app.kubernetes.io/name=narthex-agent", "-o", "name"))
+		pods := strings.Fields(harness.Run(w, "kubectl", "get", "pods", "-n", "kube-system", "-l",
+			"app.kubernetes.io/name=narthex-agent", "-o", "name"))
 		return harness.Expect(len(pods) == 1, pods)
 	})
 }
@@ -158,12 +165,14 @@ func (w worker) survive() {
 	w.crashAgent()
 	w.replaceAgent()
 	w.awaitAgent()
-	harness.Contains(w, harness.Run(w, "kubectl", "get", "node", nodeName, "-o", "jsonpath={.status.allocatable}"), `"kata.peerpods.io/vm":"110"`)
+	harness.Contains(w, harness.Run(w, "kubectl", "get", "node", nodeName, "-o", "jsonpath={.status.allocatable}"),
+		`"kata.peerpods.io/vm":"110"`)
 	later := w.sandbox("later", nil)
 	later.boot()
 	first, second := s.awaitRecord(v1alpha1.VMRunning), later.awaitRecord(v1alpha1.VMRunning)
 	if first.Spec.Connection.Network.TunnelID == second.Spec.Connection.Network.TunnelID ||
-		first.Spec.Connection.ClientCertificate == second.Spec.Connection.ClientCertificate || first.Status.ServerCertificate == second.Status.ServerCertificate {
+		first.Spec.Connection.ClientCertificate == second.Spec.Connection.ClientCertificate ||
+		first.Status.ServerCertificate == second.Status.ServerCertificate {
 		w.Errorf("%+v and %+v share an id or a key", first, second)
 	}
 	harness.Contains(w, w.fetch(s.pod, "apf.json"), `"pod-name":"survivor"`)

@@ -53,5 +53,6 @@ func writeGuest(t testing.TB, disk, podVM string) {
 		t.Fatal("no cloud kernel is installed")
 	}
 	harness.Must(t, os.MkdirAll(filepath.Dir(disk), 0o755))
-	harness.Run(t, "sh", "-ec", buildGuest, "sh", kernels[len(kernels)-1], disk, filepath.Dir(write(t, filepath.Base(disk)+"/root/init", guestInit)), podVM)
+	harness.Run(t, "sh", "-ec", buildGuest, "sh", kernels[len(kernels)-1], disk,
+		filepath.Dir(write(t, filepath.Base(disk)+"/root/init", guestInit)), podVM)
 }

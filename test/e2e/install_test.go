@@ -80,7 +80,14 @@ func TestAnInstallFromStartToEnd(t *testing.T) {
 
 func helm(t testing.TB, verb string, args ...string) {
 	t.Helper()
-	harness.Run(t, "helm", append([]string{verb, "narthex", harness.Root("deploy", "chart"), "--timeout=3m", "--set=certificate.overlap=5s,lockout.interval=5s,env[0].name=AWS_EC2_METADATA_DISABLED", "--set-string=env[0].value=true"}, args...)...)
+	harness.Run(t, "helm", append([]string{
+		verb,
+		"narthex",
+		harness.Root("deploy", "chart"),
+		"--timeout=3m",
+		"--set=certificate.overlap=5s,lockout.interval=5s,env[0].name=AWS_EC2_METADATA_DISABLED",
+		"--set-string=env[0].value=true",
+	}, args...)...)
 }
 
 func (in install) install(t *testing.T) {
@@ -102,7 +109,9 @@ func (in install) awaitHealthy(t *testing.T) {
 	t.Helper()
 	harness.Eventually(t, "a healthy install", func() error {
 		pods := in.ownPods(t)
-		if len(pods) != 2 || slices.ContainsFunc(pods, func(p corev1.Pod) bool { return p.DeletionTimestamp != nil || len(p.Spec.InitContainers) > 0 }) {
+		if len(pods) != 2 || slices.ContainsFunc(pods, func(p corev1.Pod) bool {
+			return p.DeletionTimestamp != nil || len(p.Spec.InitContainers) > 0
+		}) {
 			return fmt.Errorf("there are %d pods, or one is ending or mutated", len(pods))
 		}
 		status := harness.Try(t, exec.CommandContext(t.Context(), "narthex", "status"))
@@ -115,7 +124,8 @@ func (in install) awaitHealthy(t *testing.T) {
 func (in install) ownPods(t *testing.T) []corev1.Pod {
 	t.Helper()
 	var pods corev1.PodList
-	harness.Must(t, in.List(t.Context(), &pods, client.InNamespace("kube-system"), client.MatchingLabels{"app.kubernetes.io/name": "narthex"}))
+	harness.Must(t, in.List(t.Context(), &pods, client.InNamespace("kube-system"),
+		client.MatchingLabels{"app.kubernetes.io/name": "narthex"}))
 	return pods.Items
 }
 
@@ -136,7 +146,11 @@ func (in install) checkRights(t *testing.T) {
 		{Verb: "update", Group: "narthex.dev", Resource: "podpolicies", Name: "everything"},
 		{Verb: "update", Group: "apps", Resource: "deployments", Namespace: "kube-system", Name: "narthex"},
 	} {
-		review := &authorizationv1.SubjectAccessReview{Spec: authorizationv1.SubjectAccessReviewSpec{User: "system:serviceaccount:kube-system:narthex", ResourceAttributes: &forbidden}}
+		review := &authorizationv1.SubjectAccessReview{
+			Spec: authorizationv1.SubjectAccessReviewSpec{
+				User: "system:serviceaccount:kube-system:narthex", ResourceAttributes: &forbidden,
+			},
+		}
 		harness.Must(t, in.Create(t.Context(), review))
 		if review.Status.Allowed {
 			t.Errorf("Narthex may %s %s in %q", forbidden.Verb, forbidden.Resource, forbidden.Namespace)
@@ -155,7 +169,8 @@ func (in install) checkLockouts(t *testing.T) {
 			metrics = append(metrics, own...)
 		}
 		check := harness.Try(t, exec.CommandContext(t.Context(), "narthex", "check"))
-		return harness.Expect(check.Status == 0 && bytes.Contains(metrics, []byte(`narthex_lockout_verdict{verdict="recovers"} 1`)), check.Stdout)
+		return harness.Expect(check.Status == 0 &&
+			bytes.Contains(metrics, []byte(`narthex_lockout_verdict{verdict="recovers"} 1`)), check.Stdout)
 	})
 }
 
@@ -171,9 +186,11 @@ func (in install) runPod(t *testing.T) {
 	in.Add(t, pod)
 	harness.Eventually(t, "the pod's output, beside a running sidecar", func() error {
 		in.Reload(t, pod)
-		output, err := in.cluster.Client.CoreV1().Pods(pod.Namespace).GetLogs(pod.Name, &corev1.PodLogOptions{Container: "app"}).DoRaw(t.Context())
+		output, err := in.cluster.Client.CoreV1().Pods(pod.Namespace).GetLogs(pod.Name,
+			&corev1.PodLogOptions{Container: "app"}).DoRaw(t.Context())
 		sidecars := pod.Status.InitContainerStatuses
-		return errors.Join(err, harness.Expect(string(output) == "from-the-policy\n" && len(sidecars) == 1 && sidecars[0].State.Running != nil, pod.Status))
+		return errors.Join(err, harness.Expect(string(output) == "from-the-policy\n" && len(sidecars) == 1 &&
+			sidecars[0].State.Running != nil, pod.Status))
 	})
 }
 
@@ -269,7 +286,8 @@ func (in install) upgradeWhileDown(t *testing.T) {
 	own := &appsv1.Deployment{ObjectMeta: metav1.ObjectMeta{Namespace: "kube-system", Name: "narthex"}}
 	harness.Eventually(t, "the empty rollout", func() error {
 		in.Reload(t, own)
-		return harness.Expect(own.Status.ObservedGeneration == own.Generation && own.Status.Replicas == 0 && len(in.ownPods(t)) == 0, own.Status)
+		return harness.Expect(own.Status.ObservedGeneration == own.Generation && own.Status.Replicas == 0 &&
+			len(in.ownPods(t)) == 0, own.Status)
 	})
 	helm(t, "upgrade", "--set=podAnnotations.example=fourth")
 	in.awaitHealthy(t)
@@ -278,7 +296,9 @@ func (in install) upgradeWhileDown(t *testing.T) {
 func (in install) uninstall(t *testing.T) {
 	harness.Run(t, "helm", "uninstall", "narthex", "--wait", "--timeout=3m")
 	harness.Eventually(t, "the pods to go", func() error { return harness.Expect(len(in.ownPods(t)) == 0, "some") })
-	for _, object := range []client.Object{&registrationv1.MutatingWebhookConfiguration{}, &registrationv1.ValidatingWebhookConfiguration{}} {
+	for _, object := range []client.Object{
+		&registrationv1.MutatingWebhookConfiguration{}, &registrationv1.ValidatingWebhookConfiguration{},
+	} {
 		if err := in.Get(t.Context(), client.ObjectKey{Name: registration.Name}, object); !apierrors.IsNotFound(err) {
 			t.Errorf("%T: got %v, want it gone", object, err)
 		}

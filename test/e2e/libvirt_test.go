@@ -69,8 +69,13 @@ func issueTLS(t testing.TB) map[string][]byte {
 	ca, err := certutil.NewSelfSignedCACert(certutil.Config{CommonName: "test"}, caKey)
 	harness.Must(t, errors.Join(caErr, keyErr, err))
 	der, err := x509.CreateCertificate(rand.Reader, &x509.Certificate{
-		Subject: pkix.Name{CommonName: "host"}, NotBefore: ca.NotBefore, NotAfter: time.Now().Add(time.Hour), IPAddresses: []net.IP{net.ParseIP(nodeAddress)}, BasicConstraintsValid: true,
-		KeyUsage: x509.KeyUsageDigitalSignature | x509.KeyUsageKeyEncipherment, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth},
+		Subject:               pkix.Name{CommonName: "host"},
+		NotBefore:             ca.NotBefore,
+		NotAfter:              time.Now().Add(time.Hour),
+		IPAddresses:           []net.IP{net.ParseIP(nodeAddress)},
+		BasicConstraintsValid: true,
+		KeyUsage:              x509.KeyUsageDigitalSignature | x509.KeyUsageKeyEncipherment,
+		ExtKeyUsage:           []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth},
 	}, ca, key.Public(), caKey)
 	caPEM, caErr := certutil.EncodeCertificates(ca)
 	certPEM, certErr := certutil.EncodeCertificates(&x509.Certificate{Raw: der})
@@ -102,7 +107,8 @@ if [ -e /dev/kvm ]; then mount --bind /dev/null /dev/kvm; fi; mkdir /run/sshd`, 
 	secrets := issueTLS(t)
 	file := func(name string) string { return write(t, "libvirt/"+name, string(secrets[name])) }
 	daemon(t, "virtlogd")
-	daemon(t, "libvirtd", "--listen", "--config="+write(t, "libvirt/daemon.conf", fmt.Sprintf(daemonConfig, file("ca.crt"), file("tls.crt"), file("tls.key"))))
+	daemon(t, "libvirtd", "--listen",
+		"--config="+write(t, "libvirt/daemon.conf", fmt.Sprintf(daemonConfig, file("ca.crt"), file("tls.crt"), file("tls.key"))))
 	writeGuest(t, filepath.Join(storage, "guest.img"), "")
 	writeGuest(t, filepath.Join(storage, "podvm.img"), workDir("bin", "podvm"))
 	harness.Eventually(t, "libvirtd", func() error {
@@ -124,7 +130,8 @@ if [ -e /dev/kvm ]; then mount --bind /dev/null /dev/kvm; fi; mkdir /run/sshd`, 
 	secrets["ssh-privatekey"] = userPrivate
 	secrets["known_hosts"] = append([]byte("host "), hostPublic...)
 	secrets["another-host"] = append([]byte("host "), userPublic...)
-	daemon(t, "sshd", "-De", "-f", "/dev/null", "-h", host, "-o", "ListenAddress=127.0.0.1:2222", "-o", "AuthorizedKeysFile="+user+".pub", "-o", "StrictModes=no")
+	daemon(t, "sshd", "-De", "-f", "/dev/null", "-h", host, "-o", "ListenAddress=127.0.0.1:2222",
+		"-o", "AuthorizedKeysFile="+user+".pub", "-o", "StrictModes=no")
 	return secrets
 }
 
@@ -133,11 +140,14 @@ func libvirtSubject(credentials map[string][]byte, uri string, change func(*v1al
 	change(settings)
 	return providertest.Subject{
 		New: libvirt.New, Shape: v1alpha1.VMShape{VCPUs: 1, MemoryMiB: 256}, MissingImage: "missing.img",
-		Settings: provider.Settings{Credentials: credentials, Pool: &v1alpha1.VMPool{Spec: v1alpha1.VMPoolSpec{Provider: v1alpha1.VMProvider{Libvirt: settings}}}},
+		Settings: provider.Settings{
+			Credentials: credentials, Pool: &v1alpha1.VMPool{Spec: v1alpha1.VMPoolSpec{Provider: v1alpha1.VMProvider{Libvirt: settings}}},
+		},
 		UserData: func(t *testing.T, vm provider.VM) string {
 			var body []byte
 			harness.Eventually(t, "the guest's page", func() error {
-				response, err := (&http.Client{Timeout: time.Second, Transport: &http.Transport{}}).Get("http://" + vm.Address + "/user-data") //nolint:noctx // it has a timeout
+				brief := &http.Client{Timeout: time.Second, Transport: &http.Transport{}}
+				response, err := brief.Get("http://" + vm.Address + "/user-data") //nolint:noctx // it has a timeout
 				if err == nil {
 					defer response.Body.Close()
 					body, err = io.ReadAll(response.Body)

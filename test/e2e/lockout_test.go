@@ -93,9 +93,12 @@ func (r rivals) install(t *testing.T) {
 		bundle, key, err := certutil.GenerateSelfSignedCertKey(name+"."+name+".svc", nil, nil)
 		harness.Must(t, err)
 		bundles[name] = bundle
-		r.Add(t, &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: name, Name: "tls"}, Data: map[string][]byte{"tls.crt": bundle, "tls.key": key}})
+		r.Add(t, &corev1.Secret{
+			ObjectMeta: metav1.ObjectMeta{Namespace: name, Name: "tls"}, Data: map[string][]byte{"tls.crt": bundle, "tls.key": key},
+		})
 		r.Add(t, harness.Parse(t, "{apiVersion: v1, kind: Service, metadata: {namespace: %s, name: %[1]s}, spec: {selector: {app: %[1]s}, ports: [{port: 443, targetPort: 8443}]}}", name))
-		r.Add(t, harness.Parse(t, `{apiVersion: apps/v1, kind: Deployment, metadata: {namespace: %s, name: %[1]s}, spec: {selector: {matchLabels: {app: %[1]s}},
+		r.Add(t, harness.Parse(t,
+			`{apiVersion: apps/v1, kind: Deployment, metadata: {namespace: %s, name: %[1]s}, spec: {selector: {matchLabels: {app: %[1]s}},
   template: {metadata: {labels: {app: %[1]s}}, spec: {terminationGracePeriodSeconds: 1, volumes: [{name: tls, secret: {secretName: tls}}],
     containers: [{name: webhook, image: "localhost/webhook:test", env: [{name: NAME, value: %[1]s}], volumeMounts: [{name: tls, mountPath: /tls}],
       readinessProbe: {tcpSocket: {port: 8443}, periodSeconds: 1}}]}}}}`, name))
@@ -138,7 +141,8 @@ func (r rivals) loseAll(t *testing.T) {
 	// A pod that was being created as the controller stopped has to go too.
 	harness.Eventually(t, "the pods to go", func() (err error) {
 		for _, name := range rivalNames {
-			err = errors.Join(err, r.DeleteAllOf(t.Context(), &corev1.Pod{}, client.InNamespace(name)), harness.Expect(len(r.pods(t, name)) == 0, "some"))
+			err = errors.Join(err, r.DeleteAllOf(t.Context(), &corev1.Pod{}, client.InNamespace(name)),
+				harness.Expect(len(r.pods(t, name)) == 0, "some"))
 		}
 		return err
 	})
@@ -147,7 +151,8 @@ func (r rivals) loseAll(t *testing.T) {
 func TestSealsAsKustomizeComponents(t *testing.T) {
 	harness.Must(t, os.CopyFS(workDir("release"), os.DirFS(harness.Root("examples", "lockout"))))
 	folder := narthexExits(t, 0, "seal", "-f", workDir("release"), "--kustomize", workDir("release", "seals")).Stdout
-	write(t, "release/kustomization.yaml", fmt.Sprintf("{resources: [mesh.yaml, policy-engine.yaml], components: [%s]}", strings.TrimPrefix(folder, workDir("release")+"/")))
+	write(t, "release/kustomization.yaml",
+		fmt.Sprintf("{resources: [mesh.yaml, policy-engine.yaml], components: [%s]}", strings.TrimPrefix(folder, workDir("release")+"/")))
 	narthexExits(t, 0, "check", "-f", write(t, "built.yaml", harness.Run(t, "kustomize", "build", workDir("release"))))
 }
 

@@ -23,8 +23,10 @@ import (
 const workDirVariable = "NARTHEX_E2E_DIR"
 
 var neededPrograms = []string{
-	"unshare", "ip", "mount", "iptables", "nft", "conntrack", "containerd", "ctr", "runc", "busybox", "kubelet", "kube-proxy", "helm", "kustomize", "kubectl", "coredns",
-	"libvirtd", "virtlogd", "virsh", "qemu-system-x86_64", "qemu-img", "dnsmasq", "sshd", "ssh-keygen", "mkfs.vfat", "mcopy", "syslinux", "cpio", "modprobe", "moto_server",
+	"unshare", "ip", "mount", "iptables", "nft", "conntrack", "containerd", "ctr", "runc", "busybox", "kubelet", "kube-proxy", "helm",
+	"kustomize", "kubectl", "coredns",
+	"libvirtd", "virtlogd", "virsh", "qemu-system-x86_64", "qemu-img", "dnsmasq", "sshd", "ssh-keygen", "mkfs.vfat", "mcopy", "syslinux",
+	"cpio", "modprobe", "moto_server",
 	"prometheus",
 }
 
@@ -66,7 +68,8 @@ func runIsolated(ctx context.Context) error {
 		harness.Build(ctx, harness.Root("cmd", "narthex"), filepath.Join(dir, "bin", "narthex")),
 		harness.Build(ctx, harness.Root("test", "e2e", "webhook"), filepath.Join(dir, "bin", "webhook")),
 		harness.Build(ctx, harness.Root("test", "e2e", "podvm"), filepath.Join(dir, "bin", "podvm")),
-		harness.Build(ctx, filepath.Join(otherCheckout(), "cmd", "narthex"), filepath.Join(dir, "other", "narthex"), "-X github.com/narthex-dev/narthex/internal/cli.release=v9.9.9"),
+		harness.Build(ctx, filepath.Join(otherCheckout(), "cmd", "narthex"), filepath.Join(dir, "other", "narthex"),
+			"-X github.com/narthex-dev/narthex/internal/cli.release=v9.9.9"),
 	); err != nil {
 		return err
 	}
@@ -76,7 +79,8 @@ func runIsolated(ctx context.Context) error {
 		"--net", "--mount", "--uts", "--pid", "--mount-proc", "--kill-child", "sh", "-c", `"$@"; exit $?`, "sh",
 	}, os.Args...)...)
 	cmd.Env = append(os.Environ(), workDirVariable+"="+dir, "PATH="+filepath.Join(dir, "bin")+":"+os.Getenv("PATH"),
-		"AWS_EC2_METADATA_DISABLED=true", "HELM_CACHE_HOME="+dir, "HELM_CONFIG_HOME="+dir, "HELM_DATA_HOME="+dir, "KUBECONFIG="+filepath.Join(dir, "kubeconfig"))
+		"AWS_EC2_METADATA_DISABLED=true",
+		"HELM_CACHE_HOME="+dir, "HELM_CONFIG_HOME="+dir, "HELM_DATA_HOME="+dir, "KUBECONFIG="+filepath.Join(dir, "kubeconfig"))
 	cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = os.Stdout, os.Stderr, &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	runtime.LockOSThread() // the signal is tied to this thread
 	return cmd.Run()
@@ -84,7 +88,10 @@ func runIsolated(ctx context.Context) error {
 
 // removeEmptyCgroups tidies what no namespace covers. A cgroup in use cannot be removed.
 func removeEmptyCgroups() {
-	for _, pattern := range []string{"/sys/fs/cgroup/*/k8s.io/*", "/sys/fs/cgroup/*/k8s.io", "/sys/fs/cgroup/k8s.io/*", "/sys/fs/cgroup/k8s.io", "/sys/fs/cgroup/*/narthex-relays", "/sys/fs/cgroup/narthex-relays"} {
+	for _, pattern := range []string{
+		"/sys/fs/cgroup/*/k8s.io/*", "/sys/fs/cgroup/*/k8s.io", "/sys/fs/cgroup/k8s.io/*", "/sys/fs/cgroup/k8s.io",
+		"/sys/fs/cgroup/*/narthex-relays", "/sys/fs/cgroup/narthex-relays",
+	} {
 		paths, _ := filepath.Glob(pattern)
 		for _, path := range paths {
 			_ = syscall.Rmdir(path)

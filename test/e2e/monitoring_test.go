@@ -41,8 +41,10 @@ func (s *story) checkMonitoring(t *testing.T) {
 	targets := fmt.Sprintf("[%q, %q]", replicas.Items[0].Status.PodIP+":8080", replicas.Items[1].Status.PodIP+":8080")
 	config := s.cluster.Config
 	alerts := harness.Root("deploy", "chart", "files", "alerts.yaml")
-	daemon(t, "prometheus", "--web.listen-address=127.0.0.1:9090", "--storage.tsdb.path="+workDir("series"), "--config.file="+write(t, "prometheus.yaml", fmt.Sprintf(prometheusConfig,
-		alerts, targets, config.Host[len("https://"):], s.cluster.CAFile(), write(t, "client.crt", string(config.CertData)), write(t, "client.key", string(config.KeyData)))))
+	daemon(t, "prometheus", "--web.listen-address=127.0.0.1:9090", "--storage.tsdb.path="+workDir("series"), "--config.file="+
+		write(t, "prometheus.yaml", fmt.Sprintf(prometheusConfig,
+			alerts, targets, config.Host[len("https://"):], s.cluster.CAFile(), write(t, "client.crt", string(config.CertData)), write(t,
+				"client.key", string(config.KeyData)))))
 	hasSeries := func(query string, want bool) {
 		t.Helper()
 		harness.Eventually(t, query, func() error {
@@ -54,8 +56,10 @@ func (s *story) checkMonitoring(t *testing.T) {
 				Status string
 				Data   struct{ Result []json.RawMessage }
 			}
-			text := harness.Try(t, command(t, "busybox", "wget", "-qO-", "http://127.0.0.1:9090/api/v1/query?query="+url.QueryEscape(query))).Stdout
-			return errors.Join(json.Unmarshal([]byte(text), &answer), harness.Expect(answer.Status == "success" && len(answer.Data.Result) > 0 == want, text))
+			text := harness.Try(t,
+				command(t, "busybox", "wget", "-qO-", "http://127.0.0.1:9090/api/v1/query?query="+url.QueryEscape(query))).Stdout
+			return errors.Join(json.Unmarshal([]byte(text), &answer), harness.Expect(answer.Status == "success" &&
+				len(answer.Data.Result) > 0 == want, text))
 		})
 	}
 	var dashboard struct {

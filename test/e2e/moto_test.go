@@ -21,7 +21,9 @@ import (
 func TestTheAWSProviderOnMoto(t *testing.T) {
 	const endpoint = "http://127.0.0.1:5000"
 	daemon(t, "moto_server", "--host=127.0.0.1", "--port=5000")
-	api := ec2.New(ec2.Options{Region: "us-east-1", BaseEndpoint: new(endpoint), Credentials: credentials.NewStaticCredentialsProvider("test", "test", "")})
+	api := ec2.New(ec2.Options{
+		Region: "us-east-1", BaseEndpoint: new(endpoint), Credentials: credentials.NewStaticCredentialsProvider("test", "test", ""),
+	})
 	var subnets *ec2.DescribeSubnetsOutput
 	harness.Eventually(t, "moto", func() (err error) {
 		subnets, err = api.DescribeSubnets(t.Context(), nil)
@@ -34,7 +36,8 @@ func TestTheAWSProviderOnMoto(t *testing.T) {
 	s.Settings.Pool.Spec.Sizing.InstanceTypes = append(s.Settings.Pool.Spec.Sizing.InstanceTypes,
 		v1alpha1.InstanceType{Name: "g4dn.xlarge", VCPUs: 4, Memory: resource.MustParse("16Gi"), GPUs: 1})
 	s.UserData = func(t *testing.T, vm provider.VM) string {
-		attribute, err := api.DescribeInstanceAttribute(t.Context(), &ec2.DescribeInstanceAttributeInput{InstanceId: &vm.ID, Attribute: types.InstanceAttributeNameUserData})
+		attribute, err := api.DescribeInstanceAttribute(t.Context(),
+			&ec2.DescribeInstanceAttributeInput{InstanceId: &vm.ID, Attribute: types.InstanceAttributeNameUserData})
 		harness.Must(t, err)
 		data, err := base64.StdEncoding.DecodeString(aws.ToString(attribute.UserData.Value))
 		harness.Must(t, err)

@@ -92,7 +92,9 @@ func startCluster(t testing.TB) *lab.Cluster {
 	t.Helper()
 	programs, err := binaries.Find(t.Context(), os.Stderr)
 	harness.Must(t, err)
-	cluster, err := lab.Start(t.Context(), lab.Options{Dir: workDir("cluster"), Programs: programs, Address: netip.MustParseAddr(nodeAddress)})
+	cluster, err := lab.Start(t.Context(), lab.Options{
+		Dir: workDir("cluster"), Programs: programs, Address: netip.MustParseAddr(nodeAddress),
+	})
 	harness.Must(t, err)
 	harness.Must(t, os.Link(cluster.Kubeconfig, os.Getenv("KUBECONFIG")))
 	start := func(name string, args ...string) *lab.Process {
@@ -103,14 +105,17 @@ func startCluster(t testing.TB) *lab.Cluster {
 
 	write(t, "cni/pods.conflist", cniConfig)
 	containerd := start("containerd", "--config", write(t, "containerd.toml", fmt.Sprintf(containerdConfig, workDir(), cniPlugins(t))))
-	harness.Must(t, containerd.Await(t.Context(), func(ctx context.Context) error { return exec.CommandContext(ctx, "ctr", "version").Run() }))
+	harness.Must(t, containerd.Await(t.Context(), func(ctx context.Context) error {
+		return exec.CommandContext(ctx, "ctr", "version").Run()
+	}))
 	busybox, err := exec.LookPath("busybox")
 	harness.Must(t, err)
 	importImage(t, image.Image{Tag: busyboxImage, Program: busybox, Args: []string{"sleep", "inf"}})
 	importImage(t, image.Image{Tag: "localhost/narthex:dev", Program: workDir("bin", "narthex")})
 
 	startKubelet(t, cluster)
-	start("kube-proxy", "--kubeconfig="+cluster.Kubeconfig, "--hostname-override="+nodeName, "--proxy-mode=iptables", "--conntrack-max-per-core=0",
+	start("kube-proxy", "--kubeconfig="+cluster.Kubeconfig, "--hostname-override="+nodeName, "--proxy-mode=iptables",
+		"--conntrack-max-per-core=0",
 		"--conntrack-tcp-timeout-established=0", "--conntrack-tcp-timeout-close-wait=0")
 	return cluster
 }
@@ -119,8 +124,10 @@ func startKubelet(t testing.TB, cluster *lab.Cluster) {
 	t.Helper()
 	kubeconfig, err := cluster.AddUser("system:node:"+nodeName, "system:nodes")
 	harness.Must(t, err)
-	kubelet, err = cluster.Run("kubelet", "kubelet", "--kubeconfig="+kubeconfig, "--config="+write(t, "kubelet.yaml", fmt.Sprintf(kubeletConfig, cluster.CAFile())),
-		"--hostname-override="+nodeName, "--node-ip="+nodeAddress, "--node-labels=pool=sandbox,narthex.dev/agent=true", "--root-dir=/var/lib/kubelet")
+	kubelet, err = cluster.Run("kubelet", "kubelet", "--kubeconfig="+kubeconfig,
+		"--config="+write(t, "kubelet.yaml", fmt.Sprintf(kubeletConfig, cluster.CAFile())),
+		"--hostname-override="+nodeName, "--node-ip="+nodeAddress, "--node-labels=pool=sandbox,narthex.dev/agent=true",
+		"--root-dir=/var/lib/kubelet")
 	harness.Must(t, err)
 	c := harness.NewClient(t, cluster.Config)
 	harness.Must(t, kubelet.Await(t.Context(), func(ctx context.Context) error {
@@ -145,9 +152,13 @@ func isolate() error {
 		commands = append(commands, "mount -t tmpfs tmpfs "+dir)
 	}
 	// The kubelet sets these for the whole kernel.
-	for i, name := range []string{"vm/overcommit_memory", "vm/panic_on_oom", "kernel/panic", "kernel/panic_on_oops", "kernel/keys/root_maxkeys", "kernel/keys/root_maxbytes"} {
+	for i, name := range []string{
+		"vm/overcommit_memory", "vm/panic_on_oom", "kernel/panic", "kernel/panic_on_oops", "kernel/keys/root_maxkeys",
+		"kernel/keys/root_maxbytes",
+	} {
 		if _, err := os.Stat("/proc/sys/" + name); err == nil {
-			commands = append(commands, fmt.Sprintf("echo 0 >/run/sysctl%d", i), fmt.Sprintf("mount --bind /run/sysctl%d /proc/sys/%s", i, name))
+			commands = append(commands, fmt.Sprintf("echo 0 >/run/sysctl%d", i),
+				fmt.Sprintf("mount --bind /run/sysctl%d /proc/sys/%s", i, name))
 		}
 	}
 	if output, err := exec.CommandContext(context.Background(), "sh", "-exc", strings.Join(commands, "\n")).CombinedOutput(); err != nil {

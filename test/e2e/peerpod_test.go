@@ -31,9 +31,11 @@ func (in install) runPeerPod(t *testing.T) {
 	defer listener.Close()
 	go http.Serve(listener, cloud) //nolint:errcheck // it ends with the listener
 	in.Add(t, &corev1.Secret{
-		ObjectMeta: metav1.ObjectMeta{Namespace: "narthex-secrets", Name: "aws"}, StringData: map[string]string{"AWS_ACCESS_KEY_ID": "a", "AWS_SECRET_ACCESS_KEY": "b"},
+		ObjectMeta: metav1.ObjectMeta{Namespace: "narthex-secrets", Name: "aws"},
+		StringData: map[string]string{"AWS_ACCESS_KEY_ID": "a", "AWS_SECRET_ACCESS_KEY": "b"},
 	})
-	pool := harness.Parse(t, `{apiVersion: narthex.dev/v1alpha1, kind: VMPool, metadata: {name: default}, spec: {runtimeClassName: peer, handler: runc,
+	pool := harness.Parse(t,
+		`{apiVersion: narthex.dev/v1alpha1, kind: VMPool, metadata: {name: default}, spec: {runtimeClassName: peer, handler: runc,
   limits: {total: 1, perNode: 3}, sizing: {instanceTypes: [{name: m6a.large, vcpus: 2, memory: 8Gi}]},
   provider: {aws: {region: test-1, endpoint: "http://%s", image: ami-1, subnetID: s, credentialsSecretRef: {name: aws}}}}}`, listener.Addr())
 	in.Add(t, pool)
@@ -41,21 +43,27 @@ func (in install) runPeerPod(t *testing.T) {
 	in.awaitHealthy(t)
 	// Only the kubelet puts the node's CPUs back, so after that the rest is its work too.
 	harness.Must(t, in.Status().Patch(t.Context(), &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: nodeName}},
-		client.RawPatch("application/merge-patch+json", []byte(`{"status":{"capacity":{"cpu":"0","kata.peerpods.io/vm":"0"},"allocatable":null}}`))))
+		client.RawPatch("application/merge-patch+json",
+			[]byte(`{"status":{"capacity":{"cpu":"0","kata.peerpods.io/vm":"0"},"allocatable":null}}`))))
 	in.awaitCapacity(t, "3")
 
 	var pods []*corev1.Pod
 	for _, name := range []string{"first", "second"} {
 		pod := shellPod("default", name, `echo "$MEMORY"; sleep inf`)
 		pod.Spec.RuntimeClassName = new("peer")
-		pod.Spec.Containers[0].Resources.Limits = corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("2"), corev1.ResourceMemory: resource.MustParse("7Gi")}
-		pod.Spec.Containers[0].Env = []corev1.EnvVar{{Name: "MEMORY", ValueFrom: &corev1.EnvVarSource{ResourceFieldRef: &corev1.ResourceFieldSelector{Resource: "limits.memory"}}}}
+		pod.Spec.Containers[0].Resources.Limits = corev1.ResourceList{
+			corev1.ResourceCPU: resource.MustParse("2"), corev1.ResourceMemory: resource.MustParse("7Gi"),
+		}
+		pod.Spec.Containers[0].Env = []corev1.EnvVar{{
+			Name: "MEMORY", ValueFrom: &corev1.EnvVarSource{ResourceFieldRef: &corev1.ResourceFieldSelector{Resource: "limits.memory"}},
+		}}
 		in.Add(t, pod)
 		pods = append(pods, pod)
 	}
 	for _, pod := range pods {
 		harness.Eventually(t, pod.Name+" to print its limit", func() error {
-			output, err := in.cluster.Client.CoreV1().Pods(pod.Namespace).GetLogs(pod.Name, &corev1.PodLogOptions{Container: "app"}).DoRaw(t.Context())
+			output, err := in.cluster.Client.CoreV1().Pods(pod.Namespace).GetLogs(pod.Name,
+				&corev1.PodLogOptions{Container: "app"}).DoRaw(t.Context())
 			return errors.Join(err, harness.Expect(string(output) == fmt.Sprintln(7<<30), string(output)))
 		})
 		in.Reload(t, pod)
@@ -79,7 +87,9 @@ func (in install) runPeerPod(t *testing.T) {
 		t.Errorf("%d VMs were made, %d at once, and %d are left", made, peak, len(cloud.Live()))
 	}
 	harness.Eventually(t, "the API server to see that", func() error {
-		return in.Create(t.Context(), &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: "kube-system", Name: "narthex-uninstall"}}, client.DryRunAll)
+		return in.Create(t.Context(), &corev1.ConfigMap{
+			ObjectMeta: metav1.ObjectMeta{Namespace: "kube-system", Name: "narthex-uninstall"},
+		}, client.DryRunAll)
 	})
 }
 
@@ -89,7 +99,8 @@ func (in install) awaitCapacity(t *testing.T, want string) {
 		node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: nodeName}}
 		in.Reload(t, node)
 		has, free := node.Status.Capacity, node.Status.Allocatable
-		return harness.Expect(!has.Cpu().IsZero() && has.Name(v1alpha1.VMResource, "").String() == want && free.Name(v1alpha1.VMResource, "").String() == want, node.Status.Allocatable)
+		return harness.Expect(!has.Cpu().IsZero() && has.Name(v1alpha1.VMResource, "").String() == want &&
+			free.Name(v1alpha1.VMResource, "").String() == want, node.Status.Allocatable)
 	})
 }
 
@@ -97,5 +108,6 @@ func (in install) wantConfined(t *testing.T, running *corev1.Pod) {
 	t.Helper()
 	config, err := in.cluster.ConfigFor("system:serviceaccount:kube-system:narthex")
 	harness.Must(t, err)
-	harness.Contains(t, fmt.Sprint(harness.NewClient(t, config).Delete(t.Context(), running, client.DryRunAll)), "may only release or delete a peer pod that has no node")
+	harness.Contains(t, fmt.Sprint(harness.NewClient(t, config).Delete(t.Context(), running, client.DryRunAll)),
+		"may only release or delete a peer pod that has no node")
 }

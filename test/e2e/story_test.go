@@ -50,7 +50,8 @@ func TestTheFourPartsTogether(t *testing.T) {
 	defer tenant.Stop()
 	s.tenant, tenant.Object.Spec.RequiredPolicies = guestCluster{tenant}, []string{"tenants"}
 	s.Add(t, harness.Parse(t, tenantsPolicy))
-	s.must(harness.Expect(meta.IsStatusConditionTrue(s.AwaitPolicy(t, "tenants", v1alpha1.ReasonActive).Status.Conditions, v1alpha1.ConditionInServer), "the policy is not compiled"))
+	s.must(harness.Expect(meta.IsStatusConditionTrue(s.AwaitPolicy(t, "tenants", v1alpha1.ReasonActive).Status.Conditions,
+		v1alpha1.ConditionInServer), "the policy is not compiled"))
 	s.must(s.cluster.Register(t.Context(), tenant))
 	s.waitAndRun(t)
 	s.loseTheNode(t)
@@ -82,10 +83,12 @@ func (s *story) runShop(t *testing.T, pod *corev1.Pod) {
 	harness.Contains(t, s.fetch(pod, "apf.json"), pod.Name)
 	s.tenant.prints(t, "1/1", "get", "deployment", "shop")
 	seen := s.tenant.prints(t, pod.Name, "get", "pods,events", "-o", "yaml")
-	if pod.Spec.NodeSelector["pool"] != "sandbox" || strings.Contains(seen, "runtimeClassName") || strings.Contains(seen, "nodeSelector") || strings.Contains(seen, "VM") {
+	if pod.Spec.NodeSelector["pool"] != "sandbox" || strings.Contains(seen, "runtimeClassName") || strings.Contains(seen, "nodeSelector") ||
+		strings.Contains(seen, "VM") {
 		t.Errorf("the host runs %+v, and the tenant sees\n%s", pod.Spec, seen)
 	}
-	if domains := strings.Fields(virsh(t, "list", "--all", "--name")); len(domains) != 1 || !strings.Contains(domains[0], string(s.shop.awaitRecord(v1alpha1.VMRunning).UID)) {
+	domains := strings.Fields(virsh(t, "list", "--all", "--name"))
+	if len(domains) != 1 || !strings.Contains(domains[0], string(s.shop.awaitRecord(v1alpha1.VMRunning).UID)) {
 		t.Errorf("libvirt has %v", domains)
 	}
 }
@@ -109,7 +112,8 @@ func (s *story) loseTheNode(t *testing.T) {
 	for _, pid := range processes("relay") {
 		s.must(syscall.Kill(pid, syscall.SIGKILL))
 	}
-	harness.Run(t, "nft", "delete", "table", "ip", fmt.Sprint("narthex-", s.shop.awaitRecord(v1alpha1.VMRunning).Spec.Connection.Network.TunnelID))
+	harness.Run(t, "nft", "delete", "table", "ip",
+		fmt.Sprint("narthex-", s.shop.awaitRecord(v1alpha1.VMRunning).Spec.Connection.Network.TunnelID))
 	s.must(os.RemoveAll(filepath.Dir(hypervisorSocket)))
 	harness.Run(t, "kubectl", "delete", "node", nodeName)
 	harness.Run(t, "kubectl", "delete", "pods", "--all", "--all-namespaces", "--force", "--grace-period=0")
@@ -127,15 +131,18 @@ func (s *story) upgradeAndRollBack(t *testing.T) {
 	s.Add(t, s.queued)
 	importImage(t, image.Image{Tag: "localhost/narthex:other", Program: workDir("other", "narthex")})
 	s.must(os.CopyFS(workDir("chart"), os.DirFS(filepath.Join(otherCheckout(), "deploy", "chart"))))
-	harness.Run(t, "sed", "-i", `s/^              handler:$/              added: {type: string}\n&/`, workDir("chart", "generated", "narthex.dev_vmpools.yaml"))
+	harness.Run(t, "sed", "-i", `s/^              handler:$/              added: {type: string}\n&/`,
+		workDir("chart", "generated", "narthex.dev_vmpools.yaml"))
 	record := s.shop.awaitRecord(v1alpha1.VMRunning)
 	addField := []string{"patch", "vmpool", "peer", "--type=merge", `--patch={"spec": {"added": "x"}}`, "-o", "jsonpath={.spec.added}"}
 	undisturbed := func(tag, added string) {
 		t.Helper()
 		harness.Eventually(t, "the build "+tag, func() error {
-			images := strings.Fields(harness.Run(t, "kubectl", "get", "pods", "-n", "kube-system", "-o", "jsonpath={.items[*].spec.containers[*].image}"))
+			images := strings.Fields(harness.Run(t, "kubectl", "get", "pods", "-n", "kube-system", "-o",
+				"jsonpath={.items[*].spec.containers[*].image}"))
 			got := harness.Run(t, "kubectl", addField...)
-			return errors.Join(harness.Expect(len(images) == 3 && strings.Count(fmt.Sprint(images), tag) == 3 && got == added, fmt.Sprint(images, got)), succeeds(t, workDir(map[string]string{"dev": "bin", "other": "other"}[tag], "narthex"), "status"))
+			return errors.Join(harness.Expect(len(images) == 3 && strings.Count(fmt.Sprint(images), tag) == 3 && got == added,
+				fmt.Sprint(images, got)), succeeds(t, workDir(map[string]string{"dev": "bin", "other": "other"}[tag], "narthex"), "status"))
 		})
 		s.tenant.prints(t, "labeled", "label", "pod", s.shop.pod.Name, "--overwrite", "build="+tag)
 		harness.Eventually(t, "the tenant's change", func() error {
@@ -143,7 +150,8 @@ func (s *story) upgradeAndRollBack(t *testing.T) {
 			return harness.Expect(s.shop.pod.Labels["build"] == tag, s.shop.pod.Labels)
 		})
 		s.Reload(t, s.queued)
-		s.must(errors.Join(checkHealth(t.Context(), s.agent), harness.Expect(s.shop.awaitRecord(v1alpha1.VMRunning).UID == record.UID && len(s.queued.Spec.SchedulingGates) == 1, s.queued)))
+		s.must(errors.Join(checkHealth(t.Context(), s.agent), harness.Expect(s.shop.awaitRecord(v1alpha1.VMRunning).UID == record.UID &&
+			len(s.queued.Spec.SchedulingGates) == 1, s.queued)))
 	}
 	harness.Run(t, "helm", "upgrade", "narthex", workDir("chart"), "--reuse-values", "--set=image.tag=other", "--wait", "--timeout=3m")
 	undisturbed("other", "x")
@@ -153,19 +161,23 @@ func (s *story) upgradeAndRollBack(t *testing.T) {
 
 func (s *story) uninstall(t *testing.T) {
 	harness.Run(t, "kubectl", "scale", "-n", "kube-system", "deployment/narthex", "--replicas=0")
-	harness.Eventually(t, "the controller to be dead", func() error { return harness.Expect(len(processes("serve")) == 0, processes("serve")) })
+	harness.Eventually(t, "the controller to be dead",
+		func() error { return harness.Expect(len(processes("serve")) == 0, processes("serve")) })
 	left := func() string {
 		return harness.Run(t, "kubectl", "get", "vmpools,podvms,runtimeclasses,mutatingadmissionpolicies,mutatingwebhookconfigurations,validatingwebhookconfigurations", "-o", "name")
 	}
 	before := left()
 	plan := harness.Run(t, "narthex", "uninstall", "--dry-run")
-	harness.Contains(t, plan, "delete the VM of pod "+s.shop.pod.Namespace, "lift the gate of pod default/queued", "delete MutatingAdmissionPolicy narthex")
+	harness.Contains(t, plan, "delete the VM of pod "+s.shop.pod.Namespace, "lift the gate of pod default/queued",
+		"delete MutatingAdmissionPolicy narthex")
 	// Without the way to the cloud it must stop while the record and the webhooks are still there.
-	harness.Contains(t, fmt.Sprint(succeeds(t, "narthex", "uninstall", "--secret-namespace=wrong", "--timeout=1s")), "could not delete the VM")
+	harness.Contains(t, fmt.Sprint(succeeds(t, "narthex", "uninstall", "--secret-namespace=wrong", "--timeout=1s")),
+		"could not delete the VM")
 	s.must(harness.Expect(left() == before, left()))
 	harness.Run(t, "narthex", "uninstall")
 	s.awaitNothingLeft()
-	marks := harness.Run(t, "kubectl", "get", "nodes,pods,tenants", "-A", "-o", "jsonpath={.items[*].status.capacity} {.items[*].spec.schedulingGates} {.items[*].metadata.finalizers}")
+	marks := harness.Run(t, "kubectl", "get", "nodes,pods,tenants", "-A", "-o",
+		"jsonpath={.items[*].status.capacity} {.items[*].spec.schedulingGates} {.items[*].metadata.finalizers}")
 	s.Reload(t, s.queued)
 	if left() != "" || strings.Contains(marks, "peerpods") || strings.Contains(marks, "narthex.dev") || s.queued.Spec.NodeName != "" {
 		t.Errorf("left: %s %s, and the queued pod is on %q", left(), marks, s.queued.Spec.NodeName)

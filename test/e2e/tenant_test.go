@@ -58,7 +58,8 @@ const tenantsWorkloads = `
 type guestCluster struct{ *lab.Tenant }
 
 func (g guestCluster) command(t *testing.T, args ...string) *exec.Cmd {
-	return exec.CommandContext(t.Context(), "kubectl", append([]string{"--kubeconfig=" + g.Kubeconfig, "--cache-dir=" + workDir("kubectl")}, args...)...)
+	return exec.CommandContext(t.Context(), "kubectl",
+		append([]string{"--kubeconfig=" + g.Kubeconfig, "--cache-dir=" + workDir("kubectl")}, args...)...)
 }
 
 // prints runs kubectl until it succeeds and its output has want.
@@ -81,8 +82,10 @@ func (in install) hostTenant(t *testing.T) {
 	coredns, err := exec.LookPath("coredns")
 	harness.Must(t, err)
 	importImage(t, image.Image{Tag: "localhost/coredns:test", Program: coredns})
-	in.Add(t, harness.Parse(t, `{apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: local}, provisioner: kubernetes.io/no-provisioner}`))
-	in.Add(t, harness.Parse(t, `{apiVersion: v1, kind: PersistentVolume, metadata: {name: local}, spec: {storageClassName: local, capacity: {storage: 1Mi},
+	in.Add(t, harness.Parse(t,
+		`{apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: local}, provisioner: kubernetes.io/no-provisioner}`))
+	in.Add(t, harness.Parse(t,
+		`{apiVersion: v1, kind: PersistentVolume, metadata: {name: local}, spec: {storageClassName: local, capacity: {storage: 1Mi},
   accessModes: [ReadWriteOnce], hostPath: {path: %q, type: DirectoryOrCreate}}}`, workDir("volume")))
 	tenant, err := in.cluster.StartTenant(t.Context(), 1)
 	harness.Must(t, err)
@@ -116,7 +119,8 @@ func (in install) hostTenant(t *testing.T) {
 	harness.Must(t, errors.Join(err, harness.Expect(string(copied) == "kept\n", string(copied))))
 	g.attach(t)
 	g.prints(t, "Bound", "get", "pvc", "data-store-0")
-	if pods := g.prints(t, "store-0", "get", "pods,events", "-A", "-o", "yaml"); strings.Contains(pods, "proxy") || strings.Contains(pods, "from-the-policy") {
+	if pods := g.prints(t, "store-0", "get", "pods,events", "-A", "-o", "yaml"); strings.Contains(pods, "proxy") ||
+		strings.Contains(pods, "from-the-policy") {
 		t.Errorf("the policy shows in:\n%s", pods)
 	}
 	g.forwardPort(t)
@@ -131,7 +135,8 @@ func (in install) hostTenant(t *testing.T) {
 	harness.Must(t, in.Delete(t.Context(), tenant.Object))
 	harness.Eventually(t, "the tenant's pods to go", func() error {
 		var pods corev1.PodList
-		return errors.Join(in.List(t.Context(), &pods, client.HasLabels{"narthex.dev/tenant-id"}), harness.Expect(len(pods.Items) == 0, len(pods.Items)))
+		return errors.Join(in.List(t.Context(), &pods, client.HasLabels{"narthex.dev/tenant-id"}),
+			harness.Expect(len(pods.Items) == 0, len(pods.Items)))
 	})
 }
 
@@ -174,14 +179,18 @@ func (in install) refuseOthers(t *testing.T, g guestCluster) {
 	harness.Must(t, in.cluster.Register(t.Context(), neighbour))
 	defer func() { harness.Must(t, in.Delete(t.Context(), neighbour.Object)) }()
 	other := guestCluster{neighbour}
-	other.prints(t, "created", "run", "theirs", "--image="+busyboxImage, `--overrides={"spec": {"terminationGracePeriodSeconds": 1}}`, "--", "sleep", "3600")
+	other.prints(t, "created", "run", "theirs", "--image="+busyboxImage, `--overrides={"spec": {"terminationGracePeriodSeconds": 1}}`,
+		"--", "sleep", "3600")
 	other.prints(t, "mine", "exec", "theirs", "--", "/busybox", "echo", "mine")
 
 	const kubelet = "/api/v1/nodes/" + nodeName + "/proxy"
 	g.prints(t, "", "get", "--raw", kubelet+"/containerLogs/default/store-0/app")
-	paths := []string{"/containerLogs/default/store-0/proxy", "/exec/default/store-0/proxy", "/containerLogs/default/greeter/app", "/pods", "/logs/"}
+	paths := []string{
+		"/containerLogs/default/store-0/proxy", "/exec/default/store-0/proxy", "/containerLogs/default/greeter/app", "/pods", "/logs/",
+	}
 	for _, namespace := range []string{"default", translate.HostNamespace(neighbour.Object, "default")} {
-		paths = append(paths, "/containerLogs/"+namespace+"/theirs/theirs", "/exec/"+namespace+"/theirs/theirs", "/portForward/"+namespace+"/theirs")
+		paths = append(paths, "/containerLogs/"+namespace+"/theirs/theirs", "/exec/"+namespace+"/theirs/theirs",
+			"/portForward/"+namespace+"/theirs")
 	}
 	for _, path := range paths {
 		harness.Contains(t, harness.Try(t, g.command(t, "get", "--raw", kubelet+path)).Stderr, "NotFound")

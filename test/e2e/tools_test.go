@@ -16,23 +16,30 @@ func TestRenderIsAHelmPostRenderer(t *testing.T) {
 	policy := write(t, "restricted.yaml", `{apiVersion: narthex.dev/v1alpha1, kind: PodPolicy, metadata: {name: p}, spec: {match: {namespaceSelector: {}},
   steps: [{uses: runtimeClass, with: {name: kata}}, {uses: podSecurity, with: {level: restricted}}]}}`)
 	template := []string{"template", harness.Root("deploy", "chart"), "--post-renderer=narthex", "--post-renderer-args=--policy=" + policy}
-	harness.Contains(t, harness.Run(t, "helm", template...), "runtimeClassName: kata", "kind: PodDisruptionBudget", "namespace: \"kube-system\"")
+	harness.Contains(t, harness.Run(t, "helm", template...), "runtimeClassName: kata", "kind: PodDisruptionBudget",
+		"namespace: \"kube-system\"")
 
 	write(t, "restricted.yaml", `{apiVersion: narthex.dev/v1alpha1, kind: PodPolicy, metadata: {name: p}, spec: {match: {namespaceSelector: {}},
   steps: [{uses: images, with: {allow: [example.com]}}]}}`)
-	if outcome := harness.Try(t, exec.CommandContext(t.Context(), "helm", template...)); outcome.Status == 0 || !strings.Contains(outcome.Stderr, "not from an allowed source") {
+	outcome := harness.Try(t, exec.CommandContext(t.Context(), "helm", template...))
+	if outcome.Status == 0 || !strings.Contains(outcome.Stderr, "not from an allowed source") {
 		t.Errorf("got %+v", outcome)
 	}
 }
 
 func TestRenderIsAKustomizeFunction(t *testing.T) {
-	harness.Contains(t, harness.Run(t, "kustomize", "build", "--enable-alpha-plugins", "--enable-exec", harness.Root("examples", "kustomize")), "runtimeClassName: kata")
+	harness.Contains(t, harness.Run(t, "kustomize", "build", "--enable-alpha-plugins", "--enable-exec",
+		harness.Root("examples", "kustomize")), "runtimeClassName: kata")
 }
 
 func TestTheChartRefusesBadValues(t *testing.T) {
-	harness.Run(t, "helm", "lint", "--strict", harness.Root("deploy", "chart"), "--set=antiAffinity=required,webhook.clientCAConfigMap=ca,image.pullSecrets={a},alerts.enabled=true,dashboard.enabled=true,agent.enabled=true,agent.pullSecretNamespaces={*,a}")
+	harness.Run(t, "helm", "lint", "--strict", harness.Root("deploy", "chart"),
+		"--set=antiAffinity=required,webhook.clientCAConfigMap=ca,image.pullSecrets={a},alerts.enabled=true,dashboard.enabled=true,agent.enabled=true,agent.pullSecretNamespaces={*,a}")
 	for value, part := range map[string]string{
-		"replica=3": "replica", "webhook.timeoutSeconds=31": "timeoutSeconds", "certificate.overlap=soon": "overlap", "secretNamespace=kube-system": "must differ",
+		"replica=3":                   "replica",
+		"webhook.timeoutSeconds=31":   "timeoutSeconds",
+		"certificate.overlap=soon":    "overlap",
+		"secretNamespace=kube-system": "must differ",
 	} {
 		outcome := harness.Try(t, exec.CommandContext(t.Context(), "helm", "template", harness.Root("deploy", "chart"), "--set="+value))
 		if outcome.Status == 0 || !strings.Contains(outcome.Stderr, part) {

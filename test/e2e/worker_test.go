@@ -49,10 +49,14 @@ func newWorker(t testing.TB, limit int) worker {
 	t.Cleanup(func() {
 		if !t.Failed() {
 			harness.Run(t, "kubectl", "delete", "vmpools", "--all", "--timeout=1m")
-			harness.Eventually(t, "the uninstall", func() error { return succeeds(t, "helm", "uninstall", "narthex", "--wait", "--timeout=3m") })
+			harness.Eventually(t, "the uninstall", func() error {
+				return succeeds(t, "helm", "uninstall", "narthex", "--wait", "--timeout=3m")
+			})
 		}
 	})
-	w.must(c.Create(t.Context(), &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: "narthex-secrets", Name: "hypervisor"}, Data: credentials}))
+	w.must(c.Create(t.Context(), &corev1.Secret{
+		ObjectMeta: metav1.ObjectMeta{Namespace: "narthex-secrets", Name: "hypervisor"}, Data: credentials,
+	}))
 	w.addPool("peer", "runc", limit)
 	w.awaitAgent()
 	return w
@@ -60,9 +64,11 @@ func newWorker(t testing.TB, limit int) worker {
 
 func (w worker) addPool(name, handler string, total int) {
 	w.Helper()
-	w.must(w.Create(w.Context(), harness.Parse(w, `{apiVersion: narthex.dev/v1alpha1, kind: VMPool, metadata: {name: %s}, spec: {runtimeClassName: %[1]s, handler: %s,
+	w.must(w.Create(w.Context(), harness.Parse(w,
+		`{apiVersion: narthex.dev/v1alpha1, kind: VMPool, metadata: {name: %s}, spec: {runtimeClassName: %[1]s, handler: %s,
   limits: {total: %d}, sizing: {minimum: {memory: 256Mi}, images: [guest.img]}, guest: {scratchSpace: true},
-  provider: {libvirt: {uri: %q, credentialsSecretRef: {name: hypervisor}, image: podvm.img, domainType: qemu, firmware: bios}}}}`, name, handler, total, overTLS)))
+  provider: {libvirt: {uri: %q, credentialsSecretRef: {name: hypervisor}, image: podvm.img, domainType: qemu, firmware: bios}}}}`,
+		name, handler, total, overTLS)))
 	harness.Eventually(w, "the pool", func() error {
 		pod := harness.Pod("default", "probe")
 		pod.Spec.RuntimeClassName = &name
@@ -142,7 +148,8 @@ func (w worker) awaitEvents(pod *corev1.Pod, parts ...string) {
 // fetch has another pod get a file that the guest serves at the pod's address.
 func (w worker) fetch(pod *corev1.Pod, file string) string {
 	w.Helper()
-	reader := shellPod("default", "reader-"+rand.String(5), "until wget -qO /dev/shm/file http://"+pod.Status.PodIP+"/"+file+"; do sleep 0.1; done; base64 /dev/shm/file")
+	reader := shellPod("default", "reader-"+rand.String(5),
+		"until wget -qO /dev/shm/file http://"+pod.Status.PodIP+"/"+file+"; do sleep 0.1; done; base64 /dev/shm/file")
 	w.Add(w, reader)
 	w.awaitPod(reader, corev1.PodSucceeded)
 	content, err := base64.StdEncoding.DecodeString(harness.Run(w, "kubectl", "logs", reader.Name)) // a log would lose carriage returns
@@ -156,14 +163,17 @@ func (w worker) awaitNothingLeft() {
 	harness.Eventually(w, "nothing to be left", func() error {
 		left := leftInLibvirt(w)
 		left = append(left, strings.Fields(harness.Run(w, "kubectl", "get", "podvms", "-o", "name"))...)
-		devices := harness.Try(w, command(w, "sh", "-c", "ip link; ip -all netns exec sh -c 'ip link; tc qdisc'; nft list tables; kubectl get secrets -n narthex-secrets")).Stdout
+		devices := harness.Try(w, command(w, "sh", "-c",
+			"ip link; ip -all netns exec sh -c 'ip link; tc qdisc'; nft list tables; kubectl get secrets -n narthex-secrets")).Stdout
 		for line := range strings.Lines(devices) {
-			if slices.ContainsFunc([]string{"vxlan", "ingress", "ip narthex", "podvm-"}, func(word string) bool { return strings.Contains(line, word) }) {
+			if slices.ContainsFunc([]string{"vxlan", "ingress", "ip narthex", "podvm-"},
+				func(word string) bool { return strings.Contains(line, word) }) {
 				left = append(left, line)
 			}
 		}
 		files, err := filepath.Glob("/run/peerpod/narthex/*/*")
-		return errors.Join(err, harness.Expect(len(left)+len(files)+len(processes("relay")) == 0, fmt.Sprint(left, files, processes("relay"))))
+		return errors.Join(err,
+			harness.Expect(len(left)+len(files)+len(processes("relay")) == 0, fmt.Sprint(left, files, processes("relay"))))
 	})
 }
 
@@ -191,8 +201,15 @@ func (w worker) sandboxOf(pod *corev1.Pod) *sandbox {
 	w.Helper()
 	w.awaitPod(pod, corev1.PodRunning)
 	s := &sandbox{worker: w, pod: pod, id: rand.String(64), annotations: map[string]string{
-		"io.kubernetes.cri.sandbox-name": pod.Name, "io.kubernetes.cri.sandbox-namespace": pod.Namespace, kata + "machine_type": "", kata + "image": "",
-		kata + "default_vcpus": "1.5", kata + "default_memory": "999999", kata + "default_gpus": "0", kata + "default_gpu_model": "", kata + "cc_init_data": "",
+		"io.kubernetes.cri.sandbox-name":      pod.Name,
+		"io.kubernetes.cri.sandbox-namespace": pod.Namespace,
+		kata + "machine_type":                 "",
+		kata + "image":                        "",
+		kata + "default_vcpus":                "1.5",
+		kata + "default_memory":               "999999",
+		kata + "default_gpus":                 "0",
+		kata + "default_gpu_model":            "",
+		kata + "cc_init_data":                 "",
 	}}
 	namespaces, err := os.ReadDir("/var/run/netns")
 	w.must(err)

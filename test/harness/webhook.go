@@ -39,8 +39,11 @@ func PodWebhook(judge func(*corev1.Pod) error, warnings ...string) http.HandlerF
 // OnNewPods registers a webhook for the namespaces whose label "test" has this value.
 func OnNewPods(test string, config registrationv1.WebhookClientConfig) registrationv1.MutatingWebhook {
 	return registrationv1.MutatingWebhook{
-		Name: "test.example.com", ClientConfig: config, AdmissionReviewVersions: []string{"v1"}, SideEffects: new(registrationv1.SideEffectClassNone),
-		NamespaceSelector: &metav1.LabelSelector{MatchLabels: map[string]string{"test": test}},
+		Name:                    "test.example.com",
+		ClientConfig:            config,
+		AdmissionReviewVersions: []string{"v1"},
+		SideEffects:             new(registrationv1.SideEffectClassNone),
+		NamespaceSelector:       &metav1.LabelSelector{MatchLabels: map[string]string{"test": test}},
 		Rules: []registrationv1.RuleWithOperations{{
 			Operations: []registrationv1.OperationType{registrationv1.Create},
 			Rule:       registrationv1.Rule{APIGroups: []string{""}, APIVersions: []string{"v1"}, Resources: []string{"pods"}},

@@ -40,12 +40,15 @@ func generateWebhook(t *rapid.T) generatedWebhook {
 			fmt.Sprintf("{matchExpressions: [{key: %s, operator: Exists}]}", key),
 			fmt.Sprintf("{matchLabels: {%s: %s}}", key, other))
 	}
-	operation, resource, _ := strings.Cut(pick("CREATE pods", "* pods", "CREATE pods/*", "CREATE pods/binding", "UPDATE pods/status", "CREATE serviceaccounts/token",
+	operation, resource, _ := strings.Cut(pick("CREATE pods", "* pods", "CREATE pods/*", "CREATE pods/binding", "UPDATE pods/status",
+		"CREATE serviceaccounts/token",
 		"CREATE nodes", "UPDATE leases", "CREATE endpointslices", "CREATE *", "CREATE */*", "DELETE services"), " ")
 	w.members = fmt.Sprintf(`failurePolicy: %s, timeoutSeconds: 1, namespaceSelector: %s, objectSelector: %s, clientConfig: {service: {namespace: %s, name: %[4]s}},
   rules: [{operations: [%q], resources: [%q], apiGroups: ["*"], apiVersions: ["*"], scope: %q}]`,
-		pick("Fail", "Fail", "Fail", "Ignore"), selector("team"), selector("app"), w.team, operation, resource, pick("*", "*", "Namespaced", "Cluster"))
-	w.condition = pick("true", "true", fmt.Sprintf(`request.?namespace.orValue("") != %q`, other), fmt.Sprintf(`object.metadata.labels.app != %q`, w.team))
+		pick("Fail", "Fail", "Fail", "Ignore"), selector("team"), selector("app"), w.team, operation, resource, pick("*",
+			"*", "Namespaced", "Cluster"))
+	w.condition = pick("true", "true", fmt.Sprintf(`request.?namespace.orValue("") != %q`, other),
+		fmt.Sprintf(`object.metadata.labels.app != %q`, w.team))
 	return w
 }
 
@@ -91,7 +94,8 @@ func TestCheckAgreesWithTheAPIServer(t *testing.T) {
 		webhooks := rapid.SliceOfN(rapid.Custom(generateWebhook), 1, 4).Draw(rt, "webhooks")
 		input := workloads + "---\n" + configurationOf("Mutating", webhooks, "") + "\n---\n" + configurationOf("Validating", webhooks, "")
 		var report bytes.Buffer
-		status := cli.Run(t.Context(), []string{"check", "-f", "-"}, genericiooptions.IOStreams{In: strings.NewReader(input), Out: &report, ErrOut: &report}, nil)
+		status := cli.Run(t.Context(), []string{"check", "-f", "-"},
+			genericiooptions.IOStreams{In: strings.NewReader(input), Out: &report, ErrOut: &report}, nil)
 		recovers := o.recovers(webhooks)
 		verdicts[recovers]++
 		if status != map[bool]int{true: 0, false: 1}[recovers] {
@@ -149,7 +153,9 @@ func (o *oracle) register(webhooks []generatedWebhook) {
 		o.must(err)
 		o.must(o.Patch(o.Context(), configuration, client.RawPatch("application/merge-patch+json", data)))
 		harness.Eventually(o, mark, func() error {
-			err := o.Update(o.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: o.name, Labels: map[string]string{"mark": mark}}}, client.DryRunAll)
+			err := o.Update(o.Context(), &corev1.Namespace{
+				ObjectMeta: metav1.ObjectMeta{Name: o.name, Labels: map[string]string{"mark": mark}},
+			}, client.DryRunAll)
 			return harness.Expect(err != nil && strings.Contains(err.Error(), mark), err)
 		})
 	}
@@ -180,7 +186,8 @@ func (o *oracle) renew(namespace, name string) error {
 func (o *oracle) controlPlaneAndNodesWork() bool {
 	return o.admitted(o.renew("kube-system", "kube-scheduler"), o.token("kube-system"), o.renew("kube-node-lease", "generated"),
 		o.Create(o.Context(), &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "new"}}, client.DryRunAll),
-		o.Create(o.Context(), &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: "kube-node-lease", Name: "new"}}, client.DryRunAll))
+		o.Create(o.Context(), &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: "kube-node-lease", Name: "new"}},
+			client.DryRunAll))
 }
 
 func (o *oracle) starts(team string) bool {
@@ -188,11 +195,13 @@ func (o *oracle) starts(team string) bool {
 	o.Reload(o, stored)
 	binding := &corev1.Binding{ObjectMeta: metav1.ObjectMeta{Namespace: team, Name: team}, Target: corev1.ObjectReference{Name: "node-1"}}
 	return o.admitted(o.Create(o.Context(), teamPod(team), client.DryRunAll), o.token(team),
-		o.SubResource("binding").Create(o.Context(), stored, binding, client.DryRunAll), o.Status().Update(o.Context(), stored, client.DryRunAll))
+		o.SubResource("binding").Create(o.Context(), stored, binding, client.DryRunAll), o.Status().Update(o.Context(), stored,
+			client.DryRunAll))
 }
 
 func (o *oracle) publishes(team string) bool {
 	return o.admitted(o.Create(o.Context(), &discoveryv1.EndpointSlice{
-		ObjectMeta: metav1.ObjectMeta{Namespace: team, Name: team, Labels: map[string]string{discoveryv1.LabelServiceName: team}}, AddressType: discoveryv1.AddressTypeIPv4,
+		ObjectMeta:  metav1.ObjectMeta{Namespace: team, Name: team, Labels: map[string]string{discoveryv1.LabelServiceName: team}},
+		AddressType: discoveryv1.AddressTypeIPv4,
 	}, client.DryRunAll))
 }

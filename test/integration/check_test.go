@@ -25,11 +25,13 @@ import (
 func TestCheckOnALiveCluster(t *testing.T) {
 	f := newFixture(t)
 	deployment := &appsv1.Deployment{}
-	f.Add(t, harness.Parse(t, `{apiVersion: apps/v1, kind: Deployment, metadata: {namespace: %s, name: guard}, spec: {selector: {matchLabels: {app: guard}},
+	f.Add(t, harness.Parse(t,
+		`{apiVersion: apps/v1, kind: Deployment, metadata: {namespace: %s, name: guard}, spec: {selector: {matchLabels: {app: guard}},
   template: {metadata: {labels: {app: guard}}, spec: {nodeSelector: {kubernetes.io/hostname: node-1}, containers: [{name: c, image: "i:1"}]}}}}`, f.name))
 	f.Add(t, harness.Parse(t, "{apiVersion: v1, kind: Service, metadata: {namespace: %s, name: guard}, spec: {selector: {app: guard}, ports: [{port: 443}]}}", f.name))
 	harness.Eventually(t, "the guard's pod", func() error {
-		return errors.Join(f.Get(t.Context(), client.ObjectKey{Namespace: f.name, Name: "guard"}, deployment), harness.Expect(deployment.Status.ReadyReplicas == 1, deployment.Status))
+		return errors.Join(f.Get(t.Context(), client.ObjectKey{Namespace: f.name, Name: "guard"}, deployment),
+			harness.Expect(deployment.Status.ReadyReplicas == 1, deployment.Status))
 	})
 	configuration := func(conditions string) string {
 		return fmt.Sprintf(`{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingWebhookConfiguration, metadata: {name: %s}, webhooks: [{name: guard.example.com,
@@ -67,7 +69,8 @@ func TestCheckPagesThroughAPolicysParameters(t *testing.T) {
 	}
 	policy := func(secret string) string {
 		file := filepath.Join(t.TempDir(), "policy.yaml")
-		f.must(os.WriteFile(file, fmt.Appendf(nil, `{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingAdmissionPolicy, metadata: {name: p},
+		f.must(os.WriteFile(file,
+			fmt.Appendf(nil, `{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingAdmissionPolicy, metadata: {name: p},
   spec: {paramKind: {apiVersion: v1, kind: Secret}, matchConstraints: {resourceRules: [{operations: [CREATE], apiGroups: [""], apiVersions: [v1], resources: [nodes]}]}}}
 ---
 {apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingAdmissionPolicyBinding, metadata: {name: b}, spec: {policyName: p, paramRef: {namespace: %s, name: %s}}}`, f.name, secret), 0o600))
@@ -88,9 +91,12 @@ func TestServeNoticesALoop(t *testing.T) {
 	}
 	f.restartNarthex("--check-interval=200ms")
 	awaitVerdict("recovers")
-	orphan := harness.OnNewPods(f.name, registrationv1.WebhookClientConfig{Service: &registrationv1.ServiceReference{Namespace: f.name, Name: "gone"}})
+	orphan := harness.OnNewPods(f.name,
+		registrationv1.WebhookClientConfig{Service: &registrationv1.ServiceReference{Namespace: f.name, Name: "gone"}})
 	orphan.Rules[0].Resources = []string{"nodes"}
-	f.Add(t, &registrationv1.MutatingWebhookConfiguration{ObjectMeta: metav1.ObjectMeta{Name: f.name}, Webhooks: []registrationv1.MutatingWebhook{orphan}})
+	f.Add(t, &registrationv1.MutatingWebhookConfiguration{
+		ObjectMeta: metav1.ObjectMeta{Name: f.name}, Webhooks: []registrationv1.MutatingWebhook{orphan},
+	})
 	metrics := awaitVerdict("locks")
 	harness.Eventually(t, "the event", func() error {
 		var events corev1.EventList

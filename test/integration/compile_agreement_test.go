@@ -77,7 +77,8 @@ func (f *fixture) installBothWays(seed int) (specs []string) {
 		specs = append(policytest.CompilableChain("NAME").Example(attempt), sentinel)
 		var policies []*policy.Policy
 		for i, spec := range specs {
-			policies = append(policies, catalog.Load(fmt.Sprint(f.side("w", seed), "-", i), policytest.JSON(f, strings.Replace(spec, "NAME", f.side("c", seed), 1))))
+			policies = append(policies, catalog.Load(fmt.Sprint(f.side("w", seed), "-", i),
+				policytest.JSON(f, strings.Replace(spec, "NAME", f.side("c", seed), 1))))
 			f.must(policies[i].Problems.ToAggregate())
 		}
 		split = native.Divide(policy.NewChain(policies), target)
@@ -86,7 +87,8 @@ func (f *fixture) installBothWays(seed int) (specs []string) {
 		f.AddNamespace(f, f.side(letter, seed), map[string]string{"test": f.side(letter, seed), "pool": "a"})
 	}
 	for i, spec := range specs {
-		f.Add(f, harness.Parse(f, "{apiVersion: narthex.dev/v1alpha1, kind: PodPolicy, metadata: {name: %s-%d}, spec: %s}", f.side("w", seed), i, strings.Replace(spec, "NAME", f.side("w", seed), 1)))
+		f.Add(f, harness.Parse(f, "{apiVersion: narthex.dev/v1alpha1, kind: PodPolicy, metadata: {name: %s-%d}, spec: %s}",
+			f.side("w", seed), i, strings.Replace(spec, "NAME", f.side("w", seed), 1)))
 	}
 	objects, err := split.Objects(native.Handover{})
 	f.must(err)

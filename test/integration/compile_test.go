@@ -45,31 +45,37 @@ func compiling(t *testing.T) *fixture {
 func (f *fixture) place(says string, steps ...string) {
 	f.Helper()
 	f.must(f.sync("steps: [" + strings.Join(steps, ", ") + "]"))
-	harness.Contains(f, meta.FindStatusCondition(f.AwaitPolicy(f, f.name, v1alpha1.ReasonActive).Status.Conditions, v1alpha1.ConditionInServer).Message, says)
+	harness.Contains(f, meta.FindStatusCondition(f.AwaitPolicy(f, f.name, v1alpha1.ReasonActive).Status.Conditions,
+		v1alpha1.ConditionInServer).Message, says)
 }
 
 const inServer = "judges new pods by itself"
 
 func TestACompiledPolicyHoldsWithNarthexDown(t *testing.T) {
 	f := compiling(t)
-	f.place(inServer, pinStep, checkStep, "{uses: securityDefaults}", "{uses: env, with: {vars: [{name: NOTE, value: "+policytest.Awkward+"}], onConflict: Keep}}")
+	f.place(inServer, pinStep, checkStep, "{uses: securityDefaults}",
+		"{uses: env, with: {vars: [{name: NOTE, value: "+policytest.Awkward+"}], onConflict: Keep}}")
 	narthexExits(t, 0, "status")
 	harness.Contains(t, narthexExits(t, 0, "check"), "recovers")
 	f.stopNarthex()
 
 	large := f.pod("large")
 	for i := range 99 {
-		large.Spec.Containers = append(large.Spec.Containers, corev1.Container{Name: fmt.Sprint("c", i), Image: "example.com/app:1", Env: []corev1.EnvVar{{Name: "A", Value: "b"}}})
+		large.Spec.Containers = append(large.Spec.Containers, corev1.Container{
+			Name: fmt.Sprint("c", i), Image: "example.com/app:1", Env: []corev1.EnvVar{{Name: "A", Value: "b"}},
+		})
 	}
 	got := f.admit(large).Spec
 	last := got.Containers[99]
-	if got.NodeSelector["pool"] != "sandbox" || *last.SecurityContext.AllowPrivilegeEscalation || last.Env[1].Value != "a\"b\\c\n'''\\\" + é😀 ~/ %d ${x} variables.v1" {
+	if got.NodeSelector["pool"] != "sandbox" || *last.SecurityContext.AllowPrivilegeEscalation ||
+		last.Env[1].Value != "a\"b\\c\n'''\\\" + é😀 ~/ %d ${x} variables.v1" {
 		t.Errorf("got %v and %+v", got.NodeSelector, last)
 	}
 	for i := range large.Spec.Containers {
 		large.Spec.Containers[i].Image = "example.org/app"
 	}
-	harness.Contains(t, fmt.Sprint(f.Create(t.Context(), large)), "ValidatingAdmissionPolicy 'narthex'", `step "images": spec.containers[app].image: "example.org/app" is not from`)
+	harness.Contains(t, fmt.Sprint(f.Create(t.Context(), large)), "ValidatingAdmissionPolicy 'narthex'",
+		`step "images": spec.containers[app].image: "example.org/app" is not from`)
 	stored := f.pod("stored")
 	f.must(f.Create(t.Context(), stored))
 	harness.Contains(t, fmt.Sprint(f.patch(stored, "", "spec: {"+foreign+"}")), "failed calling webhook")
@@ -95,7 +101,8 @@ func TestALaterPolicyInTheWebhookHasTheLastWord(t *testing.T) {
 	f := compiling(t)
 	f.place(inServer, "{uses: nodeSelector, with: {labels: {pool: first, zone: a}}}")
 	f.Add(t, harness.Parse(t, `{apiVersion: narthex.dev/v1alpha1, kind: PodPolicy, metadata: {name: later}, spec: {order: 1,
-  match: {namespaceSelector: {matchLabels: {test: %s}}, podSelector: {matchLabels: {meshed: "yes"}}}, steps: [%s, %s]}}`, f.name, uncompiledStep, pinStep))
+  match: {namespaceSelector: {matchLabels: {test: %s}}, podSelector: {matchLabels: {meshed: "yes"}}}, steps: [%s, %s]}}`,
+		f.name, uncompiledStep, pinStep))
 	f.AwaitPolicy(t, "later", v1alpha1.ReasonActive)
 	meshed := f.pod("meshed")
 	meshed.Labels = map[string]string{"meshed": "yes"}
@@ -109,7 +116,8 @@ func TestTheServerRefusesWhatAnotherWebhookUndoes(t *testing.T) {
 	f := compiling(t)
 	f.place(inServer, pinStep)
 	f.addLaterWebhook(registrationv1.IfNeededReinvocationPolicy, func(pod *corev1.Pod) { pod.Spec.NodeSelector["pool"] = "trusted" })
-	harness.Contains(t, fmt.Sprint(f.Create(t.Context(), f.pod("later"))), `step "nodeSelector": spec.nodeSelector[pool]: is not as the policy sets it`)
+	harness.Contains(t, fmt.Sprint(f.Create(t.Context(), f.pod("later"))),
+		`step "nodeSelector": spec.nodeSelector[pool]: is not as the policy sets it`)
 }
 
 func TestACompiledStepCoversAContainerThatAWebhookAdds(t *testing.T) {
@@ -167,10 +175,12 @@ func TestACompiledPolicyThatIsTamperedWithIsPutBack(t *testing.T) {
 	f := compiling(t)
 	f.place(inServer, checkStep)
 	policy := &registrationv1.ValidatingAdmissionPolicy{ObjectMeta: metav1.ObjectMeta{Name: "narthex"}}
-	f.must(f.Patch(t.Context(), policy, client.RawPatch("application/merge-patch+json", []byte(`{"spec": {"matchConditions": [{"name": "off", "expression": "false"}]}}`))))
+	f.must(f.Patch(t.Context(), policy,
+		client.RawPatch("application/merge-patch+json", []byte(`{"spec": {"matchConditions": [{"name": "off", "expression": "false"}]}}`))))
 	harness.Eventually(t, "the policy to be restored", func() error {
 		now := &registrationv1.ValidatingAdmissionPolicy{}
-		return errors.Join(f.Get(t.Context(), client.ObjectKeyFromObject(policy), now), harness.Expect(now.Spec.MatchConditions == nil, now.Spec))
+		return errors.Join(f.Get(t.Context(), client.ObjectKeyFromObject(policy), now),
+			harness.Expect(now.Spec.MatchConditions == nil, now.Spec))
 	})
 }
 
@@ -198,7 +208,8 @@ func TestChecksCompileWithoutMutatingPolicies(t *testing.T) {
 
 func TestAuditReadsTheCluster(t *testing.T) {
 	f := newFixture(t)
-	f.Add(t, harness.Parse(t, `{apiVersion: apps/v1, kind: Deployment, metadata: {namespace: %s, name: web}, spec: {selector: {matchLabels: {a: b}},
+	f.Add(t, harness.Parse(t,
+		`{apiVersion: apps/v1, kind: Deployment, metadata: {namespace: %s, name: web}, spec: {selector: {matchLabels: {a: b}},
   template: {metadata: {labels: {a: b}}, spec: {containers: [{name: app, image: example.com/app}]}}}}`, f.name))
 	proposal, err := f.policy("steps: [{uses: nodeSelector, with: {labels: {pool: nowhere}}}]").MarshalJSON()
 	f.must(err)
@@ -206,6 +217,7 @@ func TestAuditReadsTheCluster(t *testing.T) {
 		audit := command(t, "audit", "-p", "-")
 		audit.Stdin = strings.NewReader(string(proposal))
 		outcome := harness.Try(t, audit)
-		return harness.Expect(outcome.Status == 1 && strings.Count(outcome.Stdout, "no node fits: 2 lack its labels") == 2 && strings.Contains(outcome.Stdout, "Deployment/web"), outcome)
+		return harness.Expect(outcome.Status == 1 && strings.Count(outcome.Stdout, "no node fits: 2 lack its labels") == 2 &&
+			strings.Contains(outcome.Stdout, "Deployment/web"), outcome)
 	})
 }

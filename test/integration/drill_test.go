@@ -52,7 +52,8 @@ func sealed(t *testing.T, flags ...string) string {
 
 func TestADrillLocksOnTheNetworksPods(t *testing.T) {
 	t.Parallel()
-	input := writeInput(t, drilled, byService+onPods+", namespaceSelector: {matchExpressions: [{key: kubernetes.io/metadata.name, operator: NotIn, values: [guard]}]}")
+	input := writeInput(t, drilled,
+		byService+onPods+", namespaceSelector: {matchExpressions: [{key: kubernetes.io/metadata.name, operator: NotIn, values: [guard]}]}")
 	harness.Contains(t, narthexExits(t, 1, "drill", "-f", input, "--patience=10s"), "\nlocks: ", "CREATE of pods in kube-system is refused",
 		"StatefulSet guard/guard has a new pod", "Stayed down: StatefulSet guard/guard")
 }
@@ -102,7 +103,8 @@ func TestADrillCallsNoAddressOfTheInput(t *testing.T) {
 {apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingAdmissionPolicyBinding, metadata: {name: b},
   spec: {policyName: p, validationActions: [Deny], paramRef: {name: limits, parameterNotFoundAction: Deny}}}
 `, address+", "+onPods, port, address)
-	harness.Contains(t, narthexExits(t, 3, "drill", "-f", input, "-o", "json"), `"verdict":"unknown"`, "Deployment default/app is ready", "called by URL")
+	harness.Contains(t, narthexExits(t, 3, "drill", "-f", input, "-o", "json"), `"verdict":"unknown"`,
+		"Deployment default/app is ready", "called by URL")
 	if calls.Load() > 0 {
 		t.Errorf("the input's address was called %d times", calls.Load())
 	}

@@ -145,7 +145,9 @@ func (f *fixture) addLaterWebhook(reinvoke registrationv1.ReinvocationPolicyType
 	f.must(err)
 	webhook := harness.OnNewPods(f.name, registrationv1.WebhookClientConfig{URL: &server.URL, CABundle: bundle})
 	webhook.ReinvocationPolicy = &reinvoke
-	f.Add(f, &registrationv1.MutatingWebhookConfiguration{ObjectMeta: metav1.ObjectMeta{Name: f.name}, Webhooks: []registrationv1.MutatingWebhook{webhook}})
+	f.Add(f, &registrationv1.MutatingWebhookConfiguration{
+		ObjectMeta: metav1.ObjectMeta{Name: f.name}, Webhooks: []registrationv1.MutatingWebhook{webhook},
+	})
 	harness.Eventually(f, "the later webhook", func() error {
 		f.admit(f.pod("probe"))
 		warnings := f.Warnings()
@@ -170,7 +172,8 @@ func (f *fixture) stopNarthexFor(flags []string) (start func()) {
 	address := replica.WebhookAddress
 	start = sync.OnceFunc(func() {
 		var err error
-		replica, err = cluster.Serve(ctx, slices.Concat(serveFlags, flags, []string{"--webhook-address=" + address, "--webhook-url=https://" + address})...)
+		replica, err = cluster.Serve(ctx,
+			slices.Concat(serveFlags, flags, []string{"--webhook-address=" + address, "--webhook-url=https://" + address})...)
 		f.must(err)
 		replica.WebhookAddress = address
 	})

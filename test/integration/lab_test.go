@@ -51,7 +51,8 @@ func TestTheDemoShowsWhatItSawAndCleansUp(t *testing.T) {
 	if outcome.Status != 0 {
 		t.Fatalf("%+v", outcome)
 	}
-	harness.Contains(t, outcome.Stdout, "pool:           sandbox", "Running on node-", "2 failures", "Waiting for a VM slot", "3 VMs were made, never more than 1 at once, and 1 is left", "by the compiled policy",
+	harness.Contains(t, outcome.Stdout, "pool:           sandbox", "Running on node-", "2 failures", "Waiting for a VM slot",
+		"3 VMs were made, never more than 1 at once, and 1 is left", "by the compiled policy",
 		"team-a/second: refused", "team-a/second: admitted")
 	wantNothingLeft(t, scratch)
 }
@@ -78,7 +79,8 @@ func TestTheExamplePluginWorksInRenderAndInALab(t *testing.T) {
 	binary := filepath.Join(t.TempDir(), "narthex")
 	harness.Must(t, harness.Build(t.Context(), example, binary))
 	policyFile := filepath.Join(example, "policy.yaml")
-	harness.Contains(t, harness.Run(t, binary, "render", "-p", policyFile, "-f", harness.Root("examples", "workloads")), `example.com/billed-to: "4711"`)
+	harness.Contains(t, harness.Run(t, binary, "render", "-p", policyFile, "-f", harness.Root("examples", "workloads")),
+		`example.com/billed-to: "4711"`)
 
 	kubeconfig := strings.TrimSpace(harness.Run(t, binary, "lab", "up", "--dir", dir, "--nodes", "1", "--tenants", "1"))
 	defer func() {
@@ -100,12 +102,15 @@ func TestTheExamplePluginWorksInRenderAndInALab(t *testing.T) {
 	c.AddNamespace(t, "frozen", map[string]string{"tier": "untrusted", "example.com/cost-center": "1999"})
 	harness.Eventually(t, "the plugin's refusal", func() error {
 		err := c.Create(t.Context(), harness.Pod("frozen", "p"), client.DryRunAll)
-		return harness.Expect(err != nil && strings.HasSuffix(err.Error(), `step "costCenter": new pods cannot be billed; ask the platform team`) &&
+		return harness.Expect(err != nil &&
+			strings.HasSuffix(err.Error(), `step "costCenter": new pods cannot be billed; ask the platform team`) &&
 			strings.Contains(err.Error(), "ValidatingAdmissionPolicy"), err)
 	})
 
 	// The same plugin runs in the syncer.
-	harness.Must(t, c.Patch(t.Context(), &v1alpha1.Tenant{ObjectMeta: metav1.ObjectMeta{Name: "tenant-1"}}, client.RawPatch(types.MergePatchType,
+	harness.Must(t, c.Patch(t.Context(), &v1alpha1.Tenant{
+		ObjectMeta: metav1.ObjectMeta{Name: "tenant-1"},
+	}, client.RawPatch(types.MergePatchType,
 		[]byte(`{"spec": {"isolation": {"namespaceLabels": {"tier": "untrusted", "example.com/cost-center": "4711"}}}}`))))
 	config, err = clientcmd.BuildConfigFromFlags("", filepath.Join(dir, "tenant-1.kubeconfig"))
 	harness.Must(t, err)

@@ -51,9 +51,12 @@ func TestANewerFieldStaysWithItsContainer(t *testing.T) {
 	roots.AppendCertsFromPEM(configurations.Trusted())
 	const pod = `{"spec":{"initContainers":[{"name":"own","newer":1}],"containers":[{"name":"app","newer":2}]}}`
 	var review admissionv1.AdmissionReview
-	f.must(json.Unmarshal([]byte(fetch(t, &http.Client{Transport: &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots}, DisableKeepAlives: true}},
+	f.must(json.Unmarshal([]byte(fetch(t, &http.Client{
+		Transport: &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots}, DisableKeepAlives: true},
+	},
 		http.MethodPost, "https://"+replica.WebhookAddress+registration.MutatePath,
-		fmt.Sprintf(`{"request":{"resource":{"version":"v1","resource":"pods"},"operation":"CREATE","namespace":%q,"object":%s}}`, f.name, pod))), &review))
+		fmt.Sprintf(`{"request":{"resource":{"version":"v1","resource":"pods"},"operation":"CREATE","namespace":%q,"object":%s}}`,
+			f.name, pod))), &review))
 	patch, err := jsonpatch.DecodePatch(review.Response.Patch)
 	f.must(err)
 	patched, err := patch.Apply([]byte(pod))
@@ -144,7 +147,8 @@ func TestOnlyTheNewDebugContainerIsMutatedAndChecked(t *testing.T) {
 		got[c.Name] = c.Env
 	}
 	want(f, got, map[string][]corev1.EnvVar{"app": nil, "first": nil, "second": forcedEnv})
-	f.wantRefusal(debug("name: third, image: example.org/debug, securityContext: {privileged: true}"), "2 failures", "spec.ephemeralContainers[third].image", `"third"`)
+	f.wantRefusal(debug("name: third, image: example.org/debug, securityContext: {privileged: true}"), "2 failures",
+		"spec.ephemeralContainers[third].image", `"third"`)
 }
 
 func TestAnImageChangeAndAResizeAreCheckedAsAtCreation(t *testing.T) {
@@ -200,9 +204,11 @@ func TestAPodWithNeitherNameNorNamespaceIsMatched(t *testing.T) {
 func (f *fixture) addClasses(names ...string) {
 	f.Helper()
 	for i, name := range names {
-		f.Add(f, harness.Parse(f, `{apiVersion: node.k8s.io/v1, kind: RuntimeClass, metadata: {name: %s}, handler: h, overhead: {podFixed: {cpu: %d}},
+		f.Add(f, harness.Parse(f,
+			`{apiVersion: node.k8s.io/v1, kind: RuntimeClass, metadata: {name: %s}, handler: h, overhead: {podFixed: {cpu: %d}},
   scheduling: {nodeSelector: {runtime: %[1]s, shared: x}, tolerations: [{key: runtime, value: %[1]s}]}}`, name, i+1))
-		f.Add(f, harness.Parse(f, "{apiVersion: scheduling.k8s.io/v1, kind: PriorityClass, metadata: {name: %s}, value: %d, preemptionPolicy: %s}",
+		f.Add(f, harness.Parse(f,
+			"{apiVersion: scheduling.k8s.io/v1, kind: PriorityClass, metadata: {name: %s}, value: %d, preemptionPolicy: %s}",
 			name, i+1, []string{"Never", "PreemptLowerPriority"}[i%2]))
 		harness.Eventually(f, "the classes", func() error {
 			pod := f.pod("p", "runtimeClassName: "+name, "priorityClassName: "+name)
@@ -245,6 +251,7 @@ func TestATolerationOfEverythingCannotPassAnAllowList(t *testing.T) {
 func TestTwoEnvEntriesWithOneNameAreAccepted(t *testing.T) {
 	f := newFixture(t)
 	f.enforce(envStep)
-	pod := f.admit(f.pod("p", "containers: [{name: app, image: i, env: [{name: A, value: '1'}, {name: TZ}, {name: A, value: '2'}, {name: TZ, value: own}]}]"))
+	pod := f.admit(f.pod("p",
+		"containers: [{name: app, image: i, env: [{name: A, value: '1'}, {name: TZ}, {name: A, value: '2'}, {name: TZ, value: own}]}]"))
 	want(f, pod.Spec.Containers[0].Env, []corev1.EnvVar{{Name: "A", Value: "1"}, forcedEnv[0], {Name: "A", Value: "2"}, forcedEnv[0]})
 }

@@ -82,7 +82,8 @@ func TestASuspensionEndsByItself(t *testing.T) {
 func TestClearedWebhookConfigurationsAreRestored(t *testing.T) {
 	f := newFixture(t)
 	f.enforce(pinStep)
-	f.must(f.Patch(t.Context(), harness.Parse(t, "{apiVersion: admissionregistration.k8s.io/v1, kind: MutatingWebhookConfiguration, metadata: {name: narthex}}"),
+	f.must(f.Patch(t.Context(),
+		harness.Parse(t, "{apiVersion: admissionregistration.k8s.io/v1, kind: MutatingWebhookConfiguration, metadata: {name: narthex}}"),
 		client.RawPatch("application/merge-patch+json", []byte(`{"webhooks":null}`))))
 	harness.Eventually(t, "the webhooks", func() error {
 		configurations, err := registration.Read(t.Context(), f)
@@ -111,8 +112,15 @@ func TestAReplicaIsNotReadyUntilItHasThePolicies(t *testing.T) {
 	f := newFixture(t)
 	grant := func(name string, groups ...string) {
 		named := metav1.ObjectMeta{Name: f.name + name}
-		f.Add(t, &rbacv1.ClusterRole{ObjectMeta: named, Rules: []rbacv1.PolicyRule{{APIGroups: groups, Resources: []string{"*"}, Verbs: []string{"get", "list", "watch"}}}})
-		f.Add(t, &rbacv1.ClusterRoleBinding{ObjectMeta: named, RoleRef: rbacv1.RoleRef{Kind: "ClusterRole", Name: named.Name}, Subjects: []rbacv1.Subject{{Kind: "User", Name: f.name}}})
+		f.Add(t, &rbacv1.ClusterRole{
+			ObjectMeta: named,
+			Rules:      []rbacv1.PolicyRule{{APIGroups: groups, Resources: []string{"*"}, Verbs: []string{"get", "list", "watch"}}},
+		})
+		f.Add(t, &rbacv1.ClusterRoleBinding{
+			ObjectMeta: named,
+			RoleRef:    rbacv1.RoleRef{Kind: "ClusterRole", Name: named.Name},
+			Subjects:   []rbacv1.Subject{{Kind: "User", Name: f.name}},
+		})
 	}
 	grant("-rest", "", "node.k8s.io", "admissionregistration.k8s.io", "coordination.k8s.io")
 	self, err := os.Executable()
@@ -122,7 +130,8 @@ func TestAReplicaIsNotReadyUntilItHasThePolicies(t *testing.T) {
 	defer second.Kill()
 	f.must(second.Await(t.Context(), func(context.Context) error {
 		log, err := os.ReadFile(second.Log)
-		return errors.Join(err, harness.Expect(bytes.Contains(log, []byte("podpolicies.narthex.dev is forbidden")), "no failed listing yet"))
+		return errors.Join(err,
+			harness.Expect(bytes.Contains(log, []byte("podpolicies.narthex.dev is forbidden")), "no failed listing yet"))
 	}))
 	harness.Contains(t, fetch(t, http.DefaultClient, http.MethodGet, "http://"+second.HealthAddress+"/readyz", ""), "failed")
 	grant("-policies", "narthex.dev")
@@ -136,7 +145,9 @@ func TestWithAClientCAOnlyItsClientsAreServed(t *testing.T) {
 	configurations, err := registration.Read(t.Context(), harness.NewClient(t, cluster.Config))
 	harness.Must(t, err)
 	call := func(cert, key []byte) error {
-		c, err := rest.HTTPClientFor(&rest.Config{TLSClientConfig: rest.TLSClientConfig{CAData: configurations.Trusted(), CertData: cert, KeyData: key}})
+		c, err := rest.HTTPClientFor(&rest.Config{
+			TLSClientConfig: rest.TLSClientConfig{CAData: configurations.Trusted(), CertData: cert, KeyData: key},
+		})
 		harness.Must(t, err)
 		request, err := http.NewRequestWithContext(t.Context(), http.MethodGet, "https://"+second.WebhookAddress, nil)
 		harness.Must(t, err)

@@ -20,8 +20,9 @@ import (
 func TestAnInvalidPolicyIsRefusedOnApply(t *testing.T) {
 	f := newFixture(t)
 	for spec, part := range map[string]string{
-		"steps: [{uses: nodeSelecter}]":                                   `did you mean "nodeSelector"?`,
-		"steps: [" + pinStep + "], exemption: []":                         `spec.exemption: Forbidden: unknown field; did you mean "exemptions"?`,
+		"steps: [{uses: nodeSelecter}]": `did you mean "nodeSelector"?`,
+		"steps: [" + pinStep +
+			"], exemption: []": `spec.exemption: Forbidden: unknown field; did you mean "exemptions"?`,
 		"steps: [{uses: spread, wit: {}}]":                                `did you mean "with"?`,
 		"steps: [{uses: require, with: {expression: '1 +', message: m}}]": "CEL line 1",
 	} {
@@ -113,7 +114,8 @@ func TestAFaultyPluginRefusesOnlyThatPod(t *testing.T) {
 	harness.Contains(t, string(log), `"detail":"panic: for the operator`, `"pod":"hang"`)
 	harness.Contains(t, fetch(t, http.DefaultClient, http.MethodGet, "http://"+replica.MetricsAddress+"/metrics", ""),
 		`narthex_policy_findings_total{cause="error",outcome="refused",policy="`+f.name+`",step="unreliable"} 3`,
-		`narthex_policies{state="Active"} 1`, `narthex_admission_duration_seconds_count{webhook="mutate"}`, "narthex_certificate_expiry_timestamp_seconds ")
+		`narthex_policies{state="Active"} 1`, `narthex_admission_duration_seconds_count{webhook="mutate"}`,
+		"narthex_certificate_expiry_timestamp_seconds ")
 }
 
 func TestTheExamplesWorkInACluster(t *testing.T) {
@@ -128,7 +130,8 @@ func TestTheExamplesWorkInACluster(t *testing.T) {
 		if o.Kind == "Deployment" {
 			harness.Eventually(t, "the policies", func() error {
 				pod := harness.Pod(o.Namespace, "probe")
-				return errors.Join(f.Create(t.Context(), pod, client.DryRunAll), harness.Expect(len(pod.Spec.NodeSelector)*len(pod.Labels) > 0, pod.Spec))
+				return errors.Join(f.Create(t.Context(), pod, client.DryRunAll),
+					harness.Expect(len(pod.Spec.NodeSelector)*len(pod.Labels) > 0, pod.Spec))
 			})
 		}
 		f.Add(t, harness.Parse(t, "%s", data))

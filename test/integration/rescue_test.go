@@ -62,7 +62,9 @@ func newWard(t *testing.T) *ward {
 	harness.Must(t, w.Create(t.Context(), harness.Parse(t, guardDeployment, 1)))
 	w.awaitPod(t, func(*corev1.Pod) bool { return true })
 
-	service := &corev1.Service{ObjectMeta: guard, Spec: corev1.ServiceSpec{Selector: map[string]string{"app": "guard"}, Ports: []corev1.ServicePort{{Port: 1}}}}
+	service := &corev1.Service{
+		ObjectMeta: guard, Spec: corev1.ServiceSpec{Selector: map[string]string{"app": "guard"}, Ports: []corev1.ServicePort{{Port: 1}}},
+	}
 	harness.Must(t, w.Create(t.Context(), service))
 	bundle, key, err := certutil.GenerateSelfSignedCertKey("guard.guard.svc", nil, nil)
 	harness.Must(t, err)
@@ -87,20 +89,32 @@ func newWard(t *testing.T) *ward {
 	service.Spec.Ports[0].Port = port
 	harness.Must(t, w.Update(t.Context(), service))
 
-	harness.Must(t, w.Create(t.Context(), &registrationv1.MutatingWebhookConfiguration{ObjectMeta: metav1.ObjectMeta{Name: "guard"}, Webhooks: []registrationv1.MutatingWebhook{{
-		Name: "guard.example.com", AdmissionReviewVersions: []string{"v1"}, SideEffects: new(registrationv1.SideEffectClassNone),
-		ClientConfig: registrationv1.WebhookClientConfig{CABundle: bundle, Service: &registrationv1.ServiceReference{Namespace: "guard", Name: "guard", Port: &port}},
-		Rules: []registrationv1.RuleWithOperations{
-			{Operations: []registrationv1.OperationType{"CREATE"}, Rule: registrationv1.Rule{APIGroups: []string{""}, APIVersions: []string{"v1"}, Resources: []string{"pods"}}},
-			{Operations: []registrationv1.OperationType{"CREATE", "UPDATE"}, Rule: registrationv1.Rule{APIGroups: []string{"apps"}, APIVersions: []string{"v1"}, Resources: []string{"*"}}},
-		},
-	}}}, client.FieldOwner("an-operator")))
+	harness.Must(t, w.Create(t.Context(), &registrationv1.MutatingWebhookConfiguration{
+		ObjectMeta: metav1.ObjectMeta{Name: "guard"}, Webhooks: []registrationv1.MutatingWebhook{{
+			Name: "guard.example.com", AdmissionReviewVersions: []string{"v1"}, SideEffects: new(registrationv1.SideEffectClassNone),
+			ClientConfig: registrationv1.WebhookClientConfig{
+				CABundle: bundle, Service: &registrationv1.ServiceReference{Namespace: "guard", Name: "guard", Port: &port},
+			},
+			Rules: []registrationv1.RuleWithOperations{
+				{
+					Operations: []registrationv1.OperationType{"CREATE"},
+					Rule:       registrationv1.Rule{APIGroups: []string{""}, APIVersions: []string{"v1"}, Resources: []string{"pods"}},
+				},
+				{
+					Operations: []registrationv1.OperationType{"CREATE", "UPDATE"},
+					Rule:       registrationv1.Rule{APIGroups: []string{"apps"}, APIVersions: []string{"v1"}, Resources: []string{"*"}},
+				},
+			},
+		}},
+	}, client.FieldOwner("an-operator")))
 	w.awaitWebhook(t)
 	return w
 }
 
 func isReady(pod corev1.Pod) bool {
-	return pod.DeletionTimestamp == nil && slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue })
+	return pod.DeletionTimestamp == nil && slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
+	})
 }
 
 func (w *ward) awaitWebhook(t *testing.T) {
@@ -119,7 +133,8 @@ func (w *ward) awaitPod(t *testing.T, wanted func(*corev1.Pod) bool) *corev1.Pod
 		pods = corev1.PodList{}
 		err, d := w.List(t.Context(), &pods, client.InNamespace("guard")), w.deployment(t)
 		settled := d.Status.ObservedGeneration == d.Generation && d.Status.Replicas == 1 && d.Status.UpdatedReplicas == 1
-		return errors.Join(err, harness.Expect(settled && len(pods.Items) == 1 && isReady(pods.Items[0]) && wanted(&pods.Items[0]), d.Status))
+		return errors.Join(err, harness.Expect(settled && len(pods.Items) == 1 && isReady(pods.Items[0]) &&
+			wanted(&pods.Items[0]), d.Status))
 	})
 	return &pods.Items[0]
 }

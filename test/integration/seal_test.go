@@ -76,7 +76,12 @@ func TestTheCorpusWorkloadsCanBeSealed(t *testing.T) {
 				workload, _ := o.AsWorkload()
 				doc, err := workload.Pod()
 				f.must(err)
-				w := seal.Workload{Kind: o.Kind, Namespace: f.name, Name: o.Name, Template: corev1.PodTemplateSpec{ObjectMeta: doc.Pod.ObjectMeta, Spec: doc.Pod.Spec}}
+				w := seal.Workload{
+					Kind:      o.Kind,
+					Namespace: f.name,
+					Name:      o.Name,
+					Template:  corev1.PodTemplateSpec{ObjectMeta: doc.Pod.ObjectMeta, Spec: doc.Pod.Spec},
+				}
 				if o.Kind == "StatefulSet" {
 					w.ServiceName = o.Text("spec", "serviceName")
 					w.Claims = []string{o.Text("spec", "volumeClaimTemplates", "0", "metadata", "name")}
@@ -97,7 +102,12 @@ func (f *fixture) surround() (around poddefault.Surroundings) {
 		f.must(yaml.UnmarshalStrict(fmt.Appendf(nil, format, f.name), into))
 		f.Add(f, into.DeepCopyObject().(client.Object))
 	}
-	around = poddefault.Surroundings{LimitRanges: []*corev1.LimitRange{{}}, Account: &corev1.ServiceAccount{}, Priority: &schedulingv1.PriorityClass{}, Runtime: &nodev1.RuntimeClass{}}
+	around = poddefault.Surroundings{
+		LimitRanges: []*corev1.LimitRange{{}},
+		Account:     &corev1.ServiceAccount{},
+		Priority:    &schedulingv1.PriorityClass{},
+		Runtime:     &nodev1.RuntimeClass{},
+	}
 	add(around.LimitRanges[0], "{metadata: {namespace: %s, name: l}, spec: {limits: [{type: Container, max: {cpu: 2}, min: {ephemeral-storage: 1Mi}, default: {memory: 1Gi}, defaultRequest: {cpu: 10m}}]}}")
 	add(around.Account, "{metadata: {namespace: %s, name: sealed}, imagePullSecrets: [{name: pull}]}")
 	add(around.Priority, "{metadata: {name: %s}, value: 7, globalDefault: true}")
@@ -110,10 +120,15 @@ func (f *fixture) workloadOf(w seal.Workload) *unstructured.Unstructured {
 	f.must(err)
 	var claims []string
 	for _, name := range w.Claims {
-		claims = append(claims, fmt.Sprintf("{metadata: {name: %s}, spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}", name))
+		claims = append(claims,
+			fmt.Sprintf("{metadata: {name: %s}, spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}", name))
 	}
-	more := map[string]string{"StatefulSet": fmt.Sprintf("replicas: 2, podManagementPolicy: Parallel, serviceName: %s, volumeClaimTemplates: [%s]", w.ServiceName, strings.Join(claims, ", "))}
-	object := harness.Parse(f, "{apiVersion: apps/v1, kind: %s, metadata: {namespace: %s, name: %s}, spec: {%s}}", w.Kind, w.Namespace, w.Name, more[w.Kind])
+	more := map[string]string{
+		"StatefulSet": fmt.Sprintf("replicas: 2, podManagementPolicy: Parallel, serviceName: %s, volumeClaimTemplates: [%s]",
+			w.ServiceName, strings.Join(claims, ", ")),
+	}
+	object := harness.Parse(f, "{apiVersion: apps/v1, kind: %s, metadata: {namespace: %s, name: %s}, spec: {%s}}",
+		w.Kind, w.Namespace, w.Name, more[w.Kind])
 	f.must(errors.Join(unstructured.SetNestedMap(object.Object, template, "spec", "template"),
 		unstructured.SetNestedStringMap(object.Object, w.Template.Labels, "spec", "selector", "matchLabels")))
 	return object
@@ -126,16 +141,21 @@ func (f *fixture) trySeal(w seal.Workload) {
 	f.must(err)
 	other := newFixture(f.T)
 	other.Add(f, &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: other.name, Name: w.Template.Spec.ServiceAccountName}})
-	dead := harness.OnNewPods(f.name, registrationv1.WebhookClientConfig{Service: &registrationv1.ServiceReference{Namespace: f.name, Name: "dead"}})
-	dead.NamespaceSelector = &metav1.LabelSelector{MatchExpressions: []metav1.LabelSelectorRequirement{{Key: "test", Operator: "In", Values: []string{f.name, other.name}}}}
+	dead := harness.OnNewPods(f.name,
+		registrationv1.WebhookClientConfig{Service: &registrationv1.ServiceReference{Namespace: f.name, Name: "dead"}})
+	dead.NamespaceSelector = &metav1.LabelSelector{
+		MatchExpressions: []metav1.LabelSelectorRequirement{{Key: "test", Operator: "In", Values: []string{f.name, other.name}}},
+	}
 	dead.Rules[0].Operations, dead.Rules[0].Resources = []registrationv1.OperationType{"*"}, []string{"*/*"}
 	dead.MatchConditions = []registrationv1.MatchCondition{seal.Owner("sealed").Condition(expression), {
-		Name: "spare-the-cluster", Expression: `request.dryRun || request.operation == "CREATE" && request.resource.resource == "pods" && !has(request.subResource)`,
+		Name:       "spare-the-cluster",
+		Expression: `request.dryRun || request.operation == "CREATE" && request.resource.resource == "pods" && !has(request.subResource)`,
 	}}
 	register := func(kind string) {
 		webhook, err := runtime.DefaultUnstructuredConverter.ToUnstructured(&dead)
 		f.must(err)
-		configuration := harness.Parse(f, "{apiVersion: admissionregistration.k8s.io/v1, kind: %sWebhookConfiguration, metadata: {name: %s}}", kind, f.name)
+		configuration := harness.Parse(f,
+			"{apiVersion: admissionregistration.k8s.io/v1, kind: %sWebhookConfiguration, metadata: {name: %s}}", kind, f.name)
 		webhook["name"] = strings.ToLower(kind) + ".example.com"
 		configuration.Object["webhooks"] = []any{webhook}
 		f.Add(f, configuration)
@@ -157,7 +177,8 @@ func (f *fixture) trySeal(w seal.Workload) {
 	impostor := w
 	impostor.Kind, impostor.Name, impostor.Template = "Deployment", "impostor", *w.Template.DeepCopy()
 	impostor.Template.Spec.HostPID = !impostor.Template.Spec.HostPID
-	impostor.Template.Spec.Containers[0].VolumeMounts = slices.DeleteFunc(impostor.Template.Spec.Containers[0].VolumeMounts, func(m corev1.VolumeMount) bool { return slices.Contains(w.Claims, m.Name) })
+	impostor.Template.Spec.Containers[0].VolumeMounts = slices.DeleteFunc(impostor.Template.Spec.Containers[0].VolumeMounts,
+		func(m corev1.VolumeMount) bool { return slices.Contains(w.Claims, m.Name) })
 	refused := f.workloadOf(impostor)
 	f.Add(f, refused)
 	harness.Eventually(f, "the impostor to be refused", func() error {
@@ -181,7 +202,8 @@ func (f *fixture) awaitPod(wanted func(*corev1.Pod) bool) (found *corev1.Pod) {
 	harness.Eventually(f, "the sealed pod", func() error {
 		var pods corev1.PodList
 		var events corev1.EventList
-		f.must(errors.Join(f.List(f.Context(), &pods, client.InNamespace(f.name)), f.List(f.Context(), &events, client.InNamespace(f.name), client.MatchingFields{"reason": "FailedCreate"})))
+		f.must(errors.Join(f.List(f.Context(), &pods, client.InNamespace(f.name)),
+			f.List(f.Context(), &events, client.InNamespace(f.name), client.MatchingFields{"reason": "FailedCreate"})))
 		for _, pod := range pods.Items {
 			if wanted(&pod) {
 				found = &pod
@@ -210,16 +232,20 @@ func (f *fixture) refuseOtherRequests(pod *corev1.Pod) {
 		metav1.SetMetaDataLabel(&huge.ObjectMeta, fmt.Sprint("l", i), "")
 	}
 	for what, err := range map[string]error{
-		"an image change":   f.Patch(ctx, pod.DeepCopy(), patch(`{"spec":{"containers":[{"name":"`+pod.Spec.Containers[0].Name+`","image":"other"}]}}`), dry),
-		"a debug container": f.SubResource("ephemeralcontainers").Patch(ctx, pod.DeepCopy(), patch(`{"spec":{"ephemeralContainers":[{"name":"d","image":"d"}]}}`), dry),
-		"a status":          f.Status().Patch(ctx, pod.DeepCopy(), patch(`{"status":{"message":"m"}}`), dry),
-		"a deletion":        f.Delete(ctx, pod.DeepCopy(), dry),
-		"an eviction":       f.SubResource("eviction").Create(ctx, pod.DeepCopy(), &policyv1.Eviction{}, dry),
-		"a binding":         f.SubResource("binding").Create(ctx, pod.DeepCopy(), &corev1.Binding{ObjectMeta: metav1.ObjectMeta{Name: pod.Name}, Target: corev1.ObjectReference{Name: "n"}}, dry),
-		"another kind":      f.Create(ctx, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: f.name, Name: "c"}}, dry),
-		"no namespace":      f.Create(ctx, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "n"}}, dry),
-		"an empty pod":      f.Create(ctx, &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: f.name, Name: "empty"}}, dry),
-		"a huge pod":        f.Create(ctx, huge, dry),
+		"an image change": f.Patch(ctx, pod.DeepCopy(),
+			patch(`{"spec":{"containers":[{"name":"`+pod.Spec.Containers[0].Name+`","image":"other"}]}}`), dry),
+		"a debug container": f.SubResource("ephemeralcontainers").Patch(ctx, pod.DeepCopy(),
+			patch(`{"spec":{"ephemeralContainers":[{"name":"d","image":"d"}]}}`), dry),
+		"a status":    f.Status().Patch(ctx, pod.DeepCopy(), patch(`{"status":{"message":"m"}}`), dry),
+		"a deletion":  f.Delete(ctx, pod.DeepCopy(), dry),
+		"an eviction": f.SubResource("eviction").Create(ctx, pod.DeepCopy(), &policyv1.Eviction{}, dry),
+		"a binding": f.SubResource("binding").Create(ctx, pod.DeepCopy(), &corev1.Binding{
+			ObjectMeta: metav1.ObjectMeta{Name: pod.Name}, Target: corev1.ObjectReference{Name: "n"},
+		}, dry),
+		"another kind": f.Create(ctx, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: f.name, Name: "c"}}, dry),
+		"no namespace": f.Create(ctx, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "n"}}, dry),
+		"an empty pod": f.Create(ctx, &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: f.name, Name: "empty"}}, dry),
+		"a huge pod":   f.Create(ctx, huge, dry),
 	} {
 		f.wantCalled(what, err)
 	}
@@ -246,7 +272,8 @@ func (f *fixture) refuseVariations(w seal.Workload) {
 			}
 		case strings.Contains(err.Error(), unreachable):
 			called++
-		case strings.Contains(err.Error(), "resulted in error") || !apierrors.IsForbidden(err) && !apierrors.IsBadRequest(err) && !apierrors.IsInvalid(err):
+		case strings.Contains(err.Error(), "resulted in error") ||
+			!apierrors.IsForbidden(err) && !apierrors.IsBadRequest(err) && !apierrors.IsInvalid(err):
 			f.Errorf("%s: %.300v", what, err)
 		}
 	}

@@ -21,7 +21,9 @@ func variations(pod map[string]any) iter.Seq2[string, map[string]any] {
 		emit := func(what string) { yield(what, runtime.DeepCopyJSON(pod)) }
 		metadata := pod["metadata"].(map[string]any)
 		for name, t := range map[string]reflect.Type{
-			"labels": reflect.TypeFor[map[string]string](), "annotations": reflect.TypeFor[map[string]string](), "finalizers": reflect.TypeFor[[]string](),
+			"labels":      reflect.TypeFor[map[string]string](),
+			"annotations": reflect.TypeFor[map[string]string](),
+			"finalizers":  reflect.TypeFor[[]string](),
 		} {
 			varyMember(metadata, name, t, "metadata", emit)
 		}

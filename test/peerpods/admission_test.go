@@ -29,7 +29,8 @@ func (f *fixture) awaitSize(want string, pod *corev1.Pod) {
 		admitted := pod.DeepCopy()
 		err := f.Create(f.Context(), admitted, client.DryRunAll)
 		charged := helpers.PodRequests(admitted, helpers.PodResourcesOptions{})
-		got := fmt.Sprint(admitted.Annotations[sizing.VCPUsAnnotation], " ", admitted.Annotations[sizing.MemoryAnnotation], ", ", charged.Cpu(), " ", charged.Memory(), " ", charged.Name(v1alpha1.VMResource, ""))
+		got := fmt.Sprint(admitted.Annotations[sizing.VCPUsAnnotation], " ", admitted.Annotations[sizing.MemoryAnnotation], ", ",
+			charged.Cpu(), " ", charged.Memory(), " ", charged.Name(v1alpha1.VMResource, ""))
 		return errors.Join(err, harness.Expect(got == want+", 250m 120Mi 1", got))
 	})
 }
@@ -62,15 +63,19 @@ func TestSizingAmongTheOtherAdmissionPlugins(t *testing.T) {
 
 	later := httptest.NewTLSServer(harness.PodWebhook(func(pod *corev1.Pod) error {
 		small := corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("100m"), corev1.ResourceMemory: resource.MustParse("128Mi")}
-		pod.Spec.Containers = append(pod.Spec.Containers, corev1.Container{Name: "mesh", Image: "i", Resources: corev1.ResourceRequirements{Limits: small}})
+		pod.Spec.Containers = append(pod.Spec.Containers, corev1.Container{
+			Name: "mesh", Image: "i", Resources: corev1.ResourceRequirements{Limits: small},
+		})
 		return nil
 	}))
 	defer later.Close()
 	bundle, err := certutil.EncodeCertificates(later.Certificate())
 	f.must(err)
-	f.Add(t, &registrationv1.MutatingWebhookConfiguration{ObjectMeta: metav1.ObjectMeta{Name: f.name}, Webhooks: []registrationv1.MutatingWebhook{
-		harness.OnNewPods(f.name, registrationv1.WebhookClientConfig{URL: &later.URL, CABundle: bundle}),
-	}})
+	f.Add(t, &registrationv1.MutatingWebhookConfiguration{
+		ObjectMeta: metav1.ObjectMeta{Name: f.name}, Webhooks: []registrationv1.MutatingWebhook{
+			harness.OnNewPods(f.name, registrationv1.WebhookClientConfig{URL: &later.URL, CABundle: bundle}),
+		},
+	})
 	f.awaitSize("5 8320", plain)
 }
 
@@ -115,7 +120,8 @@ func TestTheAPIServerRefusesABadPool(t *testing.T) {
 		"exactly one":                 "limits: {total: 1}, provider: {external: {}, libvirt: {uri: 'qemu:///system', image: i}}",
 		"spec.provider.libvirt.uri":   "limits: {total: 1}, provider: {libvirt: {uri: 'qemu+tcp://host/system', image: i}}",
 	} {
-		harness.Contains(t, fmt.Sprint(f.Create(t.Context(), harness.Parse(t, "{apiVersion: narthex.dev/v1alpha1, kind: VMPool, metadata: {name: p}, spec: {runtimeClassName: c, %s}}", spec))), says)
+		harness.Contains(t, fmt.Sprint(f.Create(t.Context(), harness.Parse(t,
+			"{apiVersion: narthex.dev/v1alpha1, kind: VMPool, metadata: {name: p}, spec: {runtimeClassName: c, %s}}", spec))), says)
 	}
 }
 

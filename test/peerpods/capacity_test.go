@@ -88,11 +88,14 @@ func TestCapacityIsAdvertisedRepairedAndWithdrawn(t *testing.T) {
 func TestStatusNamesWhatIsMissing(t *testing.T) {
 	f := newFixture(t)
 	replica.Kill()
-	f.must(f.Create(t.Context(), harness.Parse(t, `{apiVersion: narthex.dev/v1alpha1, kind: VMPool, metadata: {name: %s}, spec: {runtimeClassName: %[1]s, limits: {total: 1},
+	f.must(f.Create(t.Context(), harness.Parse(t,
+		`{apiVersion: narthex.dev/v1alpha1, kind: VMPool, metadata: {name: %s}, spec: {runtimeClassName: %[1]s, limits: {total: 1},
   provider: {libvirt: {uri: "qemu+ssh://127.0.0.1:1/system", image: i, credentialsSecretRef: {name: absent}}}}}`, f.name)))
-	f.awaitStatus(1, "failed webhook the pods of", "failed runtime class there is no", "failed capacity node-1 does not advertise", "failed provider access no controller")
+	f.awaitStatus(1, "failed webhook the pods of", "failed runtime class there is no", "failed capacity node-1 does not advertise",
+		"failed provider access no controller")
 	replica = harness.Depose(f, cluster, serveFlags...)
-	f.awaitStatus(1, "ok webhook the pods of", "ok runtime class", "ok capacity", `failed provider access reading the credentials in narthex-secrets: secrets "absent" not found`)
+	f.awaitStatus(1, "ok webhook the pods of", "ok runtime class", "ok capacity",
+		`failed provider access reading the credentials in narthex-secrets: secrets "absent" not found`)
 
 	// A cloud that cannot be swept keeps its pool, which says why.
 	pool := &v1alpha1.VMPool{ObjectMeta: metav1.ObjectMeta{Name: f.name}}

@@ -83,7 +83,8 @@ func TestNoFaultBreaksTheLimitOrLeaksAVM(t *testing.T) {
 	made, peak := cloud.Counts()
 	var secrets corev1.SecretList
 	f.must(f.List(t.Context(), &secrets, client.InNamespace("narthex-secrets")))
-	t.Logf("%d VMs, %d of them seen running, at most %d at once; %d kills and %d stalls; calls by fault: %v", made, seen.running.Load(), peak, kills, stalls, faults)
+	t.Logf("%d VMs, %d of them seen running, at most %d at once; %d kills and %d stalls; calls by fault: %v",
+		made, seen.running.Load(), peak, kills, stalls, faults)
 	if peak > limit || len(left) > 0 || strings.Contains(secrets.String(), "podvm-") {
 		t.Errorf("at most %d VMs at once under a limit of %d; %d VMs and %d Secrets are left", peak, limit, len(left), len(secrets.Items))
 	}
@@ -96,21 +97,26 @@ func TestNoFaultBreaksTheLimitOrLeaksAVM(t *testing.T) {
 // True is a kill, and false a stall.
 func misbehave(cloud *fakeec2.Cloud) (<-chan bool, map[fakeec2.Fault]int) {
 	dice, crashes, faults := rand.New(rand.NewPCG(*faultSeed, 0)), make(chan bool, 1), map[fakeec2.Fault]int{}
-	cloud.Behave(fakeec2.Behaviour{Lag: 700 * time.Millisecond, Boot: 200 * time.Millisecond, Shutdown: 200 * time.Millisecond, Fault: func(action string, _ url.Values) fakeec2.Fault {
-		odds := 25
-		if !strings.HasPrefix(action, "Describe") {
-			odds = 8
-			if dice.IntN(12) == 0 && len(crashes) == 0 {
-				crashes <- dice.IntN(2) == 0
+	cloud.Behave(fakeec2.Behaviour{
+		Lag:      700 * time.Millisecond,
+		Boot:     200 * time.Millisecond,
+		Shutdown: 200 * time.Millisecond,
+		Fault: func(action string, _ url.Values) fakeec2.Fault {
+			odds := 25
+			if !strings.HasPrefix(action, "Describe") {
+				odds = 8
+				if dice.IntN(12) == 0 && len(crashes) == 0 {
+					crashes <- dice.IntN(2) == 0
+				}
 			}
-		}
-		fault := fakeec2.Fault(dice.IntN(odds))
-		if fault > fakeec2.HangAfter {
-			fault = fakeec2.None
-		}
-		faults[fault]++
-		return fault
-	}})
+			fault := fakeec2.Fault(dice.IntN(odds))
+			if fault > fakeec2.HangAfter {
+				fault = fakeec2.None
+			}
+			faults[fault]++
+			return fault
+		},
+	})
 	return crashes, faults
 }
 
@@ -129,7 +135,8 @@ func (f *fixture) useOnce(pod *corev1.Pod, dice *rand.Rand, seen *sightings) {
 		if strings.Contains(record.Status.Message, "limits.total") {
 			seen.atLimit.Add(1)
 		}
-		return errors.Join(err, harness.Expect(phase == v1alpha1.VMRunning || phase == v1alpha1.VMFailed || impatient && record.Status.UnsureUntil != nil, record.Status))
+		return errors.Join(err, harness.Expect(phase == v1alpha1.VMRunning || phase == v1alpha1.VMFailed ||
+			impatient && record.Status.UnsureUntil != nil, record.Status))
 	}); err != nil {
 		f.Error(err)
 	}

@@ -56,7 +56,8 @@ func (f *fixture) namespace(suffix string, labels map[string]string) string {
 // addPool returns once the pool's pods are sized. When the test ends the pool must go by itself, after its pods.
 func (f *fixture) addPool(spec ...string) {
 	f.Helper()
-	pool := harness.Parse(f, "{apiVersion: narthex.dev/v1alpha1, kind: VMPool, metadata: {name: %s}, spec: {runtimeClassName: %[1]s, %s}}", f.name, strings.Join(spec, ", "))
+	pool := harness.Parse(f, "{apiVersion: narthex.dev/v1alpha1, kind: VMPool, metadata: {name: %s}, spec: {runtimeClassName: %[1]s, %s}}",
+		f.name, strings.Join(spec, ", "))
 	f.must(f.Create(f.Context(), pool, client.FieldValidation("Strict")))
 	f.Cleanup(f.removePool)
 	f.awaitPool("to be ready", func(p *v1alpha1.VMPool) bool {
@@ -64,7 +65,8 @@ func (f *fixture) addPool(spec ...string) {
 	})
 	harness.Eventually(f, "sizing", func() error {
 		pod := f.pod("probe")
-		return errors.Join(f.Create(f.Context(), pod, client.DryRunAll), harness.Expect(pod.Labels[v1alpha1.VMPoolLabel] == f.name, pod.Labels))
+		return errors.Join(f.Create(f.Context(), pod, client.DryRunAll),
+			harness.Expect(pod.Labels[v1alpha1.VMPoolLabel] == f.name, pod.Labels))
 	})
 }
 
@@ -183,6 +185,7 @@ func (f *fixture) awaitStatus(exit int, parts ...string) {
 	harness.Eventually(f, "the status", func() error {
 		outcome := harness.Try(f, exec.CommandContext(f.Context(), os.Args[0], "status", "--kubeconfig="+cluster.Kubeconfig))
 		text := strings.ReplaceAll(strings.Join(strings.Fields(outcome.Stdout), " "), f.name+": ", "")
-		return harness.Expect(outcome.Status == exit && !slices.ContainsFunc(parts, func(part string) bool { return !strings.Contains(text, part) }), outcome)
+		return harness.Expect(outcome.Status == exit &&
+			!slices.ContainsFunc(parts, func(part string) bool { return !strings.Contains(text, part) }), outcome)
 	})
 }

@@ -19,7 +19,10 @@ var (
 	replica *lab.Replica
 )
 
-var serveFlags = []string{"--check-interval=0", "--cloud-timeout=1s", "--cloud-rate=1000", "--cloud-poll-interval=50ms", "--sweep-interval=1s", "--certificate-overlap=1s"}
+var serveFlags = []string{
+	"--check-interval=0", "--cloud-timeout=1s", "--cloud-rate=1000", "--cloud-poll-interval=50ms", "--sweep-interval=1s",
+	"--certificate-overlap=1s",
+}
 
 func TestMain(m *testing.M) {
 	if len(os.Args) > 1 && !strings.HasPrefix(os.Args[1], "-") {

@@ -71,9 +71,12 @@ func TestAPodThatCannotUseASlotDoesNotKeepOne(t *testing.T) {
 
 	// Somebody's dead webhook keeps this one's gate from being lifted.
 	stuck, other := f.create("stuck"), f.create(f.namespace("other", nil)+"/p")
-	dead := harness.OnNewPods(f.name, registrationv1.WebhookClientConfig{Service: &registrationv1.ServiceReference{Namespace: f.name, Name: "dead"}})
+	dead := harness.OnNewPods(f.name,
+		registrationv1.WebhookClientConfig{Service: &registrationv1.ServiceReference{Namespace: f.name, Name: "dead"}})
 	dead.Rules[0].Operations[0] = registrationv1.Update
-	f.Add(t, &registrationv1.MutatingWebhookConfiguration{ObjectMeta: metav1.ObjectMeta{Name: f.name}, Webhooks: []registrationv1.MutatingWebhook{dead}})
+	f.Add(t, &registrationv1.MutatingWebhookConfiguration{
+		ObjectMeta: metav1.ObjectMeta{Name: f.name}, Webhooks: []registrationv1.MutatingWebhook{dead},
+	})
 	harness.Eventually(t, "the dead webhook", func() error {
 		return harness.Expect(f.Patch(t.Context(), stuck.DeepCopy(), f.merge("metadata: {}"), client.DryRunAll) != nil, "no error")
 	})
@@ -140,7 +143,8 @@ func TestANewLeaderHonoursTheOldOnesGrant(t *testing.T) {
 // follow sees every change to the pool's pods in the order of the API server's own history.
 func (f *fixture) follow() <-chan watch.Event {
 	f.Helper()
-	pods := cache.NewFilteredListWatchFromClient(cluster.Client.CoreV1().RESTClient(), "pods", "", func(o *metav1.ListOptions) { o.LabelSelector = v1alpha1.VMPoolLabel + "=" + f.name })
+	pods := cache.NewFilteredListWatchFromClient(cluster.Client.CoreV1().RESTClient(), "pods", "",
+		func(o *metav1.ListOptions) { o.LabelSelector = v1alpha1.VMPoolLabel + "=" + f.name })
 	var none corev1.PodList
 	f.must(f.List(f.Context(), &none, client.Limit(1)))
 	watcher, err := watchtools.NewRetryWatcherWithContext(f.Context(), none.ResourceVersion, pods)

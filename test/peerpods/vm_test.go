@@ -31,7 +31,8 @@ func (f *fixture) addCloudPool(spec string) *fakeec2.Cloud {
 	server := httptest.NewServer(cloud)
 	f.Cleanup(server.Close)
 	f.must(f.Create(f.Context(), &corev1.Secret{
-		ObjectMeta: metav1.ObjectMeta{Namespace: "narthex-secrets", Name: f.name}, StringData: map[string]string{"AWS_ACCESS_KEY_ID": "a", "AWS_SECRET_ACCESS_KEY": "b"},
+		ObjectMeta: metav1.ObjectMeta{Namespace: "narthex-secrets", Name: f.name},
+		StringData: map[string]string{"AWS_ACCESS_KEY_ID": "a", "AWS_SECRET_ACCESS_KEY": "b"},
 	}))
 	f.addPool(spec, "sizing: {images: [ami-other, ami-0000], instanceTypes: [{name: m6a.large, vcpus: 2, memory: 8Gi}]}", fmt.Sprintf(
 		"provider: {aws: {region: test-1, endpoint: %q, image: ami-1, subnetID: s, consistencySeconds: 1, credentialsSecretRef: {name: %s}}}", server.URL, f.name))
@@ -82,7 +83,8 @@ func (f *fixture) awaitGone(cloud *fakeec2.Cloud, record *v1alpha1.PodVM) {
 			f.Fatalf("%s has outlived its record", instance.ID)
 		}
 	}
-	if err := f.Get(f.Context(), client.ObjectKey{Namespace: "narthex-secrets", Name: record.UserDataSecret()}, &corev1.Secret{}); !apierrors.IsNotFound(err) {
+	err := f.Get(f.Context(), client.ObjectKey{Namespace: "narthex-secrets", Name: record.UserDataSecret()}, &corev1.Secret{})
+	if !apierrors.IsNotFound(err) {
 		f.Fatalf("got %v for the user data", err)
 	}
 }
@@ -105,7 +107,8 @@ func TestAVMGoesWhenNobodyNeedsIt(t *testing.T) {
 		"a second sandbox":          func(pod *corev1.Pod, _ *v1alpha1.PodVM) { f.boot(pod) },
 		"a new pod of the old name": func(pod *corev1.Pod, _ *v1alpha1.PodVM) { f.remove(pod); f.boot(f.run(pod.Name)) },
 		"the node reboots": func(pod *corev1.Pod, _ *v1alpha1.PodVM) {
-			f.must(f.Status().Patch(t.Context(), nodeNamed(pod.Spec.NodeName), f.merge("status: {nodeInfo: {bootID: "+string(pod.UID)+"}}")))
+			f.must(f.Status().Patch(t.Context(), nodeNamed(pod.Spec.NodeName),
+				f.merge("status: {nodeInfo: {bootID: "+string(pod.UID)+"}}")))
 		},
 	}
 	for _, node := range []string{"node-1", "node-2"} {
@@ -122,7 +125,9 @@ func TestAVMGoesWhenNobodyNeedsIt(t *testing.T) {
 	f.must(f.Create(t.Context(), spare))
 	pod := f.create("on-the-spare", "schedulerName: none")
 	harness.Eventually(t, "the binding", func() error {
-		return f.SubResource("binding").Create(t.Context(), pod, &corev1.Binding{ObjectMeta: metav1.ObjectMeta{Name: pod.Name}, Target: corev1.ObjectReference{Name: spare.Name}})
+		return f.SubResource("binding").Create(t.Context(), pod, &corev1.Binding{
+			ObjectMeta: metav1.ObjectMeta{Name: pod.Name}, Target: corev1.ObjectReference{Name: spare.Name},
+		})
 	})
 	f.Reload(t, pod)
 	record := f.boot(pod)
@@ -242,11 +247,13 @@ func TestEachVMGetsItsOwnImageAndUserData(t *testing.T) {
 	f.boot(withImage("ami-other"))
 	record := lab.PodVM(f.run("plain"))
 	f.must(errors.Join(f.Create(t.Context(), &corev1.Secret{
-		ObjectMeta: metav1.ObjectMeta{Namespace: "narthex-secrets", Name: record.UserDataSecret()}, StringData: map[string]string{"user-data": "given"},
+		ObjectMeta: metav1.ObjectMeta{Namespace: "narthex-secrets", Name: record.UserDataSecret()},
+		StringData: map[string]string{"user-data": "given"},
 	}), f.Create(t.Context(), record)))
 	f.awaitPhase(record, v1alpha1.VMRunning, "")
 	live := cloud.Live()
-	if got := fmt.Sprint(live[0].Request["ImageId"], live[1].Request["ImageId"], live[1].Request["UserData"]); got != "[ami-other] [ami-1] ["+base64.StdEncoding.EncodeToString([]byte("given"))+"]" {
+	got := fmt.Sprint(live[0].Request["ImageId"], live[1].Request["ImageId"], live[1].Request["UserData"])
+	if got != "[ami-other] [ami-1] ["+base64.StdEncoding.EncodeToString([]byte("given"))+"]" {
 		t.Error(got)
 	}
 	f.must(f.Delete(t.Context(), record))

@@ -24,7 +24,9 @@ func graceOf(seconds int64) func(*corev1.Pod) bool {
 func exit(phase corev1.PodPhase, code int32) func(*corev1.Pod) {
 	return func(p *corev1.Pod) {
 		p.Status.Phase = phase
-		p.Status.ContainerStatuses[0].State = corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{ExitCode: code, Reason: "Error"}}
+		p.Status.ContainerStatuses[0].State = corev1.ContainerState{
+			Terminated: &corev1.ContainerStateTerminated{ExitCode: code, Reason: "Error"},
+		}
 	}
 }
 
@@ -41,7 +43,8 @@ func TestATenantsDeletionGoesDownAndItsEndComesUp(t *testing.T) {
 	f.report(host, exit(corev1.PodFailed, 143))
 	f.must(f.host.Delete(t.Context(), host, atOnce))
 	own = f.seen("web", graceOf(0))
-	if ended := own.Status.ContainerStatuses[0].State.Terminated; own.Status.Phase != corev1.PodFailed || ended == nil || ended.ExitCode != 143 || len(own.Finalizers) != 1 {
+	ended := own.Status.ContainerStatuses[0].State.Terminated
+	if own.Status.Phase != corev1.PodFailed || ended == nil || ended.ExitCode != 143 || len(own.Finalizers) != 1 {
 		t.Errorf("the tenant is left with %v and %v", own.Finalizers, own.Status)
 	}
 }

@@ -23,8 +23,10 @@ func TestAPodThatAsksTooMuchStaysOffTheHost(t *testing.T) {
 	f := in(t, automatic)
 	f.tenant.Add(t, harness.Parse(t, `{apiVersion: node.k8s.io/v1, kind: RuntimeClass, metadata: {name: runc}, handler: runc}`))
 	for name, c := range map[string]struct{ spec, words string }{
-		"privileged":   {`{containers: [{name: app, image: example.com/a, securityContext: {privileged: true}}]}`, "privileged"},
-		"capability":   {`{containers: [{name: app, image: example.com/a, securityContext: {capabilities: {add: [SYS_ADMIN]}}}]}`, "SYS_ADMIN"},
+		"privileged": {`{containers: [{name: app, image: example.com/a, securityContext: {privileged: true}}]}`, "privileged"},
+		"capability": {
+			`{containers: [{name: app, image: example.com/a, securityContext: {capabilities: {add: [SYS_ADMIN]}}}]}`, "SYS_ADMIN",
+		},
 		"host-port":    {`{containers: [{name: app, image: example.com/a, ports: [{containerPort: 80, hostPort: 80}]}]}`, "hostPort"},
 		"host-path":    {`{volumes: [{name: v, hostPath: {path: /}}]}`, "spec.volumes[v].hostPath is not allowed"},
 		"host-network": {`{hostNetwork: true}`, "spec.hostNetwork is not allowed"},
@@ -34,8 +36,10 @@ func TestAPodThatAsksTooMuchStaysOffTheHost(t *testing.T) {
 		"sidecar":      {`{initContainers: [{name: ` + marker + `, image: example.com/a}]}`, "that name is not available"},
 		"volume":       {`{volumes: [{name: ` + marker + `, emptyDir: {}}]}`, "that name is not available"},
 		"tokens":       {`{volumes: [{name: v, secret: {secretName: narthex-tokens-1}}]}`, "reserved"},
-		"probe-nodes":  {`{affinity: {nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution: {nodeSelectorTerms: [{matchExpressions: [{key: pool, operator: Exists}]}]}}}}`, "the node label pool"},
-		"registry":     {`{containers: [{name: app, image: example.org/a}]}`, "example.org/a"},
+		"probe-nodes": {
+			`{affinity: {nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution: {nodeSelectorTerms: [{matchExpressions: [{key: pool, operator: Exists}]}]}}}}`, "the node label pool",
+		},
+		"registry": {`{containers: [{name: app, image: example.org/a}]}`, "example.org/a"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := *f
@@ -69,14 +73,17 @@ spec:
 	host, id := f.onHost("web", running), translate.ID(automatic.Object)
 	spec, term := host.Spec, host.Spec.Affinity.PodAntiAffinity.RequiredDuringSchedulingIgnoredDuringExecution[0]
 	for what, holds := range map[string]bool{
-		"labels":      maps.Equal(host.Labels, map[string]string{"app": "web", marker: marker, translate.IDLabel: id}),
-		"annotations": !slices.ContainsFunc(slices.Collect(maps.Keys(host.Annotations)), func(key string) bool { return strings.Contains(key, "/") && !strings.Contains(key, "narthex.dev/") }),
-		"stamp":       translate.SourceUID(host) == own.UID,
-		"account":     spec.ServiceAccountName == translate.ServiceAccount && !*spec.AutomountServiceAccountToken,
-		"placement":   spec.SchedulerName == corev1.DefaultSchedulerName && *spec.RuntimeClassName == marker && spec.NodeSelector["pool"] == automatic.Object.Labels["pool"],
+		"labels": maps.Equal(host.Labels, map[string]string{"app": "web", marker: marker, translate.IDLabel: id}),
+		"annotations": !slices.ContainsFunc(slices.Collect(maps.Keys(host.Annotations)),
+			func(key string) bool { return strings.Contains(key, "/") && !strings.Contains(key, "narthex.dev/") }),
+		"stamp":   translate.SourceUID(host) == own.UID,
+		"account": spec.ServiceAccountName == translate.ServiceAccount && !*spec.AutomountServiceAccountToken,
+		"placement": spec.SchedulerName == corev1.DefaultSchedulerName && *spec.RuntimeClassName == marker &&
+			spec.NodeSelector["pool"] == automatic.Object.Labels["pool"],
 		"priority":    *spec.Priority == 7,
 		"tolerations": !slices.ContainsFunc(spec.Tolerations, func(t corev1.Toleration) bool { return t.Key == "" }),
-		"affinity":    term.NamespaceSelector.MatchLabels[translate.IDLabel] == id && term.LabelSelector.MatchLabels[translate.IDLabel] == id,
+		"affinity": term.NamespaceSelector.MatchLabels[translate.IDLabel] == id &&
+			term.LabelSelector.MatchLabels[translate.IDLabel] == id,
 	} {
 		if !holds {
 			t.Errorf("wrong %s in %v", what, host)
@@ -89,7 +96,8 @@ func TestATokenIsTheTenantsAlone(t *testing.T) {
 	f.write(`{apiVersion: v1, kind: Secret, type: kubernetes.io/service-account-token, metadata: {name: legacy, annotations: {kubernetes.io/service-account.name: default}}}`)
 	own := f.add("web", `spec: {volumes: [{name: v, secret: {secretName: legacy}}]}`)
 	for _, v := range f.onHost("web", running).Spec.Volumes {
-		if v.Projected != nil && slices.ContainsFunc(v.Projected.Sources, func(s corev1.VolumeProjection) bool { return s.ServiceAccountToken != nil }) {
+		if v.Projected != nil &&
+			slices.ContainsFunc(v.Projected.Sources, func(s corev1.VolumeProjection) bool { return s.ServiceAccountToken != nil }) {
 			t.Errorf("the host would put a token of its own in %s", v.Name)
 		}
 	}
@@ -114,7 +122,9 @@ func TestAnOperatorsSecretIsNeitherReadNorReplaced(t *testing.T) {
 	f := in(t, automatic)
 	f.add("first", "")
 	f.onHost("first", exists)
-	secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: f.hostSide, Name: "operators"}, Data: map[string][]byte{"key": []byte(marker)}}
+	secret := &corev1.Secret{
+		ObjectMeta: metav1.ObjectMeta{Namespace: f.hostSide, Name: "operators"}, Data: map[string][]byte{"key": []byte(marker)},
+	}
 	f.host.Add(t, secret)
 	f.add("reader", `spec: {volumes: [{name: v, secret: {secretName: operators, optional: true}}]}`)
 	f.told("reader", "is not available")
@@ -136,11 +146,14 @@ func TestLaterChangesMeetThePolicyToo(t *testing.T) {
 	f.told("image", "does not accept the change")
 	f.patch(f.tenant, own, `spec: {containers: [{name: app, image: "example.com/app:2"}]}`)
 	f.onHost("image", func(p *corev1.Pod) bool { return p.Spec.Containers[0].Image == "example.com/app:2" })
-	f.must(f.tenant.SubResource("resize").Patch(t.Context(), f.add("size", `spec: {containers: [{name: app, image: example.com/a, resources: {requests: {cpu: 1m}}}]}`),
-		client.RawPatch("application/strategic-merge-patch+json", []byte(`{"spec": {"containers": [{"name": "app", "resources": {"requests": {"cpu": "2m"}}}]}}`))))
+	f.must(f.tenant.SubResource("resize").Patch(t.Context(),
+		f.add("size", `spec: {containers: [{name: app, image: example.com/a, resources: {requests: {cpu: 1m}}}]}`),
+		client.RawPatch("application/strategic-merge-patch+json",
+			[]byte(`{"spec": {"containers": [{"name": "app", "resources": {"requests": {"cpu": "2m"}}}]}}`))))
 	f.onHost("size", func(p *corev1.Pod) bool { return p.Spec.Containers[0].Resources.Requests.Cpu().MilliValue() == 2 })
 
-	f.must(f.tenant.SubResource("ephemeralcontainers").Patch(t.Context(), f.seen("debug", running), client.RawPatch("application/merge-patch+json", []byte(`{"spec": {"ephemeralContainers": [
+	f.must(f.tenant.SubResource("ephemeralcontainers").Patch(t.Context(), f.seen("debug",
+		running), client.RawPatch("application/merge-patch+json", []byte(`{"spec": {"ephemeralContainers": [
 		{"name": "root", "image": "example.com/a", "securityContext": {"privileged": true}}, {"name": "stranger", "image": "example.org/a"}, {"name": "fine", "image": "example.com/a"}]}}`))))
 	f.told("debug", "privileged")
 	added := f.onHost("debug", func(p *corev1.Pod) bool { return len(p.Spec.EphemeralContainers) > 0 }).Spec.EphemeralContainers
@@ -155,7 +168,8 @@ func TestAHostNamespaceIsTheOperators(t *testing.T) {
 	f.onHost("web", exists)
 	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: f.hostSide}}
 	f.host.Reload(t, namespace)
-	if labels := namespace.Labels; labels["pod-security.kubernetes.io/enforce"] != "baseline" || labels["istio-injection"] != "" || labels[marker] != marker {
+	labels := namespace.Labels
+	if labels["pod-security.kubernetes.io/enforce"] != "baseline" || labels["istio-injection"] != "" || labels[marker] != marker {
 		t.Errorf("its labels are %v", labels)
 	}
 	var policies networkingv1.NetworkPolicyList
@@ -181,7 +195,9 @@ func TestServicesAndClaimsReachOnlyTheTenantsOwn(t *testing.T) {
 	f.write(`{apiVersion: v1, kind: Service, metadata: {name: bare}, spec: {ports: [{port: 80}]}}`)
 	f.write(`{apiVersion: discovery.k8s.io/v1, kind: EndpointSlice, metadata: {name: redirect, labels: {kubernetes.io/service-name: bare}}, addressType: IPv4, endpoints: [{addresses: [192.0.2.1]}]}`)
 	f.write(`{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: theirs}, spec: {volumeName: another, accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}`)
-	for name, object := range map[string]client.Object{"intercept": &corev1.Service{}, "redirect": &discoveryv1.EndpointSlice{}, "theirs": &corev1.PersistentVolumeClaim{}} {
+	for name, object := range map[string]client.Object{
+		"intercept": &corev1.Service{}, "redirect": &discoveryv1.EndpointSlice{}, "theirs": &corev1.PersistentVolumeClaim{},
+	} {
 		f.told(name, "is not allowed")
 		f.must(f.lacks(f.host, object, f.hostSide, name))
 	}
@@ -198,12 +214,18 @@ func TestServicesAndClaimsReachOnlyTheTenantsOwn(t *testing.T) {
 func TestAKubeconfigRunsNothingAndReadsNoFile(t *testing.T) {
 	f := in(t, automatic)
 	for name, user := range map[string]string{
-		"command": `{exec: {apiVersion: client.authentication.k8s.io/v1, command: "false", interactiveMode: Never}}`, "file": `{tokenFile: ` + cluster.CAFile() + `}`,
+		"command": `{exec: {apiVersion: client.authentication.k8s.io/v1, command: "false", interactiveMode: Never}}`,
+		"file":    `{tokenFile: ` + cluster.CAFile() + `}`,
 	} {
-		f.host.Add(t, &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: "narthex-secrets", Name: name}, StringData: map[string]string{"kubeconfig": fmt.Sprintf(
-			`{apiVersion: v1, kind: Config, current-context: c, contexts: [{name: c, context: {cluster: c, user: c}}], clusters: [{name: c, cluster: {server: %q}}], users: [{name: c, user: %s}]}`,
-			automatic.Config.Host, user)}})
-		tenant := &v1alpha1.Tenant{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: v1alpha1.TenantSpec{KubeconfigSecretRef: v1alpha1.SecretRef{Name: name}}}
+		f.host.Add(t, &corev1.Secret{
+			ObjectMeta: metav1.ObjectMeta{Namespace: "narthex-secrets", Name: name},
+			StringData: map[string]string{"kubeconfig": fmt.Sprintf(
+				`{apiVersion: v1, kind: Config, current-context: c, contexts: [{name: c, context: {cluster: c, user: c}}], clusters: [{name: c, cluster: {server: %q}}], users: [{name: c, user: %s}]}`,
+				automatic.Config.Host, user)},
+		})
+		tenant := &v1alpha1.Tenant{
+			ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: v1alpha1.TenantSpec{KubeconfigSecretRef: v1alpha1.SecretRef{Name: name}},
+		}
 		f.host.Add(t, tenant)
 		harness.Eventually(t, "a refusal", func() error {
 			f.host.Reload(t, tenant)

@@ -65,7 +65,8 @@ func TestKillsLoseAndDoubleNoPod(t *testing.T) {
 	harness.Eventually(t, "the two sides to agree", func() error { return harness.Expect(maps.Equal(look(), wanted), look()) })
 	harness.Eventually(t, "only their tokens to be left", func() error {
 		var tokens corev1.SecretList
-		return cmp.Or(f.host.List(t.Context(), &tokens, client.InNamespace(f.hostSide)), harness.Expect(len(tokens.Items) == len(wanted), len(tokens.Items)))
+		return cmp.Or(f.host.List(t.Context(), &tokens, client.InNamespace(f.hostSide)),
+			harness.Expect(len(tokens.Items) == len(wanted), len(tokens.Items)))
 	})
 }
 
@@ -93,10 +94,12 @@ func TestAStalledTenantLosesNothingAndDelaysNobody(t *testing.T) {
 	harness.Eventually(t, "the Tenant's status", func() error {
 		tenant := &v1alpha1.Tenant{}
 		f.must(f.host.Get(t.Context(), client.ObjectKeyFromObject(manual.Object), tenant))
-		return harness.Expect(meta.FindStatusCondition(tenant.Status.Conditions, v1alpha1.ConditionReady).Reason == "Unreachable", tenant.Status)
+		return harness.Expect(meta.FindStatusCondition(tenant.Status.Conditions,
+			v1alpha1.ConditionReady).Reason == "Unreachable", tenant.Status)
 	})
 	status := harness.Try(t, exec.CommandContext(t.Context(), os.Args[0], "status", "--kubeconfig="+cluster.Kubeconfig)).Stdout
-	harness.Contains(t, strings.Join(strings.Fields(status), " "), "ok tenants", "ok tenant tenant-1 syncing", "warning tenant tenant-2 Unreachable")
+	harness.Contains(t, strings.Join(strings.Fields(status), " "), "ok tenants", "ok tenant tenant-1 syncing",
+		"warning tenant tenant-2 Unreachable")
 	f.report(host, func(p *corev1.Pod) { p.Status.ContainerStatuses[0].RestartCount = 1 })
 	manual.APIServer.Signal(syscall.SIGCONT)
 	f.seen("web", func(p *corev1.Pod) bool { return p.Status.ContainerStatuses[0].RestartCount == 1 })
@@ -128,7 +131,9 @@ func TestAtRestOnlyLeasesAreWritten(t *testing.T) {
 	f.write(`{apiVersion: v1, kind: Service, metadata: {name: web}, spec: {selector: {app: web}, ports: [{port: 80}]}}`)
 	f.write(`{apiVersion: v1, kind: ConfigMap, metadata: {name: web}, data: {a: b}}`)
 	f.add("web", `{metadata: {labels: {app: web}}, spec: {volumes: [{name: v, configMap: {name: web}}]}}`)
-	lease := &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: corev1.NamespaceNodeLease, Name: f.seen("web", running).Spec.NodeName}}
+	lease := &coordinationv1.Lease{
+		ObjectMeta: metav1.ObjectMeta{Namespace: corev1.NamespaceNodeLease, Name: f.seen("web", running).Spec.NodeName},
+	}
 	writes := func() map[string]float64 {
 		all := harness.Writes(t, cluster)
 		delete(all, "nodes") // the tests' own heartbeat
@@ -141,7 +146,8 @@ func TestAtRestOnlyLeasesAreWritten(t *testing.T) {
 	awaitRenewal := func() {
 		last := lease.ResourceVersion
 		harness.Eventually(t, "a heartbeat", func() error {
-			return cmp.Or(f.tenant.Get(t.Context(), client.ObjectKeyFromObject(lease), lease), harness.Expect(lease.ResourceVersion != last, last))
+			return cmp.Or(f.tenant.Get(t.Context(), client.ObjectKeyFromObject(lease), lease),
+				harness.Expect(lease.ResourceVersion != last, last))
 		})
 	}
 	awaitRenewal()

@@ -55,7 +55,13 @@ type fixture struct {
 
 func in(t *testing.T, tenant *lab.Tenant) *fixture {
 	t.Helper()
-	f := &fixture{T: t, lab: tenant, host: harness.NewClient(t, cluster.Config), tenant: harness.NewClient(t, tenant.Config), own: fmt.Sprint("team-", namespaces.Add(1))}
+	f := &fixture{
+		T:      t,
+		lab:    tenant,
+		host:   harness.NewClient(t, cluster.Config),
+		tenant: harness.NewClient(t, tenant.Config),
+		own:    fmt.Sprint("team-", namespaces.Add(1)),
+	}
 	f.hostSide = translate.HostNamespace(tenant.Object, f.own)
 	for _, text := range operatorsObjects {
 		f.must(client.IgnoreAlreadyExists(f.host.Create(t.Context(), harness.Parse(t, "%s", strings.ReplaceAll(text, "MARK", marker)))))
@@ -125,7 +131,8 @@ func (f *fixture) told(name, words string) {
 	harness.Eventually(f, "an event with "+words, func() error {
 		var events corev1.EventList
 		err := f.tenant.List(f.Context(), &events, client.InNamespace(f.own), client.MatchingFields{"involvedObject.name": name})
-		return harness.Expect(err == nil && slices.ContainsFunc(events.Items, func(e corev1.Event) bool { return strings.Contains(e.Message, words) }), events.Items)
+		return harness.Expect(err == nil &&
+			slices.ContainsFunc(events.Items, func(e corev1.Event) bool { return strings.Contains(e.Message, words) }), events.Items)
 	})
 }
 

@@ -26,7 +26,8 @@ func (f *fixture) seesNoMarker() map[string]string {
 		for _, resource := range group.APIResources {
 			// The health checks behind componentstatuses would dial ports that are not the lab's.
 			if slices.Contains(resource.Verbs, "list") && resource.Name != "componentstatuses" {
-				at := path.Join(map[bool]string{true: "/api", false: "/apis"}[group.GroupVersion == "v1"], group.GroupVersion, resource.Name)
+				at := path.Join(map[bool]string{true: "/api", false: "/apis"}[group.GroupVersion == "v1"],
+					group.GroupVersion, resource.Name)
 				data, err := discovery.RESTClient().Get().AbsPath(at).DoRaw(f.Context())
 				f.must(err)
 				all[at] = string(data)
@@ -51,16 +52,25 @@ spec:
   volumes: [{name: self, downwardAPI: {items: [{path: l, fieldRef: {fieldPath: metadata.labels}}, {path: a, fieldRef: {fieldPath: "metadata.annotations['note']"}}]}}]`)
 	f.report(host, func(p *corev1.Pod) {
 		p.Status.Message = marker
-		p.Status.ContainerStatuses[0].State = corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: "CreateContainerError", Message: marker}}
+		p.Status.ContainerStatuses[0].State = corev1.ContainerState{
+			Waiting: &corev1.ContainerStateWaiting{Reason: "CreateContainerError", Message: marker},
+		}
 		for i := range p.Status.Conditions {
 			p.Status.Conditions[i].Message = marker
 		}
 		p.Status.Conditions = append(p.Status.Conditions, corev1.PodCondition{Type: marker, Status: corev1.ConditionTrue})
 	})
-	for _, e := range [][2]string{{"BackOff", "spec.initContainers{" + marker + "}"}, {marker, ""}, {"FailedMount", ""}, {"Unhealthy", "spec.containers{app}"}} {
+	for _, e := range [][2]string{
+		{"BackOff", "spec.initContainers{" + marker + "}"}, {marker, ""}, {"FailedMount", ""}, {"Unhealthy", "spec.containers{app}"},
+	} {
 		f.must(f.host.Create(t.Context(), &corev1.Event{
-			ObjectMeta: metav1.ObjectMeta{Namespace: f.hostSide, GenerateName: "web."}, Reason: e[0], Message: marker, Type: corev1.EventTypeWarning, LastTimestamp: metav1.Now(),
-			InvolvedObject: corev1.ObjectReference{Kind: "Pod", Namespace: f.hostSide, Name: host.Name, UID: host.UID, FieldPath: e[1]}, Source: corev1.EventSource{Component: marker},
+			ObjectMeta:     metav1.ObjectMeta{Namespace: f.hostSide, GenerateName: "web."},
+			Reason:         e[0],
+			Message:        marker,
+			Type:           corev1.EventTypeWarning,
+			LastTimestamp:  metav1.Now(),
+			InvolvedObject: corev1.ObjectReference{Kind: "Pod", Namespace: f.hostSide, Name: host.Name, UID: host.UID, FieldPath: e[1]},
+			Source:         corev1.EventSource{Component: marker},
 		}))
 	}
 	f.patch(f.host, host, `metadata: {labels: {shown.example.com/zone: a}}`)
@@ -75,7 +85,8 @@ spec:
 	for _, file := range host.Spec.Volumes[0].DownwardAPI.Items {
 		files = append(files, host.Annotations[strings.Split(file.FieldRef.FieldPath, "'")[1]])
 	}
-	if !strings.HasPrefix(files[0], `app="web"`) || strings.Contains(files[0], marker) || files[1] != "mine" || host.Annotations["note"] != marker {
+	if !strings.HasPrefix(files[0], `app="web"`) || strings.Contains(files[0], marker) || files[1] != "mine" ||
+		host.Annotations["note"] != marker {
 		t.Errorf("the pod reads %q of itself", files)
 	}
 	all := f.seesNoMarker()

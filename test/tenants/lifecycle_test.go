@@ -39,7 +39,9 @@ func TestATenantFromRegistrationToDeletion(t *testing.T) {
 	f.told("second", "quota of 1 pods")
 
 	remove()
-	restored := &v1alpha1.Tenant{ObjectMeta: metav1.ObjectMeta{Name: tenant.Object.Name, Labels: tenant.Object.Labels}, Spec: tenant.Object.Spec}
+	restored := &v1alpha1.Tenant{
+		ObjectMeta: metav1.ObjectMeta{Name: tenant.Object.Name, Labels: tenant.Object.Labels}, Spec: tenant.Object.Spec,
+	}
 	restored.Spec.Adopt, restored.Spec.Quota, restored.Spec.DeletionPolicy = tenant.Object.Status.Origin, nil, "Delete"
 	tenant.Object = restored
 	f.must(cluster.Register(t.Context(), tenant))

@@ -84,7 +84,8 @@ func addPools(ctx context.Context) error {
 		return err
 	}
 	go wait.UntilWithContext(ctx, func(ctx context.Context) {
-		beat := fmt.Appendf(nil, `{"status": {"conditions": [{"type": %q, "status": "True", "lastHeartbeatTime": %q}]}}`, corev1.NodeReady, time.Now().Format(time.RFC3339))
+		beat := fmt.Appendf(nil, `{"status": {"conditions": [{"type": %q, "status": "True", "lastHeartbeatTime": %q}]}}`,
+			corev1.NodeReady, time.Now().Format(time.RFC3339))
 		_, _ = nodes.PatchStatus(ctx, node.Name, beat) // the next beat tries again
 	}, 5*time.Second)
 	return nil

@@ -30,7 +30,8 @@ func TestATokenIsRenewedWhenItIsDue(t *testing.T) {
 	f.seen("web", running)
 	tokens := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: f.hostSide, Name: translate.TokensSecret(own.UID)}}
 	f.outage(func() {
-		f.patch(f.host, tokens, fmt.Sprintf(`metadata: {annotations: {%s: %q}}`, renewAt, time.Now().Add(5*time.Second).Format(time.RFC3339)))
+		f.patch(f.host, tokens,
+			fmt.Sprintf(`metadata: {annotations: {%s: %q}}`, renewAt, time.Now().Add(5*time.Second).Format(time.RFC3339)))
 	})
 	first := maps.Clone(tokens.DeepCopy().Data)
 	harness.Eventually(t, "a new token", func() error {
@@ -67,7 +68,8 @@ func TestWhatAHostWebhookAddsIsHiddenAndKept(t *testing.T) {
 			return fmt.Errorf("%s says no", marker)
 		}
 		pod.Labels["mesh"], pod.Annotations["mesh"] = marker, marker
-		pod.Spec.Containers = slices.Insert(pod.Spec.Containers, 0, corev1.Container{Name: "mesh-" + marker, Image: "example.com/" + marker})
+		pod.Spec.Containers = slices.Insert(pod.Spec.Containers,
+			0, corev1.Container{Name: "mesh-" + marker, Image: "example.com/" + marker})
 		return nil
 	}, marker))
 	defer mesh.Close()
@@ -77,7 +79,9 @@ func TestWhatAHostWebhookAddsIsHiddenAndKept(t *testing.T) {
 	f.patch(f.host, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: f.hostSide}}, `metadata: {labels: {test: mesh}}`)
 	f.host.Add(t, &registrationv1.MutatingWebhookConfiguration{
 		ObjectMeta: metav1.ObjectMeta{Name: "mesh"},
-		Webhooks:   []registrationv1.MutatingWebhook{harness.OnNewPods("mesh", registrationv1.WebhookClientConfig{URL: &mesh.URL, CABundle: bundle})},
+		Webhooks: []registrationv1.MutatingWebhook{
+			harness.OnNewPods("mesh", registrationv1.WebhookClientConfig{URL: &mesh.URL, CABundle: bundle}),
+		},
 	})
 	harness.Eventually(t, "the webhook", func() error {
 		err := f.host.Create(t.Context(), f.hostProbe("refused"), client.DryRunAll)
@@ -88,7 +92,8 @@ func TestWhatAHostWebhookAddsIsHiddenAndKept(t *testing.T) {
 	own, _ := f.run("web", "")
 	f.patch(f.tenant, own, `metadata: {labels: {later: "yes"}}`)
 	host := f.onHost("web", func(p *corev1.Pod) bool { return p.Labels["later"] == "yes" })
-	f.must(harness.Expect(len(host.Spec.Containers) == 2 && len(host.Spec.Containers[0].Env) == 1 && host.Labels["mesh"] == marker && host.Annotations["mesh"] == marker, host))
+	f.must(harness.Expect(len(host.Spec.Containers) == 2 && len(host.Spec.Containers[0].Env) == 1 && host.Labels["mesh"] == marker &&
+		host.Annotations["mesh"] == marker, host))
 	f.seesNoMarker()
 }
 
@@ -101,7 +106,8 @@ func (f *fixture) hostProbe(name string) *corev1.Pod {
 func TestAServiceWhoseAddressIsTakenIsReported(t *testing.T) {
 	f := in(t, automatic)
 	address := netip.MustParsePrefix(automatic.Object.Spec.Network.ServiceCIDR).Addr().Next().Next().Next()
-	service := `{apiVersion: v1, kind: Service, metadata: {namespace: default, name: taken}, spec: {clusterIP: ` + address.String() + `, ports: [{port: 80}]}}`
+	service := `{apiVersion: v1, kind: Service, metadata: {namespace: default, name: taken}, spec: {clusterIP: ` + address.String() +
+		`, ports: [{port: 80}]}}`
 	operators := harness.Parse(t, "%s", service)
 	f.host.Add(t, operators)
 	f.write(service)

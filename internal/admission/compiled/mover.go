@@ -110,7 +110,9 @@ func allInWebhook(entries []store.Entry, reason string) goal {
 	return g
 }
 
-func (m *Mover) survey(ctx context.Context, owner registration.Configurations, plan registration.Plan, entries []store.Entry) (have objects, want goal, err error) {
+func (m *Mover) survey(
+	ctx context.Context, owner registration.Configurations, plan registration.Plan, entries []store.Entry,
+) (have objects, want goal, err error) {
 	if err := m.kinds.discover(m.Client.RESTMapper()); err != nil {
 		return nil, want, err
 	}
@@ -128,7 +130,9 @@ func (m *Mover) survey(ctx context.Context, owner registration.Configurations, p
 	return have, want, err
 }
 
-func (m *Mover) compile(ctx context.Context, owner registration.Configurations, plan registration.Plan, entries []store.Entry) (goal, error) {
+func (m *Mover) compile(
+	ctx context.Context, owner registration.Configurations, plan registration.Plan, entries []store.Entry,
+) (goal, error) {
 	var classes nodev1.RuntimeClassList
 	if err := m.Client.List(ctx, &classes); err != nil {
 		return goal{}, err

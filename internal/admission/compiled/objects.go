@@ -84,7 +84,9 @@ type objects []*unstructured.Unstructured
 // objectsOf gives each an owner, so that it goes when the chart does.
 func objectsOf(compiled native.Objects, owner *admissionv1.ValidatingWebhookConfiguration) (all objects, err error) {
 	for _, object := range compiled.All() {
-		object.SetOwnerReferences([]metav1.OwnerReference{{APIVersion: admissionv1.SchemeGroupVersion.String(), Kind: "ValidatingWebhookConfiguration", Name: owner.Name, UID: owner.UID}})
+		object.SetOwnerReferences([]metav1.OwnerReference{{
+			APIVersion: admissionv1.SchemeGroupVersion.String(), Kind: "ValidatingWebhookConfiguration", Name: owner.Name, UID: owner.UID,
+		}})
 		members, err := runtime.DefaultUnstructuredConverter.ToUnstructured(object)
 		if err != nil {
 			return nil, err
@@ -97,13 +99,16 @@ func objectsOf(compiled native.Objects, owner *admissionv1.ValidatingWebhookConf
 
 func (o objects) equal(other objects) bool {
 	return slices.EqualFunc(o, other, func(a, b *unstructured.Unstructured) bool {
-		return a.GetKind() == b.GetKind() && equality.Semantic.DeepEqual(a.Object["spec"], b.Object["spec"]) && equality.Semantic.DeepEqual(a.GetOwnerReferences(), b.GetOwnerReferences())
+		return a.GetKind() == b.GetKind() && equality.Semantic.DeepEqual(a.Object["spec"], b.Object["spec"]) &&
+			equality.Semantic.DeepEqual(a.GetOwnerReferences(), b.GetOwnerReferences())
 	})
 }
 
 func (o objects) apply(ctx context.Context, c client.Client, options ...client.ApplyOption) error {
 	for _, object := range o {
-		if err := c.Apply(ctx, client.ApplyConfigurationFromUnstructured(object.DeepCopy()), append(options, client.FieldOwner("narthex"), client.ForceOwnership)...); err != nil {
+		err := c.Apply(ctx, client.ApplyConfigurationFromUnstructured(object.DeepCopy()),
+			append(options, client.FieldOwner("narthex"), client.ForceOwnership)...)
+		if err != nil {
 			return err
 		}
 	}

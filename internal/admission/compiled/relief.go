@@ -26,7 +26,8 @@ type relief struct {
 func inputsOf(plan registration.Plan) string {
 	inputs := slices.Clone(plan.Classes)
 	for _, record := range plan.Policies {
-		inputs = append(inputs, fmt.Sprint(record.Object.GetUID(), " ", record.Object.GetGeneration(), record.SuspendedUntil(plan.Now).IsZero()))
+		inputs = append(inputs,
+			fmt.Sprint(record.Object.GetUID(), " ", record.Object.GetGeneration(), record.SuspendedUntil(plan.Now).IsZero()))
 	}
 	slices.Sort(inputs)
 	return fmt.Sprintf("%.16x", sha256.Sum256(fmt.Append(nil, inputs)))

@@ -37,7 +37,8 @@ func Health(ctx context.Context, c client.Client) []health.Check {
 	case current.Equal(desired):
 		checks = append(checks, health.Of("registration", health.OK, "the webhook configurations match the policies"))
 	default:
-		checks = append(checks, health.Of("registration", health.Failed, "the webhook configurations are out of date; if Narthex is down, run: narthex repair"))
+		checks = append(checks,
+			health.Of("registration", health.Failed, "the webhook configurations are out of date; if Narthex is down, run: narthex repair"))
 	}
 	endpoint, _ := current.Endpoint()
 	checks = append(checks, checkCertificate(endpoint.CABundle, time.Now()), checkAnswer(ctx, c))
@@ -94,7 +95,8 @@ func checkPolicies(policies []store.Record) health.Check {
 		ready := meta.FindStatusCondition(p.Status.Conditions, v1alpha1.ConditionReady)
 		switch suspension := p.Status.SuspensionAt(time.Now()); {
 		case suspension != nil:
-			notes = append(notes, fmt.Sprintf("%s: suspended by %s until %s", p.Object.GetName(), suspension.By, suspension.Until.UTC().Format(time.RFC3339)))
+			notes = append(notes, fmt.Sprintf("%s: suspended by %s until %s",
+				p.Object.GetName(), suspension.By, suspension.Until.UTC().Format(time.RFC3339)))
 			if check.State == health.OK {
 				check.State = health.Warning
 			}
@@ -106,6 +108,7 @@ func checkPolicies(policies []store.Record) health.Check {
 			check.State = health.Failed
 		}
 	}
-	check.Message = strings.Join(append([]string{fmt.Sprintf("%d of %d in force", len(policies)-len(notes), len(policies))}, notes...), "\n")
+	summary := fmt.Sprintf("%d of %d in force", len(policies)-len(notes), len(policies))
+	check.Message = strings.Join(append([]string{summary}, notes...), "\n")
 	return check
 }

@@ -21,7 +21,10 @@ func checkDeployment(ctx context.Context, c client.Client, endpoint registration
 		return []health.Check{health.Of("replicas", health.Failed, err.Error())}
 	}
 	if own == nil {
-		return []health.Check{health.Of("replicas", health.Failed, fmt.Sprintf("there is no Deployment %s/%s", endpoint.Service.Namespace, endpoint.Service.Name))}
+		return []health.Check{
+			health.Of("replicas", health.Failed,
+				fmt.Sprintf("there is no Deployment %s/%s", endpoint.Service.Namespace, endpoint.Service.Name)),
+		}
 	}
 	ready, wanted := own.Status.ReadyReplicas, ptr.Deref(own.Spec.Replicas, 1)
 	replicas := health.Of("replicas", health.OK, fmt.Sprintf("%d of %d ready", ready, wanted))

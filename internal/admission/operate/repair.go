@@ -68,33 +68,47 @@ func compare(ctx context.Context, c client.Reader) (current, desired registratio
 
 // recompile acts only if the compiled policies are out of date and no leader sees to it. Two at
 // once could take each other's steps for their own.
-func recompile(ctx context.Context, c client.Client, catalog *policy.Catalog) (changed bool, err error) {
+func recompile(ctx context.Context, c client.Client, catalog *policy.Catalog) (acted bool, err error) {
 	mover := &compiled.Mover{Client: c, Live: c, Enabled: true, Settle: compiled.DefaultSettle}
 	for deadline := time.Now().Add(leaderPatience); ; {
-		current, err := registration.Read(ctx, c)
-		endpoint, registered := current.Endpoint()
-		if err != nil || !registered {
-			return changed, cmp.Or(err, ErrNeverRegistered)
+		endpoint, entries, stale, err := readCompiled(ctx, c, catalog)
+		if err != nil || !stale && !acted {
+			return acted, err
 		}
-		entries, err := loadPolicies(ctx, c, catalog)
-		plan, planErr := current.Plan(ctx, c, endpoint, store.Records(entries), time.Now())
-		_, stale, readErr := compiled.InForce(ctx, c, plan)
-		if err := cmp.Or(err, planErr, readErr); err != nil || !stale && !changed {
-			return changed, err
-		}
-		progress := compiled.Progress{Wait: 10 * patience.Duration}
-		changed = changed || time.Now().After(deadline) || checkAnswer(ctx, c).State == health.Failed
-		if changed {
-			if progress, err = mover.Step(ctx, endpoint, entries, time.Now()); !apierrors.IsConflict(err) && (err != nil || progress.Wait == 0) {
+		pause := 10 * patience.Duration
+		acted = acted || time.Now().After(deadline) || checkAnswer(ctx, c).State == health.Failed
+		if acted {
+			progress, err := mover.Step(ctx, endpoint, entries, time.Now())
+			if !apierrors.IsConflict(err) && (err != nil || progress.Wait == 0) {
 				return true, err
 			}
+			pause = progress.Wait
 		}
 		select {
 		case <-ctx.Done():
-			return changed, ctx.Err()
-		case <-time.After(progress.Wait):
+			return acted, ctx.Err()
+		case <-time.After(pause):
 		}
 	}
+}
+
+// readCompiled returns what a move needs, and whether one is due.
+func readCompiled(
+	ctx context.Context, c client.Reader, catalog *policy.Catalog,
+) (endpoint registration.Endpoint, entries []store.Entry, stale bool, err error) {
+	current, err := registration.Read(ctx, c)
+	endpoint, registered := current.Endpoint()
+	if err != nil || !registered {
+		return endpoint, nil, false, cmp.Or(err, ErrNeverRegistered)
+	}
+	if entries, err = loadPolicies(ctx, c, catalog); err != nil {
+		return endpoint, nil, false, err
+	}
+	plan, err := current.Plan(ctx, c, endpoint, store.Records(entries), time.Now())
+	if err == nil {
+		_, stale, err = compiled.InForce(ctx, c, plan)
+	}
+	return endpoint, entries, stale, err
 }
 
 func loadPolicies(ctx context.Context, c client.Reader, catalog *policy.Catalog) ([]store.Entry, error) {

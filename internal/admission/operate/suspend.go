@@ -24,7 +24,9 @@ const keptSuspensions = 10
 var ErrNotSuspended = errors.New("the policy is not suspended")
 
 // Suspend switches a policy off for a while, in place of any suspension that it has.
-func Suspend(ctx context.Context, c client.Client, catalog *policy.Catalog, name string, duration time.Duration, reason string) (v1alpha1.Suspension, error) {
+func Suspend(
+	ctx context.Context, c client.Client, catalog *policy.Catalog, name string, duration time.Duration, reason string,
+) (v1alpha1.Suspension, error) {
 	var suspension v1alpha1.Suspension
 	err := editSuspensions(ctx, c, catalog, name, func(status *v1alpha1.PodPolicyStatus, user string, now time.Time) error {
 		if current := status.SuspensionAt(now); current != nil {
@@ -51,7 +53,9 @@ func Resume(ctx context.Context, c client.Client, catalog *policy.Catalog, name 
 	})
 }
 
-func editSuspensions(ctx context.Context, c client.Client, catalog *policy.Catalog, name string, edit func(status *v1alpha1.PodPolicyStatus, user string, now time.Time) error) error {
+type statusEdit func(status *v1alpha1.PodPolicyStatus, user string, now time.Time) error
+
+func editSuspensions(ctx context.Context, c client.Client, catalog *policy.Catalog, name string, edit statusEdit) error {
 	review := &authenticationv1.SelfSubjectReview{}
 	if err := c.Create(ctx, review); err != nil {
 		return fmt.Errorf("asking the API server who you are: %w", err)

@@ -27,10 +27,12 @@ func StopReplicas(ctx context.Context, c client.Client) (tasks []uninstall.Task,
 		}
 		tasks = append(tasks, uninstall.Task{What: "stop the replicas in " + d.Namespace, Do: func(ctx context.Context) error {
 			var pods corev1.PodList
-			err := cmp.Or(uninstall.Edit(ctx, c, &d, func() { d.Spec.Replicas = new(int32(0)) }), c.List(ctx, &pods, client.InNamespace(d.Namespace), ours))
+			err := cmp.Or(uninstall.Edit(ctx, c, &d, func() { d.Spec.Replicas = new(int32(0)) }),
+				c.List(ctx, &pods, client.InNamespace(d.Namespace), ours))
 			for _, pod := range pods.Items {
 				// One on a lost node stays for good, but does not outlive its grace.
-				if pod.Status.Phase == corev1.PodRunning && (pod.DeletionTimestamp == nil || time.Now().Before(pod.DeletionTimestamp.Time)) {
+				if pod.Status.Phase == corev1.PodRunning &&
+					(pod.DeletionTimestamp == nil || time.Now().Before(pod.DeletionTimestamp.Time)) {
 					return fmt.Errorf("%s still runs", pod.Name)
 				}
 			}

@@ -50,7 +50,8 @@ type Plan struct {
 // out so that they compare equal to what the API server stores.
 func (p Plan) Webhooks() (mutating []admissionv1.MutatingWebhook, validating []admissionv1.ValidatingWebhook) {
 	created, enforced := p.NewPods(), cover(p.Policies, v1alpha1.ModeEnforce, p.Now)
-	for _, w := range append(p.podWebhooks("mutate", MutatePath, created, enforced, "pods", "pods/ephemeralcontainers"), p.poolWebhook("mutate", MutatePath)...) {
+	for _, w := range append(p.podWebhooks("mutate", MutatePath, created, enforced, "pods", "pods/ephemeralcontainers"),
+		p.poolWebhook("mutate", MutatePath)...) {
 		mutating = append(mutating, admissionv1.MutatingWebhook{
 			Name: w.Name, ClientConfig: w.ClientConfig, Rules: w.Rules, FailurePolicy: w.FailurePolicy, MatchPolicy: w.MatchPolicy,
 			NamespaceSelector: w.NamespaceSelector, ObjectSelector: w.ObjectSelector, MatchConditions: w.MatchConditions,
@@ -66,7 +67,8 @@ func (p Plan) Webhooks() (mutating []admissionv1.MutatingWebhook, validating []a
 		warning[i].FailurePolicy = new(admissionv1.Ignore)
 		warning[i].TimeoutSeconds = new(min(warnTimeoutSeconds, p.Endpoint.TimeoutSeconds))
 	}
-	return mutating, slices.Concat(p.policyWebhook(), p.podWebhooks("validate", ValidatePath, created, enforced, updates...), p.poolWebhook("validate", ValidatePath), p.rearming(), warning)
+	return mutating, slices.Concat(p.policyWebhook(), p.podWebhooks("validate", ValidatePath, created, enforced, updates...),
+		p.poolWebhook("validate", ValidatePath), p.rearming(), warning)
 }
 
 // NewPods returns selectors for the new pods that the webhook enforces on. Those in Narthex's
@@ -119,7 +121,8 @@ func (p Plan) rearming() []admissionv1.ValidatingWebhook {
 			Name:       "suspension-has-ended",
 			Expression: fmt.Sprintf("timestamp(object.metadata.creationTimestamp) >= timestamp(%q)", until.UTC().Format(time.RFC3339)),
 		}
-		for _, w := range p.podWebhooks(fmt.Sprintf("resume-%d", i), ValidatePath, cover([]store.Record{record}, v1alpha1.ModeEnforce, until), nil) {
+		for _, w := range p.podWebhooks(fmt.Sprintf("resume-%d", i), ValidatePath,
+			cover([]store.Record{record}, v1alpha1.ModeEnforce, until), nil) {
 			w.MatchConditions = append(slices.Clip(w.MatchConditions), ended)
 			webhooks = append(webhooks, w)
 		}
@@ -158,7 +161,9 @@ func (p Plan) podWebhooks(verb, path string, created, updated []scope.Scope, res
 func podRule(operation admissionv1.OperationType, resources ...string) admissionv1.RuleWithOperations {
 	return admissionv1.RuleWithOperations{
 		Operations: []admissionv1.OperationType{operation},
-		Rule:       admissionv1.Rule{APIGroups: []string{""}, APIVersions: []string{"v1"}, Resources: resources, Scope: new(admissionv1.NamespacedScope)},
+		Rule: admissionv1.Rule{
+			APIGroups: []string{""}, APIVersions: []string{"v1"}, Resources: resources, Scope: new(admissionv1.NamespacedScope),
+		},
 	}
 }
 
@@ -170,7 +175,9 @@ func (p Plan) policyWebhook() []admissionv1.ValidatingWebhook {
 			Resources: []string{"podpolicies"}, Scope: new(admissionv1.ClusterScope),
 		},
 	})
-	w.MatchConditions = []admissionv1.MatchCondition{{Name: "changes-the-spec", Expression: "oldObject == null || object.spec != oldObject.spec"}}
+	w.MatchConditions = []admissionv1.MatchCondition{{
+		Name: "changes-the-spec", Expression: "oldObject == null || object.spec != oldObject.spec",
+	}}
 	return []admissionv1.ValidatingWebhook{w}
 }
 

@@ -32,7 +32,9 @@ func (p Plan) poolWebhook(verb, path string) []admissionv1.ValidatingWebhook {
 		return nil
 	}
 	w := p.webhook("peer-pods."+verb+".narthex.dev", path, podRule(admissionv1.Create, "pods"))
-	w.MatchConditions = []admissionv1.MatchCondition{{Name: classCondition, Expression: `object.spec.?runtimeClassName.orValue("") in ` + seal.Strings(p.Classes...)}}
+	w.MatchConditions = []admissionv1.MatchCondition{{
+		Name: classCondition, Expression: `object.spec.?runtimeClassName.orValue("") in ` + seal.Strings(p.Classes...),
+	}}
 	return []admissionv1.ValidatingWebhook{w}
 }
 
@@ -40,7 +42,8 @@ func (p Plan) poolWebhook(verb, path string) []admissionv1.ValidatingWebhook {
 func Admits(ctx context.Context, reader client.Reader, class string) (bool, error) {
 	c, err := Read(ctx, reader)
 	covers := func(conditions []admissionv1.MatchCondition) bool {
-		return len(conditions) > 0 && conditions[0].Name == classCondition && strings.Contains(conditions[0].Expression, strconv.Quote(class))
+		return len(conditions) > 0 && conditions[0].Name == classCondition &&
+			strings.Contains(conditions[0].Expression, strconv.Quote(class))
 	}
 	return slices.ContainsFunc(c.Mutating.Webhooks, func(w admissionv1.MutatingWebhook) bool { return covers(w.MatchConditions) }) &&
 		slices.ContainsFunc(c.Validating.Webhooks, func(w admissionv1.ValidatingWebhook) bool { return covers(w.MatchConditions) }), err

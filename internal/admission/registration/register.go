@@ -39,7 +39,9 @@ func Read(ctx context.Context, reader client.Reader) (Configurations, error) {
 }
 
 // Plan reads what the configurations depend on besides the policies.
-func (c Configurations) Plan(ctx context.Context, reader client.Reader, endpoint Endpoint, policies []store.Record, now time.Time) (Plan, error) {
+func (c Configurations) Plan(
+	ctx context.Context, reader client.Reader, endpoint Endpoint, policies []store.Record, now time.Time,
+) (Plan, error) {
 	plan := Plan{Endpoint: endpoint, Policies: policies, Now: now}
 	own, err := ReadOwn(ctx, reader, endpoint)
 	if err == nil && own != nil {
@@ -97,7 +99,9 @@ func (c Configurations) seals(own *Own) ([]admissionv1.MatchCondition, error) {
 	if err != nil {
 		return nil, err
 	}
-	current := admissionv1.MatchCondition{Name: fmt.Sprintf("%s%.5x", sealPrefix, sha256.Sum256([]byte(expression))), Expression: expression}
+	current := admissionv1.MatchCondition{
+		Name: fmt.Sprintf("%s%.5x", sealPrefix, sha256.Sum256([]byte(expression))), Expression: expression,
+	}
 	seals := []admissionv1.MatchCondition{current}
 	status := own.Status
 	if status.ObservedGeneration == own.Generation && status.Replicas > 0 &&

@@ -18,7 +18,9 @@ func TestTheSealOfTheLastWorkingTemplateOutlastsFailedRollouts(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		c.Validating.Webhooks = []admissionv1.ValidatingWebhook{{MatchConditions: seals}, {MatchConditions: []admissionv1.MatchCondition{changesPod}}}
+		c.Validating.Webhooks = []admissionv1.ValidatingWebhook{
+			{MatchConditions: seals}, {MatchConditions: []admissionv1.MatchCondition{changesPod}},
+		}
 		return seals
 	}
 	finished := appsv1.DeploymentStatus{Replicas: 2, UpdatedReplicas: 2, AvailableReplicas: 2}

@@ -86,7 +86,8 @@ func TestRequestsThatCannotBeJudgedAreNeverAllowed(t *testing.T) {
 		"unreadable namespace": {edit(`"namespace":"team"`, `"namespace":"gone"`), http.StatusInternalServerError},
 	} {
 		t.Run(name, func(t *testing.T) {
-			if got := post(t, newHandler(t, io.Discard, threeEdits).Routes(), registration.ValidatePath, test.body); got.Code != test.status {
+			got := post(t, newHandler(t, io.Discard, threeEdits).Routes(), registration.ValidatePath, test.body)
+			if got.Code != test.status {
 				t.Errorf("got %d %s, want %d", got.Code, got.Body, test.status)
 			}
 		})
@@ -118,7 +119,8 @@ func TestNoValueReachesTheLogOrTheRefusal(t *testing.T) {
 
 func TestAnExemptionIsNotedForTheAuditLog(t *testing.T) {
 	h := newHandler(t, io.Discard, threeEdits+"exemptions: [{step: runtimeClass, namespace: team, serviceAccount: default, reason: r}]")
-	if got := decodeResponse(t, post(t, h.Routes(), registration.MutatePath, createReview)).AuditAnnotations; got["exempted"] != "p1/runtimeClass" {
+	got := decodeResponse(t, post(t, h.Routes(), registration.MutatePath, createReview)).AuditAnnotations
+	if got["exempted"] != "p1/runtimeClass" {
 		t.Errorf("got %v", got)
 	}
 }
@@ -127,8 +129,11 @@ func TestAnExemptionIsNotedForTheAuditLog(t *testing.T) {
 // a pod that a second pass leaves alone.
 func FuzzHandler(f *testing.F) {
 	f.Add(createReview)
-	f.Add(strings.Replace(strings.Replace(createReview, `"CREATE"`, `"UPDATE"`, 1), `"oldObject":null`, `"oldObject":{"metadata":{"labels":{"a/b~":"c"}}}`, 1))
-	for _, object := range []string{`null`, `{}`, `{"metadata":null,"spec":{"containers":[null],"initContainers":[{"name":"x","new":1},{"name":"proxy"}]}}`} {
+	f.Add(strings.Replace(strings.Replace(createReview, `"CREATE"`, `"UPDATE"`, 1), `"oldObject":null`,
+		`"oldObject":{"metadata":{"labels":{"a/b~":"c"}}}`, 1))
+	for _, object := range []string{
+		`null`, `{}`, `{"metadata":null,"spec":{"containers":[null],"initContainers":[{"name":"x","new":1},{"name":"proxy"}]}}`,
+	} {
 		f.Add(`{"request":{"resource":{"version":"v1","resource":"pods"},"namespace":"team","operation":"CREATE","object":` + object + `}}`)
 	}
 	var log bytes.Buffer
@@ -153,7 +158,8 @@ func FuzzHandler(f *testing.F) {
 		if first == nil || first.Patch == nil {
 			return
 		}
-		req, _, _ := readRequest(httptest.NewRecorder(), httptest.NewRequestWithContext(t.Context(), http.MethodPost, "/", strings.NewReader(body)))
+		req, _, _ := readRequest(httptest.NewRecorder(),
+			httptest.NewRequestWithContext(t.Context(), http.MethodPost, "/", strings.NewReader(body)))
 		patch, err := jsonpatch.DecodePatch(first.Patch)
 		if err == nil {
 			req.Object, err = patch.Apply(req.Object)

@@ -28,7 +28,9 @@ func (h *Handler) pods(review podReviewer) reviewer {
 		if err != nil {
 			return nil, err
 		}
-		in := policy.Input{Operation: operation, Namespace: plugin.Namespace{Name: req.Namespace}, RuntimeClass: h.Cluster.RuntimeClass, Now: time.Now()}
+		in := policy.Input{
+			Operation: operation, Namespace: plugin.Namespace{Name: req.Namespace}, RuntimeClass: h.Cluster.RuntimeClass, Now: time.Now(),
+		}
 		if in.Pod, err = podjson.Decode(req.Object); err != nil {
 			return nil, err
 		}
@@ -136,7 +138,8 @@ func (h *Handler) respond(in policy.Input, failures, warnings []policy.Finding) 
 	details := &metav1.StatusDetails{Kind: "pods", Name: in.Pod.Pod.Name}
 	for i, f := range failures {
 		lines[i] = f.String()
-		details.Causes = append(details.Causes, metav1.StatusCause{Type: metav1.CauseTypeForbidden, Field: string(f.Field), Message: lines[i]})
+		details.Causes = append(details.Causes,
+			metav1.StatusCause{Type: metav1.CauseTypeForbidden, Field: string(f.Field), Message: lines[i]})
 	}
 	message := lines[0]
 	if len(lines) > 1 {
@@ -153,7 +156,8 @@ func (h *Handler) record(in policy.Input, event, outcome string, findings []poli
 	for i, f := range findings {
 		h.Metrics.findings.WithLabelValues(f.Policy, f.Step, string(f.Cause), outcome).Inc()
 		if i < mostLogged || f.Cause == policy.Faulted {
-			h.Log.Info(event, "namespace", in.Namespace.Name, "pod", cmp.Or(in.Pod.Pod.Name, in.Pod.Pod.GenerateName), "operation", in.Operation,
+			h.Log.Info(event, "namespace", in.Namespace.Name, "pod", cmp.Or(in.Pod.Pod.Name, in.Pod.Pod.GenerateName),
+				"operation", in.Operation,
 				"policy", f.Policy, "step", f.Step, "cause", f.Cause, "field", f.Field, "message", f.Message, "detail", f.Detail)
 		}
 	}

@@ -61,7 +61,9 @@ func publish(t *testing.T, corrupt string) (*httptest.Server, releases) {
 		files[name], files[name+".sha256"] = name, fmt.Sprintf("%x", sha256.Sum256([]byte(name)))
 	}
 	files[corrupt] += "!"
-	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, files[path.Base(r.URL.Path)]) }))
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		fmt.Fprint(w, files[path.Base(r.URL.Path)])
+	}))
 	t.Cleanup(server.Close)
 	return server, releases{kubernetes: server.URL, etcd: server.URL, client: server.Client()}
 }
@@ -73,7 +75,8 @@ func TestProgramsOnTheMachineComeFirst(t *testing.T) {
 		addProgram(t, bin, name, "")
 	}
 	etcd := addProgram(t, assets, Etcd, "")
-	if paths, err := find(t.Context(), nil, releases{}); err != nil || paths[Etcd] != etcd || paths[Scheduler] != filepath.Join(bin, Scheduler) {
+	paths, err := find(t.Context(), nil, releases{})
+	if err != nil || paths[Etcd] != etcd || paths[Scheduler] != filepath.Join(bin, Scheduler) {
 		t.Errorf("got %v, %v", paths, err)
 	}
 }

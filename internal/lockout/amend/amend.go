@@ -60,7 +60,8 @@ func Objects(objects []*manifest.Object, namespace string, changes lockout.Chang
 func find(objects []*manifest.Object, namespace string, ref lockout.Ref) *manifest.Object {
 	for _, o := range slices.Backward(objects) {
 		_, isWorkload := o.AsWorkload()
-		if o.Kind == ref.Kind && o.Name == ref.Name && (ref.Namespace == "" || isWorkload && cmp.Or(o.Namespace, namespace) == ref.Namespace) {
+		if o.Kind == ref.Kind && o.Name == ref.Name &&
+			(ref.Namespace == "" || isWorkload && cmp.Or(o.Namespace, namespace) == ref.Namespace) {
 			return o
 		}
 	}
@@ -177,7 +178,10 @@ func editTemplate(o *manifest.Object, change lockout.TemplateChange) ([]Operatio
 // sameTemplate overlooks defaults and a restart.
 func sameTemplate(pod *corev1.Pod, template corev1.PodTemplateSpec) bool {
 	plain := func(meta metav1.ObjectMeta, spec *corev1.PodSpec) *corev1.Pod {
-		pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Labels: meta.Labels, Annotations: maps.Clone(meta.Annotations), Finalizers: meta.Finalizers}, Spec: *spec.DeepCopy()}
+		pod := &corev1.Pod{
+			ObjectMeta: metav1.ObjectMeta{Labels: meta.Labels, Annotations: maps.Clone(meta.Annotations), Finalizers: meta.Finalizers},
+			Spec:       *spec.DeepCopy(),
+		}
 		delete(pod.Annotations, seal.RestartedAt)
 		poddefault.Apply(pod)
 		return pod

@@ -34,14 +34,18 @@ func (d *drill) schedulerConfig(dir string) (flag string, err error) {
 	if err != nil {
 		return "", err
 	}
-	const plugins = `{"multiPoint": {"disabled": [{"name": "*"}], "enabled": [{"name": "PrioritySort"}, {"name": "SchedulingGates"}, {"name": "TaintToleration"}, {"name": "DefaultBinder"}]}}`
+	const plugins = `{"multiPoint": {"disabled": [{"name": "*"}],
+		"enabled": [{"name": "PrioritySort"}, {"name": "SchedulingGates"}, {"name": "TaintToleration"}, {"name": "DefaultBinder"}]}}`
 	var profiles []map[string]any
 	for name := range d.stage.schedulers {
 		profiles = append(profiles, map[string]any{"schedulerName": name, "plugins": json.RawMessage(plugins)})
 	}
 	data, err := json.Marshal(map[string]any{
-		"apiVersion": "kubescheduler.config.k8s.io/v1", "kind": "KubeSchedulerConfiguration", "profiles": profiles, "podMaxBackoffSeconds": 2,
-		"clientConnection": map[string]any{"kubeconfig": kubeconfig, "qps": 200, "burst": 400},
+		"apiVersion":           "kubescheduler.config.k8s.io/v1",
+		"kind":                 "KubeSchedulerConfiguration",
+		"profiles":             profiles,
+		"podMaxBackoffSeconds": 2,
+		"clientConnection":     map[string]any{"kubeconfig": kubeconfig, "qps": 200, "burst": 400},
 	})
 	file := filepath.Join(dir, "scheduler.json")
 	return "--config=" + file, errors.Join(err, os.WriteFile(file, data, 0o600))
@@ -59,7 +63,8 @@ func (d *drill) loseEverything(ctx context.Context) error {
 	for _, role := range []string{"system:node-bootstrapper", "system:certificates.k8s.io:certificatesigningrequests:nodeclient"} {
 		kept = append(kept, &rbacv1.ClusterRoleBinding{
 			ObjectMeta: metav1.ObjectMeta{GenerateName: "bootstrap-"},
-			RoleRef:    rbacv1.RoleRef{Kind: "ClusterRole", Name: role}, Subjects: []rbacv1.Subject{{Kind: rbacv1.GroupKind, Name: bootstrappers}},
+			RoleRef:    rbacv1.RoleRef{Kind: "ClusterRole", Name: role},
+			Subjects:   []rbacv1.Subject{{Kind: rbacv1.GroupKind, Name: bootstrappers}},
 		})
 	}
 	for _, object := range kept {

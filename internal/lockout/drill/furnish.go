@@ -45,7 +45,8 @@ func (s *stage) furnish() error {
 		selector, _, _ := unstructured.NestedStringMap(p.Object, "spec", "selector")
 		p.Object["spec"] = map[string]any{"clusterIP": corev1.ClusterIPNone}
 		if len(selector) > 0 && unstructured.SetNestedStringMap(p.Object, selector, "spec", "selector") == nil &&
-			slices.ContainsFunc(podLabels[p.GetNamespace()], func(set labels.Set) bool { return labels.SelectorFromValidatedSet(selector).Matches(set) }) {
+			slices.ContainsFunc(podLabels[p.GetNamespace()],
+				func(set labels.Set) bool { return labels.SelectorFromValidatedSet(selector).Matches(set) }) {
 			s.expected = append(s.expected, p.ref())
 		}
 	}

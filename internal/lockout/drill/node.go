@@ -50,7 +50,9 @@ func (d *drill) newNode(index int) (n *node, err error) {
 // persist repeats each step until it succeeds, and reports whether all did before ctx ended.
 func (t *timeline) persist(ctx context.Context, steps ...func(context.Context) error) bool {
 	for _, step := range steps {
-		if wait.PollUntilContextCancel(ctx, retryInterval, true, func(ctx context.Context) (bool, error) { return step(ctx) == nil, nil }) != nil {
+		if wait.PollUntilContextCancel(ctx, retryInterval, true, func(ctx context.Context) (bool, error) {
+			return step(ctx) == nil, nil
+		}) != nil {
 			return false
 		}
 		t.touch()
@@ -96,14 +98,17 @@ func (n *node) run(ctx context.Context) {
 }
 
 func (n *node) getCertificate(ctx context.Context) bool {
-	request := &certificatesv1.CertificateSigningRequest{ObjectMeta: metav1.ObjectMeta{Name: n.Name}, Spec: certificatesv1.CertificateSigningRequestSpec{
-		SignerName: certificatesv1.KubeAPIServerClientKubeletSignerName,
-		Usages:     []certificatesv1.KeyUsage{certificatesv1.UsageDigitalSignature, certificatesv1.UsageClientAuth},
-	}}
+	request := &certificatesv1.CertificateSigningRequest{
+		ObjectMeta: metav1.ObjectMeta{Name: n.Name}, Spec: certificatesv1.CertificateSigningRequestSpec{
+			SignerName: certificatesv1.KubeAPIServerClientKubeletSignerName,
+			Usages:     []certificatesv1.KeyUsage{certificatesv1.UsageDigitalSignature, certificatesv1.UsageClientAuth},
+		},
+	}
 	return n.timeline.persist(ctx, func(ctx context.Context) error {
 		_, key, err := ed25519.GenerateKey(nil)
 		if err == nil {
-			request.Spec.Request, err = certutil.MakeCSR(key, &pkix.Name{CommonName: "system:node:" + n.Name, Organization: []string{user.NodesGroup}}, nil, nil)
+			request.Spec.Request, err = certutil.MakeCSR(key,
+				&pkix.Name{CommonName: "system:node:" + n.Name, Organization: []string{user.NodesGroup}}, nil, nil)
 		}
 		return errors.Join(err, client.IgnoreAlreadyExists(n.bootstrap.Create(ctx, request.DeepCopy())))
 	}, func(ctx context.Context) error {
@@ -122,7 +127,8 @@ func (n *node) start(ctx context.Context, pod *corev1.Pod, ip string) {
 		}
 		account := &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Spec.ServiceAccountName}}
 		bound := &authenticationv1.BoundObjectReference{APIVersion: "v1", Kind: "Pod", Name: pod.Name, UID: pod.UID}
-		return n.kubelet.SubResource("token").Create(ctx, account, &authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{BoundObjectRef: bound}})
+		return n.kubelet.SubResource("token").Create(ctx, account,
+			&authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{BoundObjectRef: bound}})
 	}, func(ctx context.Context) error {
 		running := pod.DeepCopy()
 		lab.MarkRunning(running, ip)

@@ -45,7 +45,13 @@ type recovery struct {
 }
 
 func (d *drill) startRecovery(ctx context.Context, nodeIndex int, needs map[lockout.Ref][][]lockout.Ref) (r *recovery, err error) {
-	r = &recovery{drill: d, needs: needs, watched: informers.NewSharedInformerFactory(d.lab.Client, 0), up: map[lockout.Ref]bool{}, handled: map[types.UID]bool{}}
+	r = &recovery{
+		drill:   d,
+		needs:   needs,
+		watched: informers.NewSharedInformerFactory(d.lab.Client, 0),
+		up:      map[lockout.Ref]bool{},
+		handled: map[types.UID]bool{},
+	}
 	if r.node, err = d.newNode(nodeIndex); err != nil {
 		return nil, err
 	}
@@ -95,11 +101,13 @@ func (r *recovery) markUp(ref lockout.Ref, how string) {
 // observe reads caches, so it has no errors to meet.
 func (r *recovery) observe() {
 	for name, leader := range leaders {
-		if lease, err := r.watched.Coordination().V1().Leases().Lister().Leases(metav1.NamespaceSystem).Get(name); err == nil && ptr.Deref(lease.Spec.HolderIdentity, "") != "" {
+		if lease, err := r.watched.Coordination().V1().Leases().Lister().Leases(metav1.NamespaceSystem).Get(name); err == nil &&
+			ptr.Deref(lease.Spec.HolderIdentity, "") != "" {
 			r.markUp(leader, "holds its Lease")
 		}
 	}
-	if stored, err := r.watched.Core().V1().Nodes().Lister().Get(r.node.Name); err == nil && len(stored.Spec.Taints) == 0 && r.node.joined.Load() {
+	if stored, err := r.watched.Core().V1().Nodes().Lister().Get(r.node.Name); err == nil && len(stored.Spec.Taints) == 0 &&
+		r.node.joined.Load() {
 		r.markUp(newNode, "is ready")
 	}
 	pods, _ := r.watched.Core().V1().Pods().Lister().List(labels.Everything())
@@ -124,7 +132,8 @@ func (r *recovery) observePod(pod *corev1.Pod) {
 		return
 	}
 	workload := lockout.Ref{Kind: owner.Kind, Namespace: pod.Namespace, Name: owner.Name}
-	if name, cut := strings.CutSuffix(owner.Name, "-"+pod.Labels[appsv1.DefaultDeploymentUniqueLabelKey]); cut && !slices.Contains(r.stage.expected, workload) {
+	name, cut := strings.CutSuffix(owner.Name, "-"+pod.Labels[appsv1.DefaultDeploymentUniqueLabelKey])
+	if cut && !slices.Contains(r.stage.expected, workload) {
 		workload.Kind, workload.Name = "Deployment", name
 	}
 	lost := pod.Spec.NodeName != "" && pod.Spec.NodeName != r.node.Name
@@ -152,6 +161,7 @@ func (r *recovery) collect(ctx context.Context, pod *corev1.Pod) {
 		failed.Status.Phase = corev1.PodFailed
 		return client.IgnoreNotFound(r.collector.Status().Patch(ctx, failed, client.MergeFrom(pod)))
 	}, func(ctx context.Context) error {
-		return client.IgnoreNotFound(r.collector.Delete(ctx, pod.DeepCopy(), client.GracePeriodSeconds(0), client.Preconditions{UID: &pod.UID}))
+		return client.IgnoreNotFound(r.collector.Delete(ctx, pod.DeepCopy(), client.GracePeriodSeconds(0),
+			client.Preconditions{UID: &pod.UID}))
 	})
 }

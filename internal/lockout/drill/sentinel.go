@@ -44,10 +44,12 @@ func (s *stage) awaitWebhooks(ctx context.Context) error {
 	var mutating, validating atomic.Bool
 	address := func(called *atomic.Bool) admissionv1.WebhookClientConfig {
 		answer := s.standIns.webhook(sentinelName, lockout.Backend{}, false)
-		return admissionv1.WebhookClientConfig{CABundle: s.standIns.bundle, URL: new(s.standIns.route(func(w http.ResponseWriter, r *http.Request) {
-			called.Store(true)
-			answer(w, r)
-		}))}
+		return admissionv1.WebhookClientConfig{
+			CABundle: s.standIns.bundle, URL: new(s.standIns.route(func(w http.ResponseWriter, r *http.Request) {
+				called.Store(true)
+				answer(w, r)
+			})),
+		}
 	}
 	named, rules := metav1.ObjectMeta{Name: sentinelName}, []admissionv1.RuleWithOperations{sentinelRule}
 	const name = "sentinel.drill.narthex.dev"
@@ -73,12 +75,16 @@ func (s *stage) awaitPolicies(ctx context.Context) error {
 	named := metav1.ObjectMeta{Name: sentinelName}
 	if err := errors.Join(
 		s.client.Create(ctx, &admissionv1.ValidatingAdmissionPolicy{ObjectMeta: named, Spec: admissionv1.ValidatingAdmissionPolicySpec{
-			MatchConstraints: &admissionv1.MatchResources{ResourceRules: []admissionv1.NamedRuleWithOperations{{RuleWithOperations: sentinelRule}}},
-			Validations:      []admissionv1.Validation{{Expression: "false"}},
+			MatchConstraints: &admissionv1.MatchResources{
+				ResourceRules: []admissionv1.NamedRuleWithOperations{{RuleWithOperations: sentinelRule}},
+			},
+			Validations: []admissionv1.Validation{{Expression: "false"}},
 		}}),
-		s.client.Create(ctx, &admissionv1.ValidatingAdmissionPolicyBinding{ObjectMeta: named, Spec: admissionv1.ValidatingAdmissionPolicyBindingSpec{
-			PolicyName: sentinelName, ValidationActions: []admissionv1.ValidationAction{admissionv1.Deny},
-		}}),
+		s.client.Create(ctx, &admissionv1.ValidatingAdmissionPolicyBinding{
+			ObjectMeta: named, Spec: admissionv1.ValidatingAdmissionPolicyBindingSpec{
+				PolicyName: sentinelName, ValidationActions: []admissionv1.ValidationAction{admissionv1.Deny},
+			},
+		}),
 	); err != nil {
 		return err
 	}

@@ -34,14 +34,25 @@ const (
 )
 
 var phases = map[string]phase{
-	"Namespace": definitions, "CustomResourceDefinition.apiextensions.k8s.io": definitions,
-	"PriorityClass.scheduling.k8s.io": definitions, "RuntimeClass.node.k8s.io": definitions,
-	"ServiceAccount": surroundings, "LimitRange": surroundings, "Service": surroundings,
-	"Deployment.apps": workloads, "StatefulSet.apps": workloads, "DaemonSet.apps": workloads, "ReplicaSet.apps": workloads, "ReplicationController": workloads,
-	"APIService.apiregistration.k8s.io":                         aggregation,
-	"MutatingWebhookConfiguration.admissionregistration.k8s.io": webhooks, "ValidatingWebhookConfiguration.admissionregistration.k8s.io": webhooks,
-	"MutatingAdmissionPolicy.admissionregistration.k8s.io": policies, "MutatingAdmissionPolicyBinding.admissionregistration.k8s.io": policies,
-	"ValidatingAdmissionPolicy.admissionregistration.k8s.io": policies, "ValidatingAdmissionPolicyBinding.admissionregistration.k8s.io": policies,
+	"Namespace": definitions,
+	"CustomResourceDefinition.apiextensions.k8s.io": definitions,
+	"PriorityClass.scheduling.k8s.io":               definitions,
+	"RuntimeClass.node.k8s.io":                      definitions,
+	"ServiceAccount":                                surroundings,
+	"LimitRange":                                    surroundings,
+	"Service":                                       surroundings,
+	"Deployment.apps":                               workloads,
+	"StatefulSet.apps":                              workloads,
+	"DaemonSet.apps":                                workloads,
+	"ReplicaSet.apps":                               workloads,
+	"ReplicationController":                         workloads,
+	"APIService.apiregistration.k8s.io":             aggregation,
+	"MutatingWebhookConfiguration.admissionregistration.k8s.io":     webhooks,
+	"ValidatingWebhookConfiguration.admissionregistration.k8s.io":   webhooks,
+	"MutatingAdmissionPolicy.admissionregistration.k8s.io":          policies,
+	"MutatingAdmissionPolicyBinding.admissionregistration.k8s.io":   policies,
+	"ValidatingAdmissionPolicy.admissionregistration.k8s.io":        policies,
+	"ValidatingAdmissionPolicyBinding.admissionregistration.k8s.io": policies,
 }
 
 // prop is one object of the input, as the drill stores it.
@@ -66,7 +77,13 @@ type stage struct {
 }
 
 func newStage(c client.Client, o Options, standIns *standIns) (*stage, error) {
-	s := &stage{client: c, standIns: standIns, nodeLabels: map[string]string{}, assumed: map[lockout.Ref]bool{}, schedulers: map[string]bool{corev1.DefaultSchedulerName: true}}
+	s := &stage{
+		client:     c,
+		standIns:   standIns,
+		nodeLabels: map[string]string{},
+		assumed:    map[lockout.Ref]bool{},
+		schedulers: map[string]bool{corev1.DefaultSchedulerName: true},
+	}
 	parameters, seen := o.Cluster.ParameterKinds(), map[string]bool{}
 	for _, source := range slices.Backward(o.Objects) { // the last of a name wins
 		when, played := phases[source.GroupKind().String()]

@@ -69,7 +69,9 @@ func startStandIns(ctx context.Context, prerequisites lockout.Prerequisites, t *
 		address: netip.MustParseAddrPort(listener.Addr().String()), bundle: bundle, routes: http.NewServeMux(),
 		prerequisites: prerequisites, timeline: t, released: make(chan struct{}),
 	}
-	s.server = &http.Server{Handler: s.routes, TLSConfig: &tls.Config{Certificates: []tls.Certificate{certificate}}, ErrorLog: log.New(io.Discard, "", 0)}
+	s.server = &http.Server{
+		Handler: s.routes, TLSConfig: &tls.Config{Certificates: []tls.Certificate{certificate}}, ErrorLog: log.New(io.Discard, "", 0),
+	}
 	go func() { _ = s.server.ServeTLS(listener, "", "") }() // it ends with stop
 	return s, nil
 }
@@ -174,7 +176,9 @@ func (s *standIns) converter(backend lockout.Backend) http.HandlerFunc {
 func (s *standIns) aggregate(groupVersion string, backend lockout.Backend) {
 	s.routes.Handle("/apis/"+groupVersion, s.whileUp(backend, func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Type", "application/json")
-		_ = json.NewEncoder(w).Encode(metav1.APIResourceList{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "APIResourceList"}, GroupVersion: groupVersion})
+		_ = json.NewEncoder(w).Encode(metav1.APIResourceList{
+			TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "APIResourceList"}, GroupVersion: groupVersion,
+		})
 	}))
 }
 

@@ -47,7 +47,9 @@ func (d Doctor) Apply(ctx context.Context, p *lockout.Prescription) (err error) 
 		revised = lockout.Changes{Templates: changes.Templates}.Subjects()
 	}
 	if d.Patience > 0 {
-		awaited = slices.DeleteFunc(slices.Concat(p.After.StartOrder...), func(s lockout.Subject) bool { return s.Namespace == "" || !s.Stored() })
+		awaited = slices.DeleteFunc(slices.Concat(p.After.StartOrder...), func(s lockout.Subject) bool {
+			return s.Namespace == "" || !s.Stored()
+		})
 	}
 	deadline, cancel := context.WithTimeout(ctx, max(d.Patience, settling))
 	defer cancel()

@@ -31,7 +31,11 @@ func progressOf(ctx context.Context, c client.Reader, ref lockout.Ref) (progress
 	current := count("observedGeneration") == object.GetGeneration()
 	switch ref.Kind {
 	case "DaemonSet":
-		return progress{idle: current && count("desiredNumberScheduled") == 0, ready: count("numberReady") > 0, updated: current && count("updatedNumberScheduled") > 0}, nil
+		return progress{
+			idle:    current && count("desiredNumberScheduled") == 0,
+			ready:   count("numberReady") > 0,
+			updated: current && count("updatedNumberScheduled") > 0,
+		}, nil
 	case "Deployment", "StatefulSet":
 		return progress{ready: count("readyReplicas") > 0, updated: current && count("updatedReplicas") > 0}, nil
 	default:

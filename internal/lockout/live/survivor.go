@@ -59,7 +59,8 @@ func (w Witness) maker(ctx context.Context, workload seal.Workload) (metav1.Obje
 		var sets appsv1.ReplicaSetList
 		err := w.Client.List(ctx, &sets, client.InNamespace(key.Namespace))
 		for _, set := range sets.Items {
-			if owner := metav1.GetControllerOf(&set); owner != nil && owner.Kind == workload.Kind && owner.Name == key.Name && same(set.Spec.Template) {
+			owner := metav1.GetControllerOf(&set)
+			if owner != nil && owner.Kind == workload.Kind && owner.Name == key.Name && same(set.Spec.Template) {
 				return &set, set.Spec.Selector.MatchLabels, nil
 			}
 		}
@@ -110,7 +111,8 @@ func rewind(pod *corev1.Pod, template *corev1.PodTemplateSpec) bool {
 		restore(pod.Annotations, template.Annotations, key)
 	}
 	pod.Finalizers = slices.DeleteFunc(pod.Finalizers, func(name string) bool {
-		return slices.Contains(later, fmt.Sprintf("v:%q", name)) || name == metav1.FinalizerDeleteDependents || name == metav1.FinalizerOrphanDependents
+		return slices.Contains(later, fmt.Sprintf("v:%q", name)) || name == metav1.FinalizerDeleteDependents ||
+			name == metav1.FinalizerOrphanDependents
 	})
 	pod.Spec.NodeName = template.Spec.NodeName
 	return true

@@ -37,7 +37,9 @@ func (w Witness) DryRun(ctx context.Context, workload seal.Workload, i seal.Inst
 	if err != nil {
 		return nil, err
 	}
-	if err = controller.Create(ctx, pod, client.DryRunAll); apierrors.IsForbidden(err) && strings.Contains(err.Error(), "cannot impersonate") {
+	err = controller.Create(ctx, pod, client.DryRunAll)
+	if apierrors.IsForbidden(err) &&
+		strings.Contains(err.Error(), "cannot impersonate") {
 		err = w.Client.Create(ctx, pod, client.DryRunAll)
 	}
 	switch {

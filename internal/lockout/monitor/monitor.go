@@ -60,11 +60,16 @@ func (o Options) Add(mgr manager.Manager, log *slog.Logger) error {
 	direct, err := client.New(mgr.GetConfig(), client.Options{HTTPClient: mgr.GetHTTPClient(), Mapper: mgr.GetRESTMapper()})
 	m := &monitor{
 		Options: o, client: direct, events: mgr.GetEventRecorder("narthex"), log: log,
-		verdict: prometheus.NewGaugeVec(prometheus.GaugeOpts{Name: "narthex_lockout_verdict", Help: "1 for the verdict of the latest lockout check, and 0 for the others."}, []string{"verdict"}),
+		verdict: prometheus.NewGaugeVec(prometheus.GaugeOpts{
+			Name: "narthex_lockout_verdict", Help: "1 for the verdict of the latest lockout check, and 0 for the others.",
+		}, []string{"verdict"}),
 		// Without labels a vector is absent until it is set, so only the leader reports one.
-		checked: prometheus.NewGaugeVec(prometheus.GaugeOpts{Name: "narthex_lockout_check_timestamp_seconds", Help: "When the latest lockout check finished."}, nil),
+		checked: prometheus.NewGaugeVec(prometheus.GaugeOpts{
+			Name: "narthex_lockout_check_timestamp_seconds", Help: "When the latest lockout check finished.",
+		}, nil),
 	}
-	return errors.Join(err, metrics.Registry.Register(m.verdict), metrics.Registry.Register(m.checked), mgr.Add(manager.RunnableFunc(m.run)))
+	return errors.Join(err, metrics.Registry.Register(m.verdict), metrics.Registry.Register(m.checked),
+		mgr.Add(manager.RunnableFunc(m.run)))
 }
 
 func (o Options) assumptions() ([]lockout.Assumption, error) {

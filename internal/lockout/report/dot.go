@@ -63,7 +63,9 @@ func draw(r *lockout.Result) picture {
 }
 
 func colour(verdict lockout.Verdict) string {
-	return map[lockout.Verdict]string{lockout.Locks: "#b42318", lockout.AtRisk: "#b54708", lockout.Unknown: "#475467", lockout.Recovers: "#067647"}[verdict]
+	return map[lockout.Verdict]string{
+		lockout.Locks: "#b42318", lockout.AtRisk: "#b54708", lockout.Unknown: "#475467", lockout.Recovers: "#067647",
+	}[verdict]
 }
 
 // DOT returns the graph for Graphviz.
@@ -75,7 +77,8 @@ func DOT(r *lockout.Result) ([]byte, error) {
 		}
 		return `"` + strings.Join(escaped, `\n`) + `"`
 	}
-	out := fmt.Appendf(nil, "digraph narthex {\n  label=%s; labelloc=t;\n  node [shape=box]; edge [color=%s];\n", quote(headline(r)), quote(colour(r.Verdict)))
+	out := fmt.Appendf(nil, "digraph narthex {\n  label=%s; labelloc=t;\n  node [shape=box]; edge [color=%s];\n",
+		quote(headline(r)), quote(colour(r.Verdict)))
 	p := draw(r)
 	for i, ref := range p.boxes {
 		out = fmt.Appendf(out, "  n%d [label=%s];\n", i, quote(ref.String()))

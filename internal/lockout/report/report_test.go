@@ -13,7 +13,9 @@ func TestNamesStayText(t *testing.T) {
 	const name = "</text><b>&\"];\\\x1b\nx"
 	subject := lockout.Subject{Ref: lockout.Ref{Kind: "Deployment", Name: name}, Place: lockout.Place{File: "a b#.yaml", Line: 1}}
 	steps := []lockout.Step{{From: subject, To: subject, Needs: name, Message: name, Webhooks: []lockout.Blocker{{Name: name}}}}
-	result := &lockout.Result{Verdict: lockout.Locks, Loss: "every node", Findings: []lockout.Finding{{Level: lockout.Locks, Subject: subject, Steps: steps}}}
+	result := &lockout.Result{
+		Verdict: lockout.Locks, Loss: "every node", Findings: []lockout.Finding{{Level: lockout.Locks, Subject: subject, Steps: steps}},
+	}
 
 	picture, _ := SVG(result)
 	var parsed struct {

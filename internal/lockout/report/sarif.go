@@ -20,7 +20,9 @@ func SARIF(r *lockout.Result) ([]byte, error) {
 			kinds = append(kinds, f.Kind)
 			rules = append(rules, members{"id": f.Kind})
 		}
-		level := map[lockout.Verdict]string{lockout.Locks: "error", lockout.AtRisk: "error", lockout.Unknown: "warning", lockout.Warning: "note"}[f.Level]
+		level := map[lockout.Verdict]string{
+			lockout.Locks: "error", lockout.AtRisk: "error", lockout.Unknown: "warning", lockout.Warning: "note",
+		}[f.Level]
 		lines, related := []string{f.Message}, []members{}
 		for _, step := range f.Steps {
 			lines = append(lines, step.Message)
@@ -31,8 +33,11 @@ func SARIF(r *lockout.Result) ([]byte, error) {
 			}
 		}
 		results = append(results, members{
-			"ruleId": f.Kind, "level": level, "message": members{"text": plainText.Replace(strings.TrimSpace(strings.Join(append(lines, f.Next), "\n")))},
-			"locations": []members{location(f.Subject)}, "relatedLocations": related,
+			"ruleId":           f.Kind,
+			"level":            level,
+			"message":          members{"text": plainText.Replace(strings.TrimSpace(strings.Join(append(lines, f.Next), "\n")))},
+			"locations":        []members{location(f.Subject)},
+			"relatedLocations": related,
 		})
 	}
 	return indented(members{"version": "2.1.0", "runs": []members{{

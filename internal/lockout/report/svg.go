@@ -61,9 +61,11 @@ func SVG(r *lockout.Result) ([]byte, error) {
 			exit[a] = bottom
 		}
 		height := max(bottom+padding-y, 2*lineHeight+2*padding)
-		fmt.Fprintf(&body, "<rect x=\"%d\" y=\"%d\" width=\"%d\" height=\"%d\" rx=\"6\" fill=\"#f9fafb\" stroke=\"#98a2b3\"/>\n", margin, y, boxWidth, height)
+		fmt.Fprintf(&body, "<rect x=\"%d\" y=\"%d\" width=\"%d\" height=\"%d\" rx=\"6\" fill=\"#f9fafb\" stroke=\"#98a2b3\"/>\n",
+			margin, y, boxWidth, height)
 		body.text(margin+padding, y+height/2-4, `fill="#667085"`, ref.Kind)
-		body.text(margin+padding, y+height/2+lineHeight-4, `fill="#101828" font-weight="bold"`, strings.TrimPrefix(ref.String(), ref.Kind+" "))
+		body.text(margin+padding, y+height/2+lineHeight-4, `fill="#101828" font-weight="bold"`,
+			strings.TrimPrefix(ref.String(), ref.Kind+" "))
 		y += height + margin
 	}
 	for i, a := range p.arrows {

@@ -32,7 +32,9 @@ func (s *sandbox) boot(ctx context.Context) error {
 	}
 	vm, err := a.records.request(ctx, &v1alpha1.PodVM{ObjectMeta: metav1.ObjectMeta{Name: own.record()}, Spec: v1alpha1.PodVMSpec{
 		Pod: own.Pod, SandboxID: own.ID, NodeName: a.NodeName, RequestedAt: metav1.NowMicro(),
-		Connection: &v1alpha1.VMConnection{ClientCertificate: keys.Certificate, InitdataSHA256: own.InitdataSHA256, Network: own.Tunnel.Network},
+		Connection: &v1alpha1.VMConnection{
+			ClientCertificate: keys.Certificate, InitdataSHA256: own.InitdataSHA256, Network: own.Tunnel.Network,
+		},
 	}})
 	if err != nil {
 		return err
@@ -74,7 +76,9 @@ func (s *sandbox) connect(ctx context.Context, vm *v1alpha1.PodVM, keys guest.Ke
 		return err
 	}
 	defer log.Close()
-	target := relay.Target{Address: netip.AddrPortFrom(peer, a.ForwarderPort).String(), Client: keys, ServerCertificate: vm.Status.ServerCertificate}
+	target := relay.Target{
+		Address: netip.AddrPortFrom(peer, a.ForwarderPort).String(), Client: keys, ServerCertificate: vm.Status.ServerCertificate,
+	}
 	remember := func(p relay.Process) error { return s.note(func(s *state) { s.Relay = &p }) }
 	if err := relay.Start(target, a.store.path(own.ID, relaySocket), log, remember); err != nil {
 		return fmt.Errorf("starting the relay: %w", err)

@@ -72,7 +72,8 @@ func refuseDirectVolumes(pod v1alpha1.PodRef) error {
 		for _, entry := range entries {
 			path, _ := base64.URLEncoding.DecodeString(entry.Name())
 			if _, rest, own := strings.Cut(string(path), fmt.Sprintf("/%s/volumes/kubernetes.io~csi/", pod.UID)); own {
-				return status.Errorf(codes.Unimplemented, "the volume %s is a direct CSI disk, which Narthex cannot attach to a VM", strings.TrimSuffix(rest, "/mount"))
+				return status.Errorf(codes.Unimplemented, "the volume %s is a direct CSI disk, which Narthex cannot attach to a VM",
+					strings.TrimSuffix(rest, "/mount"))
 			}
 		}
 		return nil

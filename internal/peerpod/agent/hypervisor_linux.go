@@ -41,7 +41,8 @@ func (a *agent) register(server *ttrpc.Server) {
 		return method(func(ctx context.Context, request wire.Message) (wire.Message, error) {
 			id := request.Text(1)
 			if !validID.MatchString(id) {
-				return nil, status.Errorf(codes.InvalidArgument, "the sandbox id %.100q is not 1 to %d lower-case letters and digits", id, longestID)
+				return nil, status.Errorf(codes.InvalidArgument,
+					"the sandbox id %.100q is not 1 to %d lower-case letters and digits", id, longestID)
 			}
 			response, err := answer(ctx, request)
 			a.log.Info(name, "sandbox", id, "error", err)
@@ -49,8 +50,10 @@ func (a *agent) register(server *ttrpc.Server) {
 		})
 	}
 	server.Register("hypervisor.Hypervisor", map[string]ttrpc.Method{
-		"CreateVM": aboutSandbox("CreateVM", a.createVM), "StartVM": aboutSandbox("StartVM", a.startVM), "StopVM": aboutSandbox("StopVM", a.stopVM),
-		"Version": method(func(context.Context, wire.Message) (wire.Message, error) { return wire.Message{}.With(1, "0.0.0"), nil }),
+		"CreateVM": aboutSandbox("CreateVM", a.createVM),
+		"StartVM":  aboutSandbox("StartVM", a.startVM),
+		"StopVM":   aboutSandbox("StopVM", a.stopVM),
+		"Version":  method(func(context.Context, wire.Message) (wire.Message, error) { return wire.Message{}.With(1, "0.0.0"), nil }),
 	})
 	server.Register("podvminfo.PodVMInfo", map[string]ttrpc.Method{"GetInfo": method(a.getInfo)})
 }
@@ -93,7 +96,9 @@ func (a *agent) getInfo(ctx context.Context, request wire.Message) (wire.Message
 	var instance string
 	_ = wait.PollUntilContextCancel(ctx, 10*glance, true, func(ctx context.Context) (bool, error) {
 		for _, record := range a.records.cachedAll(ctx) {
-			if pod := record.Spec.Pod; pod.Name == request.Text(1) && pod.Namespace == request.Text(2) && record.DeletionTimestamp == nil && record.Status.Phase.Counts() {
+			pod := record.Spec.Pod
+			if pod.Name == request.Text(1) && pod.Namespace == request.Text(2) && record.DeletionTimestamp == nil &&
+				record.Status.Phase.Counts() {
 				instance = record.Status.InstanceID
 			}
 		}

@@ -38,7 +38,9 @@ func watchRecords(ctx, life context.Context, config *rest.Config, node string) (
 	brief := rest.CopyConfig(config)
 	brief.Timeout = requestTimeout
 	live, liveErr := client.New(brief, client.Options{Scheme: kinds.Scheme(), FieldOwner: "narthex-agent"})
-	own, err := cache.New(config, cache.Options{Scheme: kinds.Scheme(), DefaultFieldSelector: fields.OneTermEqualSelector("spec.nodeName", node)})
+	own, err := cache.New(config, cache.Options{
+		Scheme: kinds.Scheme(), DefaultFieldSelector: fields.OneTermEqualSelector("spec.nodeName", node),
+	})
 	if err := cmp.Or(liveErr, err); err != nil {
 		return nil, err
 	}
@@ -80,7 +82,8 @@ func (r *records) request(ctx context.Context, record *v1alpha1.PodVM) (*v1alpha
 		return false, r.confirmEnded(ctx, record.Name)
 	})
 	if ctx.Err() != nil {
-		return nil, fmt.Errorf("%w; the VM was %s. %s", context.Cause(ctx), cmp.Or(record.Status.Phase, "not yet seen by Narthex's controller"), record.Status.Message)
+		return nil, fmt.Errorf("%w; the VM was %s. %s", context.Cause(ctx),
+			cmp.Or(record.Status.Phase, "not yet seen by Narthex's controller"), record.Status.Message)
 	}
 	return record, err
 }
@@ -125,7 +128,9 @@ func named(name string) *v1alpha1.PodVM {
 }
 
 func (r *records) report(ctx context.Context, name, text string) error {
-	patch, err := json.Marshal(map[string]metav1.ObjectMeta{"metadata": {Annotations: map[string]string{v1alpha1.AgentReportAnnotation: text}}})
+	patch, err := json.Marshal(map[string]metav1.ObjectMeta{
+		"metadata": {Annotations: map[string]string{v1alpha1.AgentReportAnnotation: text}},
+	})
 	return cmp.Or(err, client.IgnoreNotFound(r.live.Patch(ctx, named(name), client.RawPatch(types.MergePatchType, patch))))
 }
 

@@ -107,7 +107,8 @@ func (s store) load() (all []state, err error) {
 			return nil, fmt.Errorf("%s: %w", path, err)
 		}
 		if sandbox.Version != stateVersion || sandbox.ID != entry.Name() {
-			return nil, fmt.Errorf("%s: version %d, of the sandbox %q; this build reads version %d", path, sandbox.Version, sandbox.ID, stateVersion)
+			return nil, fmt.Errorf("%s: version %d, of the sandbox %q; this build reads version %d",
+				path, sandbox.Version, sandbox.ID, stateVersion)
 		}
 		all = append(all, sandbox)
 	}

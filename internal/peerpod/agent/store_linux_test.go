@@ -15,7 +15,8 @@ const versionOne = `{"version": 1, "id": "abc", "phase": "running", "pod": {"nam
 func TestStoredSandboxesAreReadOrRefused(t *testing.T) {
 	s := store(t.TempDir())
 	load := func(text string) ([]state, error) {
-		if err := errors.Join(os.MkdirAll(s.path("abc"), 0o700), os.MkdirAll(s.path("unwritten"), 0o700), os.WriteFile(s.path("abc", stateFile), []byte(text), 0o600)); err != nil {
+		if err := errors.Join(os.MkdirAll(s.path("abc"), 0o700), os.MkdirAll(s.path("unwritten"), 0o700),
+			os.WriteFile(s.path("abc", stateFile), []byte(text), 0o600)); err != nil {
 			t.Fatal(err)
 		}
 		return s.load()
@@ -24,7 +25,8 @@ func TestStoredSandboxesAreReadOrRefused(t *testing.T) {
 	if err != nil || len(all) != 1 {
 		t.Fatalf("got %v and %v", all, err)
 	}
-	if got := fmt.Sprintln(all[0].record(), all[0].Phase, *all[0].Relay, all[0].Tunnel.Namespace, all[0].Tunnel.Network.TunnelID); got != "u-abc running {7 8} {/run/netns/x 9} 8388608\n" {
+	got := fmt.Sprintln(all[0].record(), all[0].Phase, *all[0].Relay, all[0].Tunnel.Namespace, all[0].Tunnel.Network.TunnelID)
+	if got != "u-abc running {7 8} {/run/netns/x 9} 8388608\n" {
 		t.Error(got)
 	}
 	for _, text := range []string{"{", strings.Replace(versionOne, "1", "2", 1), strings.Replace(versionOne, "abc", "../x", 1)} {

@@ -76,7 +76,9 @@ func Patch(node *corev1.Node, pools []v1alpha1.VMPool) client.Patch {
 
 // patch writes allocatable too, so that the scheduler need not wait for the kubelet to copy it.
 func patch(node *corev1.Node, value *string, withStatus bool) client.Patch {
-	body := map[string]any{"metadata": map[string]any{"resourceVersion": node.ResourceVersion, "annotations": map[string]*string{OwnAnnotation: value}}}
+	body := map[string]any{
+		"metadata": map[string]any{"resourceVersion": node.ResourceVersion, "annotations": map[string]*string{OwnAnnotation: value}},
+	}
 	if resource := (map[corev1.ResourceName]*string{v1alpha1.VMResource: value}); withStatus {
 		body["status"] = map[string]any{"capacity": resource, "allocatable": resource}
 	}

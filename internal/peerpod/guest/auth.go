@@ -27,7 +27,8 @@ func Auth(secrets []*corev1.Secret) (document string, unparsed []string, err err
 	for _, secret := range secrets {
 		var config dockerConfig
 		// A parser's error could quote the Secret.
-		if json.Unmarshal(secret.Data[corev1.DockerConfigJsonKey], &config) != nil && json.Unmarshal(secret.Data[corev1.DockerConfigKey], &config.Auths) != nil {
+		if json.Unmarshal(secret.Data[corev1.DockerConfigJsonKey], &config) != nil &&
+			json.Unmarshal(secret.Data[corev1.DockerConfigKey], &config.Auths) != nil {
 			unparsed = append(unparsed, secret.Name)
 			continue
 		}

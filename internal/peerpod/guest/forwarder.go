@@ -47,10 +47,13 @@ func (b Boot) forwarder() forwarderConfig {
 		WorkerAddress: n.WorkerAddress, TunnelType: "vxlan", Port: n.TunnelPort, ID: n.TunnelID,
 	}
 	for _, r := range n.Routes {
-		network.Routes = append(network.Routes, route{Destination: r.Destination, Gateway: r.Gateway, Device: n.Interface, Protocol: r.Protocol, Scope: r.Scope})
+		network.Routes = append(network.Routes, route{
+			Destination: r.Destination, Gateway: r.Gateway, Device: n.Interface, Protocol: r.Protocol, Scope: r.Scope,
+		})
 	}
 	for _, each := range n.Neighbors {
-		network.Neighbors = append(network.Neighbors, neighbor{Address: each.Address, MAC: each.MAC, Device: n.Interface, State: "permanent"})
+		network.Neighbors = append(network.Neighbors,
+			neighbor{Address: each.Address, MAC: each.MAC, Device: n.Interface, State: "permanent"})
 	}
 	return forwarderConfig{
 		Network: network, Namespace: b.Pod.Namespace, Name: b.Pod.Name,

@@ -17,11 +17,21 @@ import (
 
 func TestTheDocumentHasOnlyWhatTheImageKnows(t *testing.T) {
 	boot := Boot{
-		Pod: v1alpha1.PodRef{Namespace: "shop", Name: "web"}, Server: KeyPair{Certificate: "cert\n", Key: "key\n"}, Auth: "{}", Initdata: "H4sI", ScratchSpace: true,
+		Pod:          v1alpha1.PodRef{Namespace: "shop", Name: "web"},
+		Server:       KeyPair{Certificate: "cert\n", Key: "key\n"},
+		Auth:         "{}",
+		Initdata:     "H4sI",
+		ScratchSpace: true,
 		Connection: v1alpha1.VMConnection{ClientCertificate: "x\n- path: /etc/passwd", Network: v1alpha1.PodNetwork{
-			Interface: "eth0", Address: "10.0.0.9/32", MAC: "02:00:00:00:00:09", MTU: 1440, WorkerAddress: "192.0.2.10/24", TunnelID: 7, TunnelPort: 4789,
-			Routes:    []v1alpha1.PodRoute{{Destination: "0.0.0.0/0", Gateway: "169.254.1.1", Protocol: "boot"}},
-			Neighbors: []v1alpha1.PodNeighbor{{Address: "169.254.1.1", MAC: "ee:ee:ee:ee:ee:ee"}},
+			Interface:     "eth0",
+			Address:       "10.0.0.9/32",
+			MAC:           "02:00:00:00:00:09",
+			MTU:           1440,
+			WorkerAddress: "192.0.2.10/24",
+			TunnelID:      7,
+			TunnelPort:    4789,
+			Routes:        []v1alpha1.PodRoute{{Destination: "0.0.0.0/0", Gateway: "169.254.1.1", Protocol: "boot"}},
+			Neighbors:     []v1alpha1.PodNeighbor{{Address: "169.254.1.1", MAC: "ee:ee:ee:ee:ee:ee"}},
 		}},
 	}
 	want := `#cloud-config

@@ -47,7 +47,8 @@ func (b Boot) UserData() ([]byte, error) {
 	}
 	document, err := yaml.Marshal(map[string][]file{"write_files": files})
 	if len(document) > mostUserData {
-		return nil, fmt.Errorf("the user data has %d bytes, of which initdata is %d, and the limit is %d", len(document), len(b.Initdata), mostUserData)
+		return nil, fmt.Errorf("the user data has %d bytes, of which initdata is %d, and the limit is %d",
+			len(document), len(b.Initdata), mostUserData)
 	}
 	return append([]byte("#cloud-config\n"), document...), err
 }

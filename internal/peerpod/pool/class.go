@@ -29,7 +29,9 @@ func classFor(pool *v1alpha1.VMPool) *nodev1.RuntimeClass {
 		Handler:    cmp.Or(pool.Spec.Handler, DefaultHandler),
 		Scheduling: &nodev1.Scheduling{NodeSelector: pool.Spec.NodeSelector},
 		Overhead: &nodev1.Overhead{PodFixed: corev1.ResourceList{
-			corev1.ResourceCPU: resource.MustParse("250m"), corev1.ResourceMemory: resource.MustParse("120Mi"), v1alpha1.VMResource: resource.MustParse("1"),
+			corev1.ResourceCPU:    resource.MustParse("250m"),
+			corev1.ResourceMemory: resource.MustParse("120Mi"),
+			v1alpha1.VMResource:   resource.MustParse("1"),
 		}},
 	}
 }

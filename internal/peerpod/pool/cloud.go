@@ -59,7 +59,8 @@ func (c *Controller) sweep(ctx context.Context, pool *v1alpha1.VMPool) (int, err
 	}
 	strays, err := cloud.Sweep(ctx, c.Live)
 	if len(strays) > 0 {
-		c.Events.Eventf(pool, nil, corev1.EventTypeWarning, "StrayVMs", "Sweep", "Deleting %d VMs of this cluster that have no record, such as that of %s.", len(strays), strays[0])
+		c.Events.Eventf(pool, nil, corev1.EventTypeWarning, "StrayVMs", "Sweep",
+			"Deleting %d VMs of this cluster that have no record, such as that of %s.", len(strays), strays[0])
 	}
 	return len(strays), err
 }

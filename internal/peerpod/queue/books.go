@@ -145,7 +145,13 @@ func (b *Books) enter(p *corev1.Pod) {
 		return
 	}
 	shape, _ := sizing.Shape(pool, p) // one that would now be refused counts all the same
-	entry := pod{NamespacedName: types.NamespacedName{Namespace: p.Namespace, Name: p.Name}, uid: p.UID, stage: stageOf(p), size: limit.Of(shape), created: p.CreationTimestamp.Time}
+	entry := pod{
+		NamespacedName: types.NamespacedName{Namespace: p.Namespace, Name: p.Name},
+		uid:            p.UID,
+		stage:          stageOf(p),
+		size:           limit.Of(shape),
+		created:        p.CreationTimestamp.Time,
+	}
 	entry.version, _ = strconv.ParseUint(p.ResourceVersion, 10, 64)
 	entry.releasedAt, _ = time.Parse(time.RFC3339, p.Annotations[v1alpha1.ReleasedAnnotation])
 	if _, sitsOut := b.deferred[p.UID]; sitsOut && entry.stage == waiting {

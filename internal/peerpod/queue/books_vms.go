@@ -25,7 +25,8 @@ func (b *Books) PodVM(record *v1alpha1.PodVM, gone bool) {
 			return
 		}
 		b.homes[record.UID] = b.ledger(record.Status.Pool)
-		b.homes[record.UID].addVM(record.UID, record.Spec.Pod.UID, record.Spec.Pod.Namespace, record.Status.Tenant, limit.Of(record.Status.Shape))
+		b.homes[record.UID].addVM(record.UID, record.Spec.Pod.UID, record.Spec.Pod.Namespace, record.Status.Tenant,
+			limit.Of(record.Status.Shape))
 	})
 }
 

@@ -49,7 +49,8 @@ func (g *Gatekeeper) enforceDeadlines(ctx context.Context) {
 			g.Events.Eventf(overdue, nil, corev1.EventTypeWarning, "SchedulingDeadline", "Delete",
 				"Deleted, because it has held a VM slot since %s without finding a node.", overdue.Annotations[v1alpha1.ReleasedAnnotation])
 		case !apierrors.IsNotFound(err) && !apierrors.IsConflict(err) && ctx.Err() == nil:
-			g.Log.Error("could not delete a pod that holds a slot and has no node", "namespace", overdue.Namespace, "pod", overdue.Name, "error", err)
+			g.Log.Error("could not delete a pod that holds a slot and has no node",
+				"namespace", overdue.Namespace, "pod", overdue.Name, "error", err)
 		}
 	}
 }
@@ -69,7 +70,8 @@ func (b *Books) overdue(now time.Time) (pods []*corev1.Pod) {
 			}
 			deadline := time.Duration(cmp.Or(l.pool.Spec.SchedulingDeadlineSeconds, defaultSchedulingDeadlineSeconds)) * time.Second
 			for uid, c := range l.holders {
-				if c.stage == released && !c.releasedAt.IsZero() && now.Sub(c.releasedAt) > deadline && b.pods[uid].DeletionTimestamp == nil {
+				if c.stage == released && !c.releasedAt.IsZero() && now.Sub(c.releasedAt) > deadline &&
+					b.pods[uid].DeletionTimestamp == nil {
 					pods = append(pods, b.pods[uid].DeepCopy())
 				}
 			}

@@ -33,7 +33,11 @@ type Fence struct {
 
 // TakeFence must return before the pods are listed. c must not read from a cache.
 func TakeFence(ctx context.Context, c client.Client, key client.ObjectKey) (*Fence, error) {
-	f := &Fence{client: c, holder: string(uuid.NewUUID()), lease: &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: key.Namespace, Name: key.Name}}}
+	f := &Fence{
+		client: c,
+		holder: string(uuid.NewUUID()),
+		lease:  &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: key.Namespace, Name: key.Name}},
+	}
 	err := c.Get(ctx, key, f.lease)
 	f.lease.Spec.HolderIdentity = &f.holder
 	if apierrors.IsNotFound(err) {

@@ -135,7 +135,8 @@ func (g *Gatekeeper) lift(ctx context.Context, p pod, unsureUntil time.Time) {
 		if client.IgnoreNotFound(err) == nil || ctx.Err() != nil {
 			return true, ctx.Err()
 		}
-		g.Events.Eventf(p.object(), nil, corev1.EventTypeWarning, "ReleaseFailed", "Release", "The pod has a VM slot, but its gate could not be lifted: %.200v", err)
+		g.Events.Eventf(p.object(), nil, corev1.EventTypeWarning, "ReleaseFailed", "Release",
+			"The pod has a VM slot, but its gate could not be lifted: %.200v", err)
 		if !isRefusal(err) {
 			unsureUntil = time.Now().Add(longestRequest)
 		}

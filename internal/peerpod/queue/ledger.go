@@ -71,7 +71,13 @@ type ledger struct {
 }
 
 func newLedger() *ledger {
-	return &ledger{claims: map[types.UID]*claim{}, holders: map[types.UID]*claim{}, untold: map[types.UID]*claim{}, tally: limit.Tally{}, turns: newTurns()}
+	return &ledger{
+		claims:  map[types.UID]*claim{},
+		holders: map[types.UID]*claim{},
+		untold:  map[types.UID]*claim{},
+		tally:   limit.Tally{},
+		turns:   newTurns(),
+	}
 }
 
 func (l *ledger) setPool(pool *v1alpha1.VMPool) {

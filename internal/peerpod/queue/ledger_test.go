@@ -31,8 +31,10 @@ func withLimits(limits v1alpha1.VMLimits) *testLedger {
 // arrive puts a pod in the namespace that is the first letter of its name. Those of a and b share a tenant.
 func (l *testLedger) arrive(name string, vcpus int64) {
 	l.arrivals++
-	l.observe(pod{NamespacedName: types.NamespacedName{Namespace: name[:1], Name: name}, uid: types.UID(name), stage: waiting, version: l.arrivals,
-		size: limit.Usage{VMs: 1, VCPUs: vcpus}}, map[string]string{"a": "t", "b": "t"}[name[:1]])
+	l.observe(pod{
+		NamespacedName: types.NamespacedName{Namespace: name[:1], Name: name}, uid: types.UID(name), stage: waiting, version: l.arrivals,
+		size: limit.Usage{VMs: 1, VCPUs: vcpus},
+	}, map[string]string{"a": "t", "b": "t"}[name[:1]])
 }
 
 func (l *testLedger) grantAll() (names []string) {
@@ -114,7 +116,8 @@ func TestTheLedgerAgainstARecount(t *testing.T) {
 					if breach := before.Breach(l.pool, c.scopes(), c.size); breach != nil {
 						t.Fatalf("%s was granted past %s", c.Name, breach)
 					}
-					if line := l.lines[c.Namespace]; line != nil && slices.ContainsFunc(line.claims, func(other *claim) bool { return other.version < c.version }) {
+					line := l.lines[c.Namespace]
+					if line != nil && slices.ContainsFunc(line.claims, func(other *claim) bool { return other.version < c.version }) {
 						t.Fatalf("%s jumped its line", c.Name)
 					}
 				}

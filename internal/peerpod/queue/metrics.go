@@ -44,7 +44,9 @@ func (b *Books) Collect(out chan<- prometheus.Metric) {
 
 // Meter counts VM-seconds until ctx ends.
 func (b *Books) Meter(ctx context.Context, registry prometheus.Registerer) error {
-	seconds := prometheus.NewCounterVec(prometheus.CounterOpts{Name: "narthex_vm_seconds_total", Help: "The time for which VMs have existed."}, []string{"pool", "namespace"})
+	seconds := prometheus.NewCounterVec(prometheus.CounterOpts{
+		Name: "narthex_vm_seconds_total", Help: "The time for which VMs have existed.",
+	}, []string{"pool", "namespace"})
 	if err := errors.Join(registry.Register(b), registry.Register(seconds)); err != nil {
 		return err
 	}

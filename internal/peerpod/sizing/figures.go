@@ -47,7 +47,8 @@ func overlay(earlier corev1.ResourceRequirements, now *corev1.ResourceRequiremen
 	merged := corev1.ResourceRequirements{Requests: corev1.ResourceList{}, Limits: corev1.ResourceList{}}
 	for _, layer := range []*corev1.ResourceRequirements{&earlier, now} {
 		for _, name := range namesIn(layer) {
-			if request, limit := layer.Requests[name], layer.Limits[name]; (request.Sign() > 0 || limit.Sign() > 0) && name != v1alpha1.VMResource && !staysOnWorker(name) {
+			request, limit := layer.Requests[name], layer.Limits[name]
+			if (request.Sign() > 0 || limit.Sign() > 0) && name != v1alpha1.VMResource && !staysOnWorker(name) {
 				merged.Requests[name], merged.Limits[name] = request, limit
 			}
 		}
@@ -82,7 +83,9 @@ func most(r corev1.ResourceRequirements) corev1.ResourceList {
 func (f figures) sum(pod *corev1.Pod) corev1.ResourceList {
 	asRequests := func(containers []corev1.Container) (out []corev1.Container) {
 		for _, c := range containers {
-			out = append(out, corev1.Container{RestartPolicy: c.RestartPolicy, Resources: corev1.ResourceRequirements{Requests: most(f.Containers[c.Name])}})
+			out = append(out, corev1.Container{
+				RestartPolicy: c.RestartPolicy, Resources: corev1.ResourceRequirements{Requests: most(f.Containers[c.Name])},
+			})
 		}
 		return out
 	}

@@ -31,9 +31,11 @@ func Load(objects []*manifest.Object) (pools []v1alpha1.VMPool, err error) {
 			problems = Validate(&pool)
 		}
 		if o.APIVersion != v1alpha1.GroupVersion.String() {
-			problems = append(problems, field.NotSupported(field.NewPath("apiVersion"), o.APIVersion, []string{v1alpha1.GroupVersion.String()}))
+			problems = append(problems,
+				field.NotSupported(field.NewPath("apiVersion"), o.APIVersion, []string{v1alpha1.GroupVersion.String()}))
 		}
-		if slices.ContainsFunc(pools, func(other v1alpha1.VMPool) bool { return other.Spec.RuntimeClassName == pool.Spec.RuntimeClassName }) {
+		if slices.ContainsFunc(pools,
+			func(other v1alpha1.VMPool) bool { return other.Spec.RuntimeClassName == pool.Spec.RuntimeClassName }) {
 			problems = append(problems, typedjson.Problem(specPath.Child("runtimeClassName"), "another VMPool has this class"))
 		}
 		pools = append(pools, pool)
@@ -54,20 +56,25 @@ func Validate(pool *v1alpha1.VMPool) field.ErrorList {
 	}
 	demand(len(validation.IsDNS1123Subdomain(pool.Name))+len(validation.IsValidLabelValue(pool.Name)) == 0,
 		field.NewPath("metadata", "name"), "must be a lower-case DNS name of at most 63 characters")
-	demand(len(validation.IsDNS1123Subdomain(spec.RuntimeClassName)) == 0, specPath.Child("runtimeClassName"), "must be the name of a RuntimeClass")
-	demand(slices.Contains([]v1alpha1.VMPoolMode{"", v1alpha1.VMPoolEnforce, v1alpha1.VMPoolObserve}, spec.Mode), specPath.Child("mode"), "must be Enforce or Observe")
+	demand(len(validation.IsDNS1123Subdomain(spec.RuntimeClassName)) == 0, specPath.Child("runtimeClassName"),
+		"must be the name of a RuntimeClass")
+	demand(slices.Contains([]v1alpha1.VMPoolMode{"", v1alpha1.VMPoolEnforce, v1alpha1.VMPoolObserve}, spec.Mode), specPath.Child("mode"),
+		"must be Enforce or Observe")
 	provider := spec.Provider
-	given := slices.DeleteFunc([]bool{provider.External != nil, provider.Libvirt != nil, provider.AWS != nil}, func(is bool) bool { return !is })
+	given := slices.DeleteFunc([]bool{provider.External != nil, provider.Libvirt != nil, provider.AWS != nil},
+		func(is bool) bool { return !is })
 	demand(len(given) == 1, specPath.Child("provider"), "give exactly one of external, libvirt and aws")
 	demand(provider.AWS == nil || len(spec.Sizing.InstanceTypes) > 0, sizingPath.Child("instanceTypes"), "an aws pool needs at least one")
 
 	limits := spec.Limits
 	demand(limits.Total != nil, specPath.Child("limits", "total"), "is required: no pool is without a limit")
 	for i, count := range []*int32{limits.Total, limits.PerNode, limits.PerNamespace, limits.PerTenant} {
-		demand(count == nil || *count >= 0, specPath.Child("limits", []string{"total", "perNode", "perNamespace", "perTenant"}[i]), "must not be negative")
+		demand(count == nil ||
+			*count >= 0, specPath.Child("limits", []string{"total", "perNode", "perNamespace", "perTenant"}[i]), "must not be negative")
 	}
 	notNegative := func(at *field.Path, amounts ...*resource.Quantity) {
-		demand(!slices.ContainsFunc(amounts, func(q *resource.Quantity) bool { return q != nil && q.Sign() < 0 }), at, "must not be negative")
+		demand(!slices.ContainsFunc(amounts, func(q *resource.Quantity) bool { return q != nil && q.Sign() < 0 }),
+			at, "must not be negative")
 	}
 	notNegative(specPath.Child("limits", "vcpus"), limits.VCPUs.Total, limits.VCPUs.PerNamespace, limits.VCPUs.PerTenant)
 	notNegative(specPath.Child("limits", "memory"), limits.Memory.Total, limits.Memory.PerNamespace, limits.Memory.PerTenant)
@@ -76,7 +83,8 @@ func Validate(pool *v1alpha1.VMPool) field.ErrorList {
 	demand(least.VCPUs > 0 && least.MemoryMiB > 0 && least.VCPUs <= most.VCPUs && least.MemoryMiB <= most.MemoryMiB,
 		sizingPath.Child("minimum"), "must be above zero, and no more than the maximum")
 	for i, t := range spec.Sizing.InstanceTypes {
-		demand(t.Name != "" && t.VCPUs > 0 && t.Memory.Sign() > 0 && t.GPUs >= 0, sizingPath.Child("instanceTypes").Index(i), "needs a name, vcpus and memory")
+		demand(t.Name != "" && t.VCPUs > 0 && t.Memory.Sign() > 0 &&
+			t.GPUs >= 0, sizingPath.Child("instanceTypes").Index(i), "needs a name, vcpus and memory")
 	}
 	return problems
 }

@@ -41,7 +41,8 @@ const (
 
 // Reads reports whether an annotation bears on a pod's shape.
 func Reads(annotation string) bool {
-	return strings.HasPrefix(annotation, kataPrefix) && !strings.HasSuffix(annotation, "init_data") || annotation == v1alpha1.ResourcesAnnotation
+	return strings.HasPrefix(annotation, kataPrefix) && !strings.HasSuffix(annotation, "init_data") ||
+		annotation == v1alpha1.ResourcesAnnotation
 }
 
 // Shape returns the VM that pod gets in pool, whether or not admission has seen it. With
@@ -107,7 +108,8 @@ func needOf(pool *v1alpha1.VMPool, pod *corev1.Pod, stated figures) (need v1alph
 			continue
 		}
 		if *size.amount = max(*size.amount, int64(math.Ceil(min(asked, absurd)))); *size.amount > size.most {
-			errs = append(errs, plugin.Refuse(field.NewPath("spec"), "the pod needs a VM with %d %s, and the largest has %d", *size.amount, size.unit, size.most))
+			errs = append(errs, plugin.Refuse(field.NewPath("spec"), "the pod needs a VM with %d %s, and the largest has %d",
+				*size.amount, size.unit, size.most))
 		}
 	}
 	need.InstanceType, need.Image = pod.Annotations[TypeAnnotation], pod.Annotations[ImageAnnotation]
@@ -126,7 +128,9 @@ func maxGPUs(pool *v1alpha1.VMPool) int64 {
 
 // ShapeOfType returns what a VM of type t has.
 func ShapeOfType(t v1alpha1.InstanceType) v1alpha1.VMShape {
-	return v1alpha1.VMShape{VCPUs: int64(t.VCPUs), MemoryMiB: whole(t.Memory.DeepCopy(), mebibyte), GPUs: int64(t.GPUs), InstanceType: t.Name}
+	return v1alpha1.VMShape{
+		VCPUs: int64(t.VCPUs), MemoryMiB: whole(t.Memory.DeepCopy(), mebibyte), GPUs: int64(t.GPUs), InstanceType: t.Name,
+	}
 }
 
 // fit picks the instance type. A pod that asks for no GPU gets one only by naming its type.
@@ -150,7 +154,8 @@ func fit(pool *v1alpha1.VMPool, need v1alpha1.VMShape) (v1alpha1.VMShape, error)
 	best := ShapeOfType(slices.MinFunc(fitting, func(a, b v1alpha1.InstanceType) int {
 		const unpriced = "1E"
 		price, x, y := or(a.Price, unpriced), ShapeOfType(a), ShapeOfType(b)
-		return cmp.Or(price.Cmp(or(b.Price, unpriced)), cmp.Compare(x.GPUs, y.GPUs), cmp.Compare(x.MemoryMiB, y.MemoryMiB), cmp.Compare(x.VCPUs, y.VCPUs))
+		return cmp.Or(price.Cmp(or(b.Price, unpriced)), cmp.Compare(x.GPUs, y.GPUs), cmp.Compare(x.MemoryMiB, y.MemoryMiB),
+			cmp.Compare(x.VCPUs, y.VCPUs))
 	}))
 	best.Image = need.Image
 	return best, nil

@@ -120,7 +120,8 @@ func (s step) unsupported(pod *corev1.Pod) error {
 		errs = append(errs, plugin.Refuse(specPath.Child("resourceClaims"), "a worker's devices cannot be passed to a peer pod's VM"))
 	}
 	if pod.Spec.NodeName != "" && s.enforces() {
-		errs = append(errs, plugin.Refuse(specPath.Child("nodeName"), "a peer pod must wait for a VM slot, so it cannot name its node; use node affinity"))
+		errs = append(errs, plugin.Refuse(specPath.Child("nodeName"),
+			"a peer pod must wait for a VM slot, so it cannot name its node; use node affinity"))
 	}
 	for _, key := range slices.Sorted(maps.Keys(s.pool.Spec.NodeSelector)) {
 		// Overriding it could undo a policy that keeps teams apart.

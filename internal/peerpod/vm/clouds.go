@@ -36,7 +36,8 @@ type Clouds struct {
 
 // NewCallCounter returns the metric for Clouds.Calls.
 func NewCallCounter() *prometheus.CounterVec {
-	return prometheus.NewCounterVec(prometheus.CounterOpts{Name: "narthex_cloud_calls_total", Help: "Calls to a pool's provider."}, []string{"pool", "call", "result"})
+	return prometheus.NewCounterVec(prometheus.CounterOpts{Name: "narthex_cloud_calls_total", Help: "Calls to a pool's provider."},
+		[]string{"pool", "call", "result"})
 }
 
 // Cloud is one pool's provider.
@@ -53,7 +54,8 @@ func (c *Clouds) For(ctx context.Context, pool *v1alpha1.VMPool) (*Cloud, error)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	known := c.byPool[pool.Name]
-	if known != nil && known.pool.UID == pool.UID && known.pool.Generation >= pool.Generation && time.Since(known.made) < credentialsLifetime {
+	if known != nil && known.pool.UID == pool.UID && known.pool.Generation >= pool.Generation &&
+		time.Since(known.made) < credentialsLifetime {
 		return known, nil
 	}
 	settings := provider.Settings{Cluster: c.Cluster, Pool: pool.DeepCopy()}
@@ -72,7 +74,9 @@ func (c *Clouds) For(ctx context.Context, pool *v1alpha1.VMPool) (*Cloud, error)
 	if err != nil {
 		return nil, err
 	}
-	cloud := &Cloud{provider: made, clouds: c, pool: settings.Pool, made: time.Now(), pace: rate.NewLimiter(rate.Limit(c.Rate), int(c.Rate)+1)}
+	cloud := &Cloud{
+		provider: made, clouds: c, pool: settings.Pool, made: time.Now(), pace: rate.NewLimiter(rate.Limit(c.Rate), int(c.Rate)+1),
+	}
 	if known != nil {
 		cloud.pace = known.pace
 	}

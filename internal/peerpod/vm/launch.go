@@ -73,7 +73,9 @@ func (c *Controller) create(ctx context.Context, record *v1alpha1.PodVM, pool *v
 		if err := c.Live.Status().Update(ctx, record); err != nil {
 			return err
 		}
-		vm, err = cloud.provider.Create(ctx, provider.Request{Key: string(record.UID), Pod: podKey(record).String(), Shape: status.Shape, UserData: userData})
+		vm, err = cloud.provider.Create(ctx, provider.Request{
+			Key: string(record.UID), Pod: podKey(record).String(), Shape: status.Shape, UserData: userData,
+		})
 		return err
 	})
 	// An answer ends the doubt about this call, though not about an earlier one.
@@ -98,7 +100,8 @@ func (c *Controller) create(ctx context.Context, record *v1alpha1.PodVM, pool *v
 func (c *Controller) noteAnswer(ctx context.Context, written, record *v1alpha1.PodVM) error {
 	err := c.Live.Status().Update(ctx, record)
 	now := &v1alpha1.PodVM{}
-	if !apierrors.IsConflict(err) || c.Live.Get(ctx, client.ObjectKeyFromObject(record), now) != nil || now.UID != record.UID || !equality.Semantic.DeepEqual(now.Status, written.Status) {
+	if !apierrors.IsConflict(err) || c.Live.Get(ctx, client.ObjectKeyFromObject(record), now) != nil || now.UID != record.UID ||
+		!equality.Semantic.DeepEqual(now.Status, written.Status) {
 		return err
 	}
 	now.Status = record.Status

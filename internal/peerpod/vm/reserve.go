@@ -55,7 +55,8 @@ func (c *Controller) reserve(ctx context.Context, record *v1alpha1.PodVM) (time.
 		}
 		return c.PollInterval, c.enter(ctx, record, v1alpha1.VMPending, message)
 	default:
-		c.tell(record, corev1.EventTypeNormal, "VMCreating", fmt.Sprintf("Asking for a VM of %d vCPUs and %d MiB.", record.Status.Shape.VCPUs, record.Status.Shape.MemoryMiB))
+		c.tell(record, corev1.EventTypeNormal, "VMCreating",
+			fmt.Sprintf("Asking for a VM of %d vCPUs and %d MiB.", record.Status.Shape.VCPUs, record.Status.Shape.MemoryMiB))
 		record.Status.StartedAt = new(metav1.Now())
 		return 0, c.enter(ctx, record, v1alpha1.VMCreating, "")
 	}
@@ -92,7 +93,8 @@ func (c *Controller) describe(ctx context.Context, record *v1alpha1.PodVM) error
 // obstacleTo says what keeps record from having a VM now, or is empty.
 func (c *Controller) obstacleTo(ctx context.Context, reader client.Reader, record *v1alpha1.PodVM) (string, error) {
 	pool, records := &v1alpha1.VMPool{}, &v1alpha1.PodVMList{}
-	if err := cmp.Or(reader.Get(ctx, client.ObjectKey{Name: record.Status.Pool}, pool), reader.List(ctx, records)); client.IgnoreNotFound(err) != nil {
+	err := cmp.Or(reader.Get(ctx, client.ObjectKey{Name: record.Status.Pool}, pool), reader.List(ctx, records))
+	if client.IgnoreNotFound(err) != nil {
 		return "", err
 	}
 	if pool.DeletionTimestamp != nil || !slices.Contains(pool.Finalizers, v1alpha1.VMFinalizer) {
@@ -111,7 +113,8 @@ func (c *Controller) obstacleTo(ctx context.Context, reader client.Reader, recor
 		}
 		tally.Add(limit.Scopes(other.Spec.Pod.Namespace, other.Status.Tenant), 1, limit.Of(other.Status.Shape))
 	}
-	if breach := tally.Breach(pool, limit.Scopes(record.Spec.Pod.Namespace, record.Status.Tenant), limit.Of(record.Status.Shape)); breach != nil {
+	breach := tally.Breach(pool, limit.Scopes(record.Spec.Pod.Namespace, record.Status.Tenant), limit.Of(record.Status.Shape))
+	if breach != nil {
 		return "the pool is at " + breach.String(), nil
 	}
 	if most := capacity.PerNode(pool); onNode >= most && pool.Spec.Mode != v1alpha1.VMPoolObserve {

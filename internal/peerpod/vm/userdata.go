@@ -32,7 +32,9 @@ func (c *Controller) userData(ctx context.Context, record *v1alpha1.PodVM, pool 
 		if secret.Data, err = c.compose(ctx, record, pool); err != nil {
 			return nil, err
 		}
-		secret.OwnerReferences = []metav1.OwnerReference{{APIVersion: v1alpha1.GroupVersion.String(), Kind: v1alpha1.PodVMKind, Name: record.Name, UID: record.UID}}
+		secret.OwnerReferences = []metav1.OwnerReference{{
+			APIVersion: v1alpha1.GroupVersion.String(), Kind: v1alpha1.PodVMKind, Name: record.Name, UID: record.UID,
+		}}
 		secret.Immutable = new(true)
 		err = c.Live.Create(ctx, secret)
 	}
@@ -64,9 +66,15 @@ func (c *Controller) compose(ctx context.Context, record *v1alpha1.PodVM, pool *
 	for _, name := range unparsed {
 		c.skipSecret(record, name, "it is not a Docker configuration")
 	}
-	initdata, initdataErr := guest.Initdata(cmp.Or(pod.Annotations[guest.InitdataAnnotation], pool.Spec.Guest.Initdata), record.Spec.Connection.InitdataSHA256)
+	initdata, initdataErr := guest.Initdata(cmp.Or(pod.Annotations[guest.InitdataAnnotation], pool.Spec.Guest.Initdata),
+		record.Spec.Connection.InitdataSHA256)
 	document, err := guest.Boot{
-		Pod: record.Spec.Pod, Connection: *record.Spec.Connection, Server: server, Auth: auth, Initdata: initdata, ScratchSpace: pool.Spec.Guest.ScratchSpace,
+		Pod:          record.Spec.Pod,
+		Connection:   *record.Spec.Connection,
+		Server:       server,
+		Auth:         auth,
+		Initdata:     initdata,
+		ScratchSpace: pool.Spec.Guest.ScratchSpace,
 	}.UserData()
 	if err := cmp.Or(authErr, initdataErr, err); err != nil {
 		return nil, refusal(fmt.Sprintf("The VM cannot be configured: %v.", err))
@@ -81,7 +89,9 @@ func (c *Controller) pullSecrets(ctx context.Context, record *v1alpha1.PodVM, po
 	if client.IgnoreNotFound(err) != nil {
 		return nil, err
 	}
-	refs := slices.DeleteFunc(account.ImagePullSecrets, func(ref corev1.LocalObjectReference) bool { return slices.Contains(pod.Spec.ImagePullSecrets, ref) })
+	refs := slices.DeleteFunc(account.ImagePullSecrets, func(ref corev1.LocalObjectReference) bool {
+		return slices.Contains(pod.Spec.ImagePullSecrets, ref)
+	})
 	for _, ref := range append(refs, pod.Spec.ImagePullSecrets...) {
 		if ref.Name == "" {
 			continue
@@ -102,5 +112,6 @@ func (c *Controller) pullSecrets(ctx context.Context, record *v1alpha1.PodVM, po
 }
 
 func (c *Controller) skipSecret(record *v1alpha1.PodVM, name, why string) {
-	c.tell(record, corev1.EventTypeWarning, "PullSecretSkipped", fmt.Sprintf("The VM does not get the pull secret %.100s, because %s.", name, why))
+	c.tell(record, corev1.EventTypeWarning, "PullSecretSkipped",
+		fmt.Sprintf("The VM does not get the pull secret %.100s, because %s.", name, why))
 }

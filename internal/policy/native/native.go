@@ -73,7 +73,7 @@ func Divide(chain *policy.Chain, target Target) *Split {
 		placement := Placement{Policy: p.Name, InServer: err == nil}
 		if err == nil {
 			s.inServer = append(s.inServer, p)
-			steps = steps + len(p.Sources())
+			steps += len(p.Sources())
 		} else if placement.Reason = err.Error(); mutates && ended == "" {
 			ended = p.Name
 		}

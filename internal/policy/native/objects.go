@@ -51,35 +51,57 @@ func (s *Split) Objects(handover Handover) (o Objects, err error) {
 		return metav1.TypeMeta{APIVersion: admissionv1.GroupName + "/" + version, Kind: kind}
 	}
 	if len(handover.Classes) > 0 {
-		written.failures = `object.spec.?runtimeClassName.orValue("") in ` + plugin.Literal(handover.Classes) + " ? [] : " + written.failures
+		written.failures = `object.spec.?runtimeClassName.orValue("") in ` + plugin.Literal(handover.Classes) +
+			" ? [] : " + written.failures
 	}
-	o.Validating = &admissionv1.ValidatingAdmissionPolicy{TypeMeta: kind("v1", "ValidatingAdmissionPolicy"), ObjectMeta: named, Spec: admissionv1.ValidatingAdmissionPolicySpec{
-		MatchConstraints: newPods(cover[0]), FailurePolicy: new(admissionv1.Fail),
-		Variables: append(written.variables.usedBy(written.failures+" "+written.exempted), admissionv1.Variable{Name: "failures", Expression: "dyn(" + written.failures + ")"}),
-		Validations: []admissionv1.Validation{{
-			Expression: "size(variables.failures) == 0", MessageExpression: message, Message: "a PodPolicy refuses the pod", Reason: new(metav1.StatusReasonForbidden),
-		}},
-	}}
+	o.Validating = &admissionv1.ValidatingAdmissionPolicy{
+		TypeMeta: kind("v1", "ValidatingAdmissionPolicy"), ObjectMeta: named, Spec: admissionv1.ValidatingAdmissionPolicySpec{
+			MatchConstraints: newPods(cover[0]), FailurePolicy: new(admissionv1.Fail),
+			Variables: append(written.variables.usedBy(written.failures+" "+written.exempted),
+				admissionv1.Variable{Name: "failures", Expression: "dyn(" + written.failures + ")"}),
+			Validations: []admissionv1.Validation{{
+				Expression:        "size(variables.failures) == 0",
+				MessageExpression: message,
+				Message:           "a PodPolicy refuses the pod",
+				Reason:            new(metav1.StatusReasonForbidden),
+			}},
+		},
+	}
 	if written.exempted != none {
-		o.Validating.Spec.AuditAnnotations = []admissionv1.AuditAnnotation{{Key: "exempted", ValueExpression: "dyn(" + written.exempted + `).join(",")`}}
+		o.Validating.Spec.AuditAnnotations = []admissionv1.AuditAnnotation{{
+			Key: "exempted", ValueExpression: "dyn(" + written.exempted + `).join(",")`,
+		}}
 	}
-	o.ValidatingBinding = &admissionv1.ValidatingAdmissionPolicyBinding{TypeMeta: kind("v1", "ValidatingAdmissionPolicyBinding"), ObjectMeta: named,
-		Spec: admissionv1.ValidatingAdmissionPolicyBindingSpec{PolicyName: Name, ValidationActions: []admissionv1.ValidationAction{admissionv1.Deny}}}
+	o.ValidatingBinding = &admissionv1.ValidatingAdmissionPolicyBinding{
+		TypeMeta: kind("v1", "ValidatingAdmissionPolicyBinding"), ObjectMeta: named,
+		Spec: admissionv1.ValidatingAdmissionPolicyBindingSpec{
+			PolicyName: Name, ValidationActions: []admissionv1.ValidationAction{admissionv1.Deny},
+		},
+	}
 	if written.patch == "" {
 		return o, nil
 	}
 	// A second pass doubles the cost. Without one, a pod whose forced field another webhook changes is refused, not put right.
 	again := admissionv1.NeverReinvocationPolicy
-	if written.reactive || slices.ContainsFunc(slices.Concat(scopes, handover.Scopes), func(s scope.Scope) bool { return s.Reads(scope.Pod) }) {
+	if written.reactive ||
+		slices.ContainsFunc(slices.Concat(scopes, handover.Scopes), func(s scope.Scope) bool { return s.Reads(scope.Pod) }) {
 		again = admissionv1.IfNeededReinvocationPolicy
 	}
-	o.Mutating = &admissionv1.MutatingAdmissionPolicy{TypeMeta: kind(s.target.MutatingVersion, "MutatingAdmissionPolicy"), ObjectMeta: named, Spec: admissionv1.MutatingAdmissionPolicySpec{
-		MatchConstraints: newPods(cover[0]), FailurePolicy: new(admissionv1.Fail), ReinvocationPolicy: again,
-		Variables: written.variables.usedBy(written.patch),
-		Mutations: []admissionv1.Mutation{{PatchType: admissionv1.PatchTypeJSONPatch, JSONPatch: &admissionv1.JSONPatch{Expression: written.patch}}},
-	}}
-	o.MutatingBinding = &admissionv1.MutatingAdmissionPolicyBinding{TypeMeta: kind(s.target.MutatingVersion, "MutatingAdmissionPolicyBinding"), ObjectMeta: named,
-		Spec: admissionv1.MutatingAdmissionPolicyBindingSpec{PolicyName: Name}}
+	o.Mutating = &admissionv1.MutatingAdmissionPolicy{
+		TypeMeta:   kind(s.target.MutatingVersion, "MutatingAdmissionPolicy"),
+		ObjectMeta: named,
+		Spec: admissionv1.MutatingAdmissionPolicySpec{
+			MatchConstraints: newPods(cover[0]), FailurePolicy: new(admissionv1.Fail), ReinvocationPolicy: again,
+			Variables: written.variables.usedBy(written.patch),
+			Mutations: []admissionv1.Mutation{{
+				PatchType: admissionv1.PatchTypeJSONPatch, JSONPatch: &admissionv1.JSONPatch{Expression: written.patch},
+			}},
+		},
+	}
+	o.MutatingBinding = &admissionv1.MutatingAdmissionPolicyBinding{
+		TypeMeta: kind(s.target.MutatingVersion, "MutatingAdmissionPolicyBinding"), ObjectMeta: named,
+		Spec: admissionv1.MutatingAdmissionPolicyBindingSpec{PolicyName: Name},
+	}
 	return o, nil
 }
 
@@ -101,7 +123,9 @@ func newPods(in scope.Scope) *admissionv1.MatchResources {
 		NamespaceSelector: in.Selector(scope.Namespace), ObjectSelector: in.Selector(scope.Pod), MatchPolicy: new(admissionv1.Equivalent),
 		ResourceRules: []admissionv1.NamedRuleWithOperations{{RuleWithOperations: admissionv1.RuleWithOperations{
 			Operations: []admissionv1.OperationType{admissionv1.Create},
-			Rule:       admissionv1.Rule{APIGroups: []string{""}, APIVersions: []string{"v1"}, Resources: []string{"pods"}, Scope: new(admissionv1.NamespacedScope)},
+			Rule: admissionv1.Rule{
+				APIGroups: []string{""}, APIVersions: []string{"v1"}, Resources: []string{"pods"}, Scope: new(admissionv1.NamespacedScope),
+			},
 		}}},
 	}
 }

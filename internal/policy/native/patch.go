@@ -39,7 +39,8 @@ func (r *run) patch() string {
 	}
 	var parents []string
 	for _, at := range slices.Sorted(maps.Keys(children)) {
-		parents = append(parents, "("+allOf(r.Original(at.parts()...)+" == null", anyOf(children[at]...))+" ? ["+operate("add", at, "{}")+"] : [])")
+		parents = append(parents,
+			"("+allOf(r.Original(at.parts()...)+" == null", anyOf(children[at]...))+" ? ["+operate("add", at, "{}")+"] : [])")
 	}
 	return strings.TrimPrefix(concat(append(parents, operations...)...), none)
 }
@@ -60,7 +61,8 @@ func (r *run) drift() string {
 		if slices.Contains([]string{"labels", "annotations", "nodeSelector"}, path[1]) && len(path) == 3 {
 			name = field.NewPath(path[0], path[1]).Key(path[2])
 		}
-		text := fmt.Sprintf(`%s + %s + (%s == null ? "add" : "change") + " it"`, r.writers[at], plugin.Literal(name.String()+": is not as the policy sets it; the step would "), original)
+		text := fmt.Sprintf(`%s + %s + (%s == null ? "add" : "change") + " it"`,
+			r.writers[at], plugin.Literal(name.String()+": is not as the policy sets it; the step would "), original)
 		lists = append(lists, choose(differs(r.values[at], original), "["+text+"]", none))
 	}
 	return concat(lists...)

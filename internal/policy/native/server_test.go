@@ -71,7 +71,11 @@ func wantSame(t *testing.T, chain *policy.Chain, pods ...string) (refused int) {
 		t.Log(split.Placements)
 		return 0
 	}
-	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "team", Labels: map[string]string{"test": "team", "pool": "a", corev1.LabelMetadataName: "team"}}}
+	namespace := &corev1.Namespace{
+		ObjectMeta: metav1.ObjectMeta{
+			Name: "team", Labels: map[string]string{"test": "team", "pool": "a", corev1.LabelMetadataName: "team"},
+		},
+	}
 	objects := []runtime.Object{namespace}
 	for _, object := range compiled.All() {
 		objects = append(objects, object.(runtime.Object))
@@ -87,7 +91,8 @@ func wantSame(t *testing.T, chain *policy.Chain, pods ...string) (refused int) {
 		in.Namespace.Labels, in.RuntimeClass = namespace.Labels, policytest.Only(class)
 		poddefault.Apply(in.Pod.Pod)
 		pod, interfaces := in.Pod.Pod.DeepCopy(), admission.NewObjectInterfacesFromScheme(scheme.Scheme)
-		request := admission.NewAttributesRecord(pod, nil, corev1.SchemeGroupVersion.WithKind("Pod"), "team", pod.Name, corev1.SchemeGroupVersion.WithResource("pods"), "",
+		request := admission.NewAttributesRecord(pod, nil, corev1.SchemeGroupVersion.WithKind("Pod"), "team", pod.Name,
+			corev1.SchemeGroupVersion.WithResource("pods"), "",
 			admission.Create, &metav1.CreateOptions{}, false, &user.DefaultInfo{})
 		harness.Eventually(t, "the schemas", func() error {
 			err = mutator.Admit(t.Context(), request, interfaces)
@@ -134,14 +139,20 @@ func TestTheV1FormAgreesWithTheChain(t *testing.T) {
 func TestImagesAreReadAsTheLibraryReadsThem(t *testing.T) {
 	digest := "@sha256:" + strings.Repeat("a", 64)
 	var pods []string
-	for _, host := range []string{"", "example.com/", "Example.COM/", "example.com:443/", "a.example.org/", "a_b.example.org/", "example.org/", "xexample.com/", "localhost/", "index.docker.io/", "docker.io/", "[::1]:5/"} {
+	for _, host := range []string{
+		"", "example.com/", "Example.COM/", "example.com:443/", "a.example.org/", "a_b.example.org/", "example.org/", "xexample.com/",
+		"localhost/", "index.docker.io/", "docker.io/", "[::1]:5/",
+	} {
 		for _, rest := range []string{"app", "team", "team/app:V1", "teams/app", "App", "a//b", "app" + digest, "team:1" + digest, "app@sha256:abc", "app@md5:" + strings.Repeat("a", 32),
 			strings.Repeat("a", 64), "team/" + strings.Repeat("x", 250), "team/" + strings.Repeat("x", 251), "app:", " app"} {
 			pods = append(pods, fmt.Sprintf("{spec: {containers: [{name: c, image: %[1]q}], volumes: [{name: v, image: {reference: %[1]q}}]}}", host+rest))
 		}
 	}
-	for _, with := range []string{`allow: [example.com/team, "*.example.org", docker.io/library, localhost]`, "allow: [example.com, docker.io], requireDigest: true"} {
-		if refused := wantSame(t, policytest.Chain(t, policytest.Catalog(t), "steps: [{uses: images, with: {"+with+"}}]"), pods...); refused == 0 || refused == len(pods) {
+	for _, with := range []string{
+		`allow: [example.com/team, "*.example.org", docker.io/library, localhost]`, "allow: [example.com, docker.io], requireDigest: true",
+	} {
+		refused := wantSame(t, policytest.Chain(t, policytest.Catalog(t), "steps: [{uses: images, with: {"+with+"}}]"), pods...)
+		if refused == 0 || refused == len(pods) {
 			t.Errorf("%s refused %d of %d", with, refused, len(pods))
 		}
 	}

@@ -35,7 +35,13 @@ func (s *Split) write(policies []*policy.Policy, given scope.Scope, spared []sco
 		return w, err
 	}
 	begin := func() *run {
-		return &run{variables: w.variables, classes: s.target.RuntimeClasses, values: map[pointer]string{}, writers: map[pointer]string{}, read: map[pointer]bool{}}
+		return &run{
+			variables: w.variables,
+			classes:   s.target.RuntimeClasses,
+			values:    map[pointer]string{},
+			writers:   map[pointer]string{},
+			read:      map[pointer]bool{},
+		}
 	}
 	// As in the webhook, a first pass finds out whether a class changes.
 	trial, edits, checks := begin(), begin(), begin()
@@ -44,7 +50,8 @@ func (s *Split) write(policies []*policy.Policy, given scope.Scope, spared []sco
 		return w, err
 	}
 	edits.clearStale(trial)
-	if err := cmp.Or(edits.through(steps, mutation), edits.overlap(), checks.through(steps, func(s step) func(plugin.Program) error { return s.Check })); err != nil {
+	if err := cmp.Or(edits.through(steps, mutation), edits.overlap(),
+		checks.through(steps, func(s step) func(plugin.Program) error { return s.Check })); err != nil {
 		return w, err
 	}
 	if len(checks.values) > 0 {
@@ -132,10 +139,12 @@ func (r *run) clearStale(trial *run) {
 	for _, class := range r.classes {
 		left := r.Let(allOf(runtime, old+" == "+plugin.Literal(class.Name)))
 		for _, key := range slices.Sorted(maps.Keys(class.Scheduling.NodeSelector)) {
-			remove(allOf(left, r.Original("spec", "nodeSelector", key)+" == "+plugin.Literal(class.Scheduling.NodeSelector[key])), "spec", "nodeSelector", key)
+			remove(allOf(left, r.Original("spec", "nodeSelector", key)+" == "+plugin.Literal(class.Scheduling.NodeSelector[key])), "spec",
+				"nodeSelector", key)
 		}
 		if theirs, have := class.Scheduling.Tolerations, r.get("/spec/tolerations"); len(theirs) > 0 {
-			r.values["/spec/tolerations"] = r.Let(choose(allOf(left, differs(have, null)), have+".filter(each, !(each in "+plugin.Literal(theirs)+"))", have))
+			r.values["/spec/tolerations"] = r.Let(choose(allOf(left, differs(have, null)),
+				have+".filter(each, !(each in "+plugin.Literal(theirs)+"))", have))
 		}
 	}
 }

@@ -58,8 +58,11 @@ func fillAll(t *rapid.T, text string) string {
 func CompilableChain(name string) *rapid.Generator[[]string] {
 	return rapid.SliceOfN(rapid.Custom(func(t *rapid.T) string {
 		steps := rapid.SliceOfNDistinct(rapid.SampledFrom(compilableSteps), 1, 4, rapid.ID).Draw(t, "steps")
-		pods := rapid.SampledFrom([]string{"", "", "", ", podSelector: {matchExpressions: [{key: app, operator: NotIn, values: [WORD]}]}"}).Draw(t, "pods")
-		return fillAll(t, fmt.Sprintf("{match: {namespaceSelector: {matchLabels: {test: %s}}%s}, steps: [%s]}", name, pods, strings.Join(steps, ", ")))
+		pods := rapid.SampledFrom([]string{
+			"", "", "", ", podSelector: {matchExpressions: [{key: app, operator: NotIn, values: [WORD]}]}",
+		}).Draw(t, "pods")
+		return fillAll(t, fmt.Sprintf("{match: {namespaceSelector: {matchLabels: {test: %s}}%s}, steps: [%s]}",
+			name, pods, strings.Join(steps, ", ")))
 	}), 1, 2)
 }
 
@@ -76,18 +79,30 @@ func VariedPod() *rapid.Generator[string] {
 			return "{" + strings.Join(members, ", ") + "}"
 		}
 		container := func(name string) string {
-			image := rapid.SampledFrom([]string{"example.com/app:1", "example.com/app/x", "EXAMPLE.com/a", "a.example.org/app", "busybox", "team/app", "example.com/App"}).Draw(t, "image")
+			image := rapid.SampledFrom([]string{
+				"example.com/app:1", "example.com/app/x", "EXAMPLE.com/a", "a.example.org/app", "busybox", "team/app", "example.com/App",
+			}).Draw(t, "image")
 			return pick("name: "+name+`, image: "`+image+`"`,
-				[]string{"env: [{name: MODE, value: WORD}, {name: OTHER}, {name: MODE, value: WORD}]", "env: [{name: NOTE, value: AWKWARD}]"},
+				[]string{
+					"env: [{name: MODE, value: WORD}, {name: OTHER}, {name: MODE, value: WORD}]", "env: [{name: NOTE, value: AWKWARD}]",
+				},
 				[]string{"ports: [{containerPort: 8080}], resources: {limits: {cpu: 500m, memory: 1Gi}}"},
-				[]string{"securityContext: {capabilities: {add: [CHOWN]}}", "securityContext: {privileged: true}", "securityContext: {runAsUser: 0, capabilities: {drop: [KILL]}}"})
+				[]string{
+					"securityContext: {capabilities: {add: [CHOWN]}}", "securityContext: {privileged: true}",
+					"securityContext: {runAsUser: 0, capabilities: {drop: [KILL]}}",
+				})
 		}
-		metadata := pick("name: generated", []string{"labels: {app: WORD}", "labels: {app: WORD, example.com/tier: WORD}"}, []string{"annotations: {example.com/note: mine}"})
+		metadata := pick("name: generated", []string{"labels: {app: WORD}", "labels: {app: WORD, example.com/tier: WORD}"},
+			[]string{"annotations: {example.com/note: mine}"})
 		spec := pick("automountServiceAccountToken: false, containers: ["+container("app")+"]",
 			[]string{"initContainers: [" + container("first") + ", " + container("second") + "]"},
-			[]string{"nodeSelector: {pool: WORD}"}, []string{"runtimeClassName: gen-WORD"}, []string{"priorityClassName: gen-WORD"}, []string{"restartPolicy: Never"},
+			[]string{"nodeSelector: {pool: WORD}"}, []string{"runtimeClassName: gen-WORD"}, []string{"priorityClassName: gen-WORD"},
+			[]string{"restartPolicy: Never"},
 			[]string{"securityContext: {runAsUser: 5, runAsNonRoot: false}"},
-			[]string{"tolerations: [{key: WORD, operator: Exists, effect: NoExecute, tolerationSeconds: 5}, {key: pool, value: WORD}]", "tolerations: [{operator: Exists}]"},
+			[]string{
+				"tolerations: [{key: WORD, operator: Exists, effect: NoExecute, tolerationSeconds: 5}, {key: pool, value: WORD}]",
+				"tolerations: [{operator: Exists}]",
+			},
 			[]string{"topologySpreadConstraints: [{topologyKey: example.com/WORD, maxSkew: 9, whenUnsatisfiable: DoNotSchedule}]"},
 			[]string{"affinity: {nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution: {nodeSelectorTerms: [{matchExpressions: [{key: rack, operator: In, values: [WORD]}]}, " +
 				"{matchFields: [{key: metadata.name, operator: In, values: [node-1]}]}]}}}"})

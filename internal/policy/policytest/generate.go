@@ -73,7 +73,9 @@ func GeneratePod(t *rapid.T) string {
 		list := make([]string, rapid.IntRange(least, 3).Draw(t, "containers"))
 		for i := range list {
 			name := fmt.Sprint(prefix, i)
-			image := rapid.SampledFrom([]string{"example.com/app", "example.com/app:1", "example.com/app:2", "a.example.org/app:1"}).Draw(t, "image")
+			image := rapid.SampledFrom([]string{
+				"example.com/app", "example.com/app:1", "example.com/app:2", "a.example.org/app:1",
+			}).Draw(t, "image")
 			list[i] = object(name, append(some(
 				"env: ["+object(name, "name: MODE", "value: %s")+", {name: MODE, value: twice}]",
 				"resources: "+object(name),

@@ -35,7 +35,8 @@ func (s *env) Load(with *field.Path) field.ErrorList {
 	seen := map[string]bool{}
 	for i, v := range s.Vars {
 		at := with.Child("vars").Index(i)
-		errs = slices.Concat(errs, validText(at.Child("name"), v.Name, validation.IsRelaxedEnvVarName), v.Value.Validate(at.Child("value"), nil))
+		errs = slices.Concat(errs, validText(at.Child("name"), v.Name, validation.IsRelaxedEnvVarName),
+			v.Value.Validate(at.Child("value"), nil))
 		if v.ValueFrom != nil && v.Value != (plugin.Value{}) {
 			errs = append(errs, field.Forbidden(at.Child("valueFrom"), "give value or valueFrom, not both"))
 		}
@@ -111,10 +112,12 @@ func (s *env) CompileMutation(p plugin.Program) error {
 		if s.OnConflict != keep {
 			forced = fmt.Sprintf("%s.map(e, %s ? %s : e)", own, named, wanted)
 		}
-		editContainers(p, plugin.Merge("c", fmt.Sprintf(`{"env": %[1]s.exists(e, %[2]s) ? %[3]s : %[1]s + [%[4]s]}`, own, named, forced, wanted)))
+		editContainers(p, plugin.Merge("c",
+			fmt.Sprintf(`{"env": %[1]s.exists(e, %[2]s) ? %[3]s : %[1]s + [%[4]s]}`, own, named, forced, wanted)))
 		for _, list := range containerLists {
 			if s.OnConflict == deny {
-				p.Conflict(inEach(p.Original, list, fmt.Sprintf("%s && %s.exists(e, %s && e != %s)", resolved, own, named, wanted), ": "+conflicting), "spec", list)
+				p.Conflict(inEach(p.Original, list, fmt.Sprintf("%s && %s.exists(e, %s && e != %s)", resolved, own, named, wanted),
+					": "+conflicting), "spec", list)
 			}
 		}
 	}

@@ -110,7 +110,10 @@ func (e *expression) evaluate(ctx context.Context, req *plugin.Request, object m
 // redactCELError keeps the errors that quote only names and types. Others, such
 // as a failed conversion, may quote a value, and a pod's values may be secrets.
 func redactCELError(err error) string {
-	for _, harmless := range []string{"no such key", "no such overload", "no such attribute", "index out of", "operation cancelled", "division by zero", "optional.none()"} {
+	for _, harmless := range []string{
+		"no such key", "no such overload", "no such attribute", "index out of", "operation cancelled", "division by zero",
+		"optional.none()",
+	} {
 		if strings.HasPrefix(err.Error(), harmless) {
 			return err.Error()
 		}

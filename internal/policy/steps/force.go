@@ -43,7 +43,9 @@ func (c onConflict) decide(s setting) (write bool, err error) {
 }
 
 // forceEntries sets wanted in a pod's map. original is that map as the author wrote it.
-func (c onConflict) forceEntries(req *plugin.Request, at *field.Path, wanted map[string]plugin.Value, target *map[string]string, original map[string]string) error {
+func (c onConflict) forceEntries(
+	req *plugin.Request, at *field.Path, wanted map[string]plugin.Value, target *map[string]string, original map[string]string,
+) error {
 	var errs []error
 	for _, key := range sortedKeys(wanted) {
 		value, err := req.Resolve(wanted[key], at.Key(key))

@@ -14,7 +14,8 @@ import (
 const (
 	withHost = `!image.matches("^(localhost|[^/]*[.:A-Z][^/]*)/") ? "docker.io/" + image : image.startsWith("index.docker.io/") ? image.substring(6) : image`
 	inFull   = `hosted.matches("^docker[.]io/[^/]*$") ? "docker.io/library/" + hosted.substring(10) : hosted`
-	isValid  = `!image.matches("^[a-f0-9]{64}$") && full.matches(%s) && full.matches("^[^@]*(@(sha256:[a-f0-9]{64}|sha384:[a-f0-9]{96}|sha512:[a-f0-9]{128}))?$")` +
+	isValid  = `!image.matches("^[a-f0-9]{64}$") && full.matches(%s)` +
+		` && full.matches("^[^@]*(@(sha256:[a-f0-9]{64}|sha384:[a-f0-9]{96}|sha512:[a-f0-9]{128}))?$")` +
 		` && !full.matches(full.matches("^[^/]*_") ? "^[^:@]{256}" : "^[^/]*/[^:@]{256}")` // no host has an underscore
 )
 
@@ -37,7 +38,8 @@ func (s *images) CompileCheck(p plugin.Program) error {
 	const quoted = `": \"" + image + `
 	verdict := fmt.Sprintf(`!(%s) ? %s : !full.matches(%s) ? %s : %t && !full.contains("@") ? %s : ""`,
 		fmt.Sprintf(isValid, plugin.Literal(reference.ReferenceRegexp.String())), plugin.Literal(": "+invalidImage),
-		plugin.Literal("^("+strings.Join(sources, "|")+")"), quoted+plugin.Literal(`" `+s.notAllowed()), s.RequireDigest, quoted+plugin.Literal(`" `+notPinned))
+		plugin.Literal("^("+strings.Join(sources, "|")+")"), quoted+plugin.Literal(`" `+s.notAllowed()), s.RequireDigest,
+		quoted+plugin.Literal(`" `+notPinned))
 	judge := func(items, at, image string) {
 		judged := fmt.Sprintf("[string(%s)].map(image, [%s].map(hosted, [%s].map(full, %s)[0])[0])[0]", image, withHost, inFull, verdict)
 		p.Refuse(fmt.Sprintf(`%s.map(c, [%s, %s]).map(found, found[1] != "", found[0] + found[1])`, items, "string("+at+")", judged))
@@ -45,6 +47,7 @@ func (s *images) CompileCheck(p plugin.Program) error {
 	for _, list := range containerLists {
 		judge(orElse(p.Get("spec", list), "[]"), containerField(list, "image"), `c.?image.orValue("")`)
 	}
-	judge(orElse(p.Get("spec", "volumes"), "[]")+".filter(v, has(v.image))", containerField("volumes", "image.reference"), `c.image.?reference.orValue("")`)
+	judge(orElse(p.Get("spec", "volumes"), "[]")+".filter(v, has(v.image))", containerField("volumes", "image.reference"),
+		`c.image.?reference.orValue("")`)
 	return nil
 }

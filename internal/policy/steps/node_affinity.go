@@ -53,7 +53,8 @@ func (r nodeRequirement) validate(at *field.Path) field.ErrorList {
 			errs = append(errs, typedjson.Problem(at.Child("values"), "Gt and Lt need one whole number"))
 		}
 	default:
-		errs = append(errs, field.NotSupported(at.Child("operator"), r.Operator, []string{"In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt"}))
+		errs = append(errs, field.NotSupported(at.Child("operator"), r.Operator,
+			[]string{"In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt"}))
 	}
 	for i, value := range r.Values {
 		errs = append(errs, value.Validate(at.Child("values").Index(i), validation.IsValidLabelValue)...)

@@ -88,7 +88,9 @@ func (s *podSecurity) Check(_ context.Context, _ *plugin.Request, pod *corev1.Po
 	for _, result := range evaluator.EvaluatePod(s.standard, &pod.ObjectMeta, &pod.Spec) {
 		if !result.Allowed {
 			at, reason, _ := strings.Cut(result.ForbiddenReason, " ")
-			errs = append(errs, &plugin.Refusal{Field: at, Message: "violates " + s.standard.String() + ": " + reason + " (" + result.ForbiddenDetail + ")"})
+			errs = append(errs, &plugin.Refusal{
+				Field: at, Message: "violates " + s.standard.String() + ": " + reason + " (" + result.ForbiddenDetail + ")",
+			})
 		}
 	}
 	return errors.Join(errs...)

@@ -22,8 +22,12 @@ type securityDefaults struct {
 func (s *securityDefaults) Load(*field.Path) field.ErrorList {
 	if s.Pod == nil && s.Container == nil {
 		// What the restricted Pod Security level asks for.
-		s.Pod = &corev1.PodSecurityContext{RunAsNonRoot: new(true), SeccompProfile: &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault}}
-		s.Container = &corev1.SecurityContext{AllowPrivilegeEscalation: new(false), Capabilities: &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}}}
+		s.Pod = &corev1.PodSecurityContext{
+			RunAsNonRoot: new(true), SeccompProfile: &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault},
+		}
+		s.Container = &corev1.SecurityContext{
+			AllowPrivilegeEscalation: new(false), Capabilities: &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}},
+		}
 	}
 	ensure(&s.Pod)
 	ensure(&s.Container)

@@ -30,7 +30,8 @@ func (s *securityDefaults) CompileMutation(p plugin.Program) error {
 		return p.Get("spec", "os", "name") + ` != "windows"`
 	}
 	for _, name := range sortedKeys(forPod) {
-		p.Set(fmt.Sprintf("%[1]s == null && %[2]s ? dyn(%[3]s) : %[1]s", p.Get("spec", "securityContext", name), allowed(name), plugin.Literal(forPod[name])), "spec", "securityContext", name)
+		p.Set(fmt.Sprintf("%[1]s == null && %[2]s ? dyn(%[3]s) : %[1]s",
+			p.Get("spec", "securityContext", name), allowed(name), plugin.Literal(forPod[name])), "spec", "securityContext", name)
 	}
 	if len(forContainers) == 0 {
 		return nil
@@ -39,7 +40,8 @@ func (s *securityDefaults) CompileMutation(p plugin.Program) error {
 	for _, name := range sortedKeys(forContainers) {
 		applying = append(applying, fmt.Sprintf("%q: %s && %s == null", name, allowed(name), p.Get("spec", "securityContext", name)))
 	}
-	shared := p.Let(fmt.Sprintf("dyn(%s).transformMap(name, value, {%s}[name], value)", plugin.Literal(forContainers), strings.Join(applying, ", ")))
+	shared := p.Let(fmt.Sprintf("dyn(%s).transformMap(name, value, {%s}[name], value)",
+		plugin.Literal(forContainers), strings.Join(applying, ", ")))
 	const escalates = `(own.?privileged.orValue(false) || "CAP_SYS_ADMIN" in own.?capabilities.add.orValue([]))`
 	defaults := shared + `.transformMap(name, value, name != "allowPrivilegeEscalation" || !` + escalates + ", value)"
 	dropping := plugin.Merge("own", `{"capabilities": `+plugin.Merge("own.capabilities", `{"drop": `+shared+".capabilities.drop}")+"}")

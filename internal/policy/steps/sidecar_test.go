@@ -17,21 +17,38 @@ func TestSidecar(t *testing.T) {
 			want: "spec: {initContainers: [{" + proxy + "}, " + logs + ", {name: own, newer: 1}], " + volume + "}",
 		},
 		"a look-alike is replaced": {
-			steps: step, given: "spec: {initContainers: [{" + proxy + ", command: [sleep], env: [{name: LD_PRELOAD}], volumeMounts: [{name: x, mountPath: /bin}]}], volumes: [{name: conf, emptyDir: {}}]}",
-			want: "spec: {initContainers: [{" + proxy + "}], " + volume + "}",
+			steps: step,
+			given: "spec: {initContainers: [{" + proxy + ", command: [sleep], env: [{name: LD_PRELOAD}], volumeMounts: [{name: x, mountPath: /bin}]}], volumes: [{name: conf, emptyDir: {}}]}",
+			want:  "spec: {initContainers: [{" + proxy + "}], " + volume + "}",
 		},
 		"what the server and listed webhooks add is kept": {
-			steps: step, given: "spec: {initContainers: [{" + proxy + ", imagePullPolicy: Always, resources: {limits: {cpu: 1}}, env: [{name: CLOUD_ROLE}], " +
-				"volumeMounts: [" + token + ", {name: c, mountPath: /cloud}]}], volumes: [{name: conf, secret: {secretName: s, defaultMode: 420}}]}",
+			steps: step,
+			given: "spec: {initContainers: [{" + proxy +
+				", imagePullPolicy: Always, resources: {limits: {cpu: 1}}, env: [{name: CLOUD_ROLE}], " +
+				"volumeMounts: [" + token +
+				", {name: c, mountPath: /cloud}]}], volumes: [{name: conf, secret: {secretName: s, defaultMode: 420}}]}",
 		},
 		"AlwaysPullImages": {
-			steps: "{uses: sidecar, with: {container: {name: proxy, image: 'p:1'}}}", given: "spec: {initContainers: [{name: proxy, image: 'p:1', restartPolicy: Always, imagePullPolicy: Always}]}",
+			steps: "{uses: sidecar, with: {container: {name: proxy, image: 'p:1'}}}",
+			given: "spec: {initContainers: [{name: proxy, image: 'p:1', restartPolicy: Always, imagePullPolicy: Always}]}",
 		},
-		"a look-alike with a newer field": {steps: step, given: "spec: {initContainers: [{" + proxy + ", newer: 1}]}", refusal: []string{"spec.initContainers[proxy].newer"}},
-		"a container with its name":       {steps: step, given: "spec: {containers: [{name: proxy}]}", refusal: []string{"spec.containers[proxy]: that name is reserved"}},
+		"a look-alike with a newer field": {
+			steps:   step,
+			given:   "spec: {initContainers: [{" + proxy + ", newer: 1}]}",
+			refusal: []string{"spec.initContainers[proxy].newer"},
+		},
+		"a container with its name": {
+			steps: step, given: "spec: {containers: [{name: proxy}]}", refusal: []string{"spec.containers[proxy]: that name is reserved"},
+		},
 		"pod-level requests grow": {
-			steps: second, given: "spec: {resources: {requests: {cpu: 500m}, limits: {cpu: 2}}}", want: "spec: {resources: {requests: {cpu: '1'}}, initContainers: [" + logs + "]}",
+			steps: second,
+			given: "spec: {resources: {requests: {cpu: 500m}, limits: {cpu: 2}}}",
+			want:  "spec: {resources: {requests: {cpu: '1'}}, initContainers: [" + logs + "]}",
 		},
-		"pod-level limits do not": {steps: second, given: "spec: {resources: {limits: {cpu: 500m}}}", refusal: []string{"spec.resources.limits[cpu]: the pod-level limit of 500m leaves no room"}},
+		"pod-level limits do not": {
+			steps:   second,
+			given:   "spec: {resources: {limits: {cpu: 500m}}}",
+			refusal: []string{"spec.resources.limits[cpu]: the pod-level limit of 500m leaves no room"},
+		},
 	})
 }

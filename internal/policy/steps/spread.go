@@ -76,7 +76,8 @@ func (s *spread) Mutate(_ context.Context, req *plugin.Request, pod *corev1.Pod)
 }
 
 func (s *spread) unlabelled() error {
-	return plugin.Refuse(field.NewPath("metadata", "labels").Key(s.LabelKeys[0]), "the pod needs one of the labels %s to be spread by", strings.Join(s.LabelKeys, ", "))
+	return plugin.Refuse(field.NewPath("metadata", "labels").Key(s.LabelKeys[0]), "the pod needs one of the labels %s to be spread by",
+		strings.Join(s.LabelKeys, ", "))
 }
 
 func (s *spread) repel(anti *corev1.PodAntiAffinity, peers *metav1.LabelSelector) {
@@ -90,7 +91,9 @@ func (s *spread) repel(anti *corev1.PodAntiAffinity, peers *metav1.LabelSelector
 }
 
 func (s *spread) constrain(spec *corev1.PodSpec, peers *metav1.LabelSelector) {
-	wanted := corev1.TopologySpreadConstraint{MaxSkew: *s.MaxSkew, TopologyKey: s.TopologyKey, WhenUnsatisfiable: corev1.ScheduleAnyway, LabelSelector: peers}
+	wanted := corev1.TopologySpreadConstraint{
+		MaxSkew: *s.MaxSkew, TopologyKey: s.TopologyKey, WhenUnsatisfiable: corev1.ScheduleAnyway, LabelSelector: peers,
+	}
 	if s.Required {
 		wanted.WhenUnsatisfiable = corev1.DoNotSchedule
 	}
@@ -117,12 +120,16 @@ func (s *spread) CompileMutation(p plugin.Program) error {
 	peers := `{"matchLabels": ` + labels + "}"
 	if s.Using == antiAffinity {
 		path := []string{"spec", "affinity", "podAntiAffinity", "requiredDuringSchedulingIgnoredDuringExecution"}
-		p.Set(withItem(orElse(p.Get(path...), "[]"), p.Let(withMember(corev1.PodAffinityTerm{TopologyKey: s.TopologyKey}, "labelSelector", peers))), path...)
+		p.Set(withItem(orElse(p.Get(path...), "[]"),
+			p.Let(withMember(corev1.PodAffinityTerm{TopologyKey: s.TopologyKey}, "labelSelector", peers))), path...)
 		return nil
 	}
-	wanted := p.Let(withMember(corev1.TopologySpreadConstraint{MaxSkew: *s.MaxSkew, TopologyKey: s.TopologyKey, WhenUnsatisfiable: corev1.DoNotSchedule}, "labelSelector", peers))
+	wanted := p.Let(withMember(corev1.TopologySpreadConstraint{
+		MaxSkew: *s.MaxSkew, TopologyKey: s.TopologyKey, WhenUnsatisfiable: corev1.DoNotSchedule,
+	}, "labelSelector", peers))
 	same := fmt.Sprintf("c.topologyKey == %[1]s.topologyKey && c.whenUnsatisfiable == %[1]s.whenUnsatisfiable", wanted)
 	have := orElse(p.Get("spec", "topologySpreadConstraints"), "[]")
-	p.Set(fmt.Sprintf("%[1]s.exists(c, %[2]s) ? %[1]s.map(c, %[2]s ? %[3]s : c) : %[1]s + [%[3]s]", have, same, wanted), "spec", "topologySpreadConstraints")
+	p.Set(fmt.Sprintf("%[1]s.exists(c, %[2]s) ? %[1]s.map(c, %[2]s ? %[3]s : c) : %[1]s + [%[3]s]", have, same, wanted), "spec",
+		"topologySpreadConstraints")
 	return nil
 }

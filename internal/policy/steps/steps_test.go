@@ -67,18 +67,39 @@ func app(members string) string {
 func TestForcedValues(t *testing.T) {
 	const selector = "{uses: nodeSelector, with: {labels: {pool: {fromNamespaceLabel: pool}}, onConflict: %s}}"
 	run(t, map[string]stepCase{
-		"Override":       {steps: fmt.Sprintf(selector, "Override"), given: "spec: {nodeSelector: {pool: own, disk: ssd}}", want: "spec: {nodeSelector: {pool: blue}}"},
-		"Keep":           {steps: fmt.Sprintf(selector, "Keep"), given: "spec: {nodeSelector: {pool: own}}"},
-		"Deny":           {steps: fmt.Sprintf(selector, "Deny"), given: "spec: {nodeSelector: {pool: ''}}", refusal: []string{"spec.nodeSelector[pool]: conflicts"}},
+		"Override": {
+			steps: fmt.Sprintf(selector, "Override"),
+			given: "spec: {nodeSelector: {pool: own, disk: ssd}}",
+			want:  "spec: {nodeSelector: {pool: blue}}",
+		},
+		"Keep": {steps: fmt.Sprintf(selector, "Keep"), given: "spec: {nodeSelector: {pool: own}}"},
+		"Deny": {
+			steps:   fmt.Sprintf(selector, "Deny"),
+			given:   "spec: {nodeSelector: {pool: ''}}",
+			refusal: []string{"spec.nodeSelector[pool]: conflicts"},
+		},
 		"Deny, agreeing": {steps: fmt.Sprintf(selector, "Deny"), given: "spec: {nodeSelector: {pool: blue}}"},
 		"a missing label": {
-			steps: "{uses: metadata, with: {annotations: {a: {fromNamespaceLabel: owner}}}}", refusal: []string{`metadata.annotations[a]: the pod's namespace needs the label "owner"`},
+			steps:   "{uses: metadata, with: {annotations: {a: {fromNamespaceLabel: owner}}}}",
+			refusal: []string{`metadata.annotations[a]: the pod's namespace needs the label "owner"`},
 		},
-		"no metadata at all": {steps: "{uses: metadata, with: {labels: {example.com/a: b}, annotations: {c: ''}}}", want: "metadata: {labels: {example.com/a: b}, annotations: {c: ''}}"},
-		"a runtime class":    {steps: "{uses: runtimeClass, with: {name: kata}}", given: "spec: {runtimeClassName: runc, overhead: {cpu: 1}}", want: "spec: {runtimeClassName: kata, overhead: null}"},
-		"the same class":     {steps: "{uses: runtimeClass, with: {name: runc}}, {uses: runtimeClass, with: {name: kata}}", given: "spec: {runtimeClassName: kata, overhead: {cpu: 1}}"},
+		"no metadata at all": {
+			steps: "{uses: metadata, with: {labels: {example.com/a: b}, annotations: {c: ''}}}",
+			want:  "metadata: {labels: {example.com/a: b}, annotations: {c: ''}}",
+		},
+		"a runtime class": {
+			steps: "{uses: runtimeClass, with: {name: kata}}",
+			given: "spec: {runtimeClassName: runc, overhead: {cpu: 1}}",
+			want:  "spec: {runtimeClassName: kata, overhead: null}",
+		},
+		"the same class": {
+			steps: "{uses: runtimeClass, with: {name: runc}}, {uses: runtimeClass, with: {name: kata}}",
+			given: "spec: {runtimeClassName: kata, overhead: {cpu: 1}}",
+		},
 		"a priority class": {
-			steps: "{uses: priorityClass, with: {name: low}}", given: "spec: {priority: 0, preemptionPolicy: Never}", want: "spec: {priorityClassName: low, priority: null, preemptionPolicy: null}",
+			steps: "{uses: priorityClass, with: {name: low}}",
+			given: "spec: {priority: 0, preemptionPolicy: Never}",
+			want:  "spec: {priorityClassName: low, priority: null, preemptionPolicy: null}",
 		},
 	})
 }
@@ -92,7 +113,8 @@ func TestNodeAffinity(t *testing.T) {
 		"no terms": {steps: step, want: terms("{matchExpressions: [" + forced + "]}")},
 		"every term": {
 			steps: step, given: terms("{matchExpressions: [{key: pool, operator: Exists}]}, {matchFields: [{key: a, operator: Exists}]}"),
-			want: terms("{matchExpressions: [{key: pool, operator: Exists}, " + forced + "]}, {matchFields: [{key: a, operator: Exists}], matchExpressions: [" + forced + "]}"),
+			want: terms("{matchExpressions: [{key: pool, operator: Exists}, " + forced +
+				"]}, {matchFields: [{key: a, operator: Exists}], matchExpressions: [" + forced + "]}"),
 		},
 	})
 }
@@ -105,11 +127,15 @@ func TestTolerations(t *testing.T) {
 		return stepCase{steps: step, given: with(toleration), refusal: []string{field}}
 	}
 	run(t, map[string]stepCase{
-		"added":   {steps: step, want: with(added)},
-		"allowed": {steps: step, given: with(added + ", {key: gpu, value: x, effect: NoSchedule}, {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoExecute}")},
+		"added": {steps: step, want: with(added)},
+		"allowed": {
+			steps: step,
+			given: with(added + ", {key: gpu, value: x, effect: NoSchedule}, {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoExecute}"),
+		},
 		"the policy's time wins": {
 			steps: "{uses: tolerations, with: {add: [{key: k, operator: Exists, effect: NoExecute, tolerationSeconds: 30}]}}",
-			given: with("{key: k, operator: Exists, effect: NoExecute}"), want: with("{key: k, operator: Exists, effect: NoExecute, tolerationSeconds: 30}"),
+			given: with("{key: k, operator: Exists, effect: NoExecute}"),
+			want:  with("{key: k, operator: Exists, effect: NoExecute, tolerationSeconds: 30}"),
 		},
 		"everything":    refused("{operator: Exists}", "spec.tolerations[0]"),
 		"every effect":  refused("{key: gpu, operator: Exists}", "spec.tolerations[gpu]"),
@@ -124,10 +150,15 @@ func TestEnv(t *testing.T) {
 	const step = "{uses: env, with: {vars: [{name: A, value: forced}], onConflict: %s}}"
 	run(t, map[string]stepCase{
 		"every entry of a name": {
-			steps: fmt.Sprintf(step, "Override"), given: app("env: [{name: A, value: x}, {name: B}, {name: A, valueFrom: {secretKeyRef: {key: k}}}]"),
-			want: app("env: [{name: A, value: forced}, {name: B}, {name: A, value: forced}]"),
+			steps: fmt.Sprintf(step, "Override"),
+			given: app("env: [{name: A, value: x}, {name: B}, {name: A, valueFrom: {secretKeyRef: {key: k}}}]"),
+			want:  app("env: [{name: A, value: forced}, {name: B}, {name: A, value: forced}]"),
 		},
-		"Deny sees a repeat": {steps: fmt.Sprintf(step, "Deny"), given: app("env: [{name: A, value: forced}, {name: A, value: x}]"), refusal: []string{"spec.containers[app].env[A]"}},
+		"Deny sees a repeat": {
+			steps:   fmt.Sprintf(step, "Deny"),
+			given:   app("env: [{name: A, value: forced}, {name: A, value: x}]"),
+			refusal: []string{"spec.containers[app].env[A]"},
+		},
 		"Deny and defaults": {
 			steps: "{uses: env, with: {vars: [{name: NODE, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}], onConflict: Deny}}",
 			want:  app("env: [{name: NODE, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}]"),
@@ -166,8 +197,12 @@ func TestSecurityDefaults(t *testing.T) {
 			steps: "{uses: securityDefaults}", given: app("securityContext: {privileged: true, capabilities: {add: [CHOWN]}}"),
 			want: both("securityContext: {privileged: true, capabilities: {add: [CHOWN], drop: [ALL]}}"),
 		},
-		"masks no pod-level choice": {steps: "{uses: securityDefaults, with: {container: {runAsUser: 1}}}", given: "spec: {securityContext: {runAsUser: 2}}"},
-		"Windows":                   {steps: "{uses: securityDefaults}", given: "spec: {os: {name: windows}}", want: "spec: {securityContext: {runAsNonRoot: true}}"},
+		"masks no pod-level choice": {
+			steps: "{uses: securityDefaults, with: {container: {runAsUser: 1}}}", given: "spec: {securityContext: {runAsUser: 2}}",
+		},
+		"Windows": {
+			steps: "{uses: securityDefaults}", given: "spec: {os: {name: windows}}", want: "spec: {securityContext: {runAsNonRoot: true}}",
+		},
 	})
 }
 
@@ -175,11 +210,16 @@ func TestPodSecurity(t *testing.T) {
 	const sysctl = "spec: {securityContext: {sysctls: [{name: net.ipv4.tcp_keepalive_time, value: '1'}]}}"
 	run(t, map[string]stepCase{
 		"every violation": {
-			steps: "{uses: podSecurity, with: {level: baseline}}", given: "spec: {hostPID: true, volumes: [{name: v, hostPath: {path: /}}]}",
+			steps:   "{uses: podSecurity, with: {level: baseline}}",
+			given:   "spec: {hostPID: true, volumes: [{name: v, hostPath: {path: /}}]}",
 			refusal: []string{"spec: violates baseline:latest: host namespaces (hostPID=true)", "spec.volumes: violates"},
 		},
-		"an older version": {steps: "{uses: podSecurity, with: {level: baseline, version: v1.28}}", given: sysctl, refusal: []string{"spec.securityContext.sysctls"}},
-		"a newer version":  {steps: "{uses: podSecurity, with: {level: baseline, version: v1.29}}", given: sysctl},
+		"an older version": {
+			steps:   "{uses: podSecurity, with: {level: baseline, version: v1.28}}",
+			given:   sysctl,
+			refusal: []string{"spec.securityContext.sysctls"},
+		},
+		"a newer version": {steps: "{uses: podSecurity, with: {level: baseline, version: v1.29}}", given: sysctl},
 	})
 }
 
@@ -188,16 +228,23 @@ func TestImages(t *testing.T) {
 	digest := "@sha256:" + strings.Repeat("0", 64)
 	cases := map[string]stepCase{
 		"an image volume": {
-			steps: "{uses: images, with: {allow: [example.com]}}", given: "spec: {volumes: [{name: v, image: {reference: other}}]}", refusal: []string{"spec.volumes[v].image.reference"},
+			steps:   "{uses: images, with: {allow: [example.com]}}",
+			given:   "spec: {volumes: [{name: v, image: {reference: other}}]}",
+			refusal: []string{"spec.volumes[v].image.reference"},
 		},
 	}
 	add := func(image string, pinned bool, refusal ...string) {
-		cases[fmt.Sprint(image, pinned)] = stepCase{steps: fmt.Sprintf(step, pinned), given: "spec: {containers: [{name: app, image: '" + image + "'}]}", refusal: refusal}
+		cases[fmt.Sprint(image, pinned)] = stepCase{
+			steps: fmt.Sprintf(step, pinned), given: "spec: {containers: [{name: app, image: '" + image + "'}]}", refusal: refusal,
+		}
 	}
 	for _, image := range []string{"example.com/team/a:1", "example.com/team", "nginx", "eu.example.org/a", "localhost:5000/a"} {
 		add(image, false)
 	}
-	for _, image := range []string{"example.com/teammate/a", "example.com.example.net/team/a", "example.com:1/team/a", "someone/nginx", "example.org/a", "badexample.org/a", "example.net/example.com/team"} {
+	for _, image := range []string{
+		"example.com/teammate/a", "example.com.example.net/team/a", "example.com:1/team/a", "someone/nginx", "example.org/a",
+		"badexample.org/a", "example.net/example.com/team",
+	} {
 		add(image, false, "not from an allowed source")
 	}
 	add("example.com/team/../a", false, "not a valid image reference")
@@ -220,12 +267,20 @@ func TestCEL(t *testing.T) {
 			steps: patch(`[JSONPatch{op: "add", path: "/spec/containers/0/ports", value: [Object.spec.containers.ports{containerPort: 80}]}]`),
 			given: app("newer: 1"), want: app("newer: 1, ports: [{containerPort: 80}]"),
 		},
-		"plain maps":       {steps: patch(`[{"op": "add", "path": "/spec/hostname", "value": "h"}]`), want: "spec: {hostname: h}"},
-		"a failed test":    {steps: patch(`[JSONPatch{op: "test", path: "/spec/containers/0/name", value: "x"}, JSONPatch{op: "add", path: "/spec/hostname", value: "h"}]`)},
-		"a missing parent": {steps: patch(`[JSONPatch{op: "add", path: "/spec/os/name", value: "linux"}]`), refusal: []string{"does not fit this pod"}},
-		"a misspelt path":  {steps: patch(`[JSONPatch{op: "add", path: "/spec/hostnam", value: "h"}]`), refusal: []string{`did you mean "hostname"`}},
-		"a newer field":    {steps: require(`!has(object.spec.containers[0].newer)`), given: app("newer: 1"), refusal: []string{"unmet"}},
-		"the request":      {steps: require(`request.operation == "CREATE" && oldObject == null && tenant == null && quantity("1Gi").isGreaterThan(quantity("1G"))`)},
+		"plain maps": {steps: patch(`[{"op": "add", "path": "/spec/hostname", "value": "h"}]`), want: "spec: {hostname: h}"},
+		"a failed test": {
+			steps: patch(`[JSONPatch{op: "test", path: "/spec/containers/0/name", value: "x"}, JSONPatch{op: "add", path: "/spec/hostname", value: "h"}]`),
+		},
+		"a missing parent": {
+			steps: patch(`[JSONPatch{op: "add", path: "/spec/os/name", value: "linux"}]`), refusal: []string{"does not fit this pod"},
+		},
+		"a misspelt path": {
+			steps: patch(`[JSONPatch{op: "add", path: "/spec/hostnam", value: "h"}]`), refusal: []string{`did you mean "hostname"`},
+		},
+		"a newer field": {steps: require(`!has(object.spec.containers[0].newer)`), given: app("newer: 1"), refusal: []string{"unmet"}},
+		"the request": {
+			steps: require(`request.operation == "CREATE" && oldObject == null && tenant == null && quantity("1Gi").isGreaterThan(quantity("1G"))`),
+		},
 		"a generated name": {steps: require(`object.metadata.name.startsWith("web-")`), given: "metadata: {generateName: web-}"},
 		"a guarded append": {
 			steps: patch(`object.spec.?imagePullSecrets.orValue([]).exists(s, s.name == "mirror") ? [] : [JSONPatch{op: "add", path: "/spec/imagePullSecrets",
@@ -234,6 +289,8 @@ value: object.spec.?imagePullSecrets.orValue([]) + [{"name": "mirror"}]}]`),
 		},
 		"a missing field": {steps: require(`object.spec.hostname == "h"`), refusal: []string{"failed on this pod (no such key: hostname)"}},
 		"not a bool":      {steps: require(`object.spec`), refusal: []string{"not bool"}},
-		"too costly":      {steps: require(`lists.range(2000).all(a, lists.range(2000).all(b, a + b >= 0))`), refusal: []string{"cost limit exceeded"}},
+		"too costly": {
+			steps: require(`lists.range(2000).all(a, lists.range(2000).all(b, a + b >= 0))`), refusal: []string{"cost limit exceeded"},
+		},
 	})
 }

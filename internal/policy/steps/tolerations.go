@@ -48,7 +48,8 @@ func (s *tolerations) Load(with *field.Path) field.ErrorList {
 func (t toleration) validate(at *field.Path) field.ErrorList {
 	errs := slices.Concat(
 		validChoice(at.Child("operator"), t.Operator, corev1.TolerationOpEqual, corev1.TolerationOpExists),
-		validChoice(at.Child("effect"), t.Effect, corev1.TaintEffectNoSchedule, corev1.TaintEffectPreferNoSchedule, corev1.TaintEffectNoExecute),
+		validChoice(at.Child("effect"), t.Effect, corev1.TaintEffectNoSchedule, corev1.TaintEffectPreferNoSchedule,
+			corev1.TaintEffectNoExecute),
 		t.Value.Validate(at.Child("value"), validation.IsValidLabelValue))
 	exists := t.Operator == corev1.TolerationOpExists
 	if t.Key != "" || !exists {

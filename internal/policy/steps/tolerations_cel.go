@@ -14,11 +14,14 @@ const (
 	matchesTaintsCEL = `(%[1]s.?effect.orValue("") in ["", string(%[2]s.?effect.orValue(""))] && (%[1]s.?operator.orValue("") == "Exists"` +
 		` ? %[1]s.?key.orValue("") in ["", string(%[2]s.?key.orValue(""))]` +
 		` : %[1]s.?key == %[2]s.?key && %[1]s.?operator.orValue("Equal") == %[2]s.?operator.orValue("Equal") && %[1]s.?value == %[2]s.?value))`
-	coversCEL = matchesTaintsCEL + ` && (!has(%[1]s.tolerationSeconds) || has(%[2]s.tolerationSeconds) && %[2]s.tolerationSeconds <= %[1]s.tolerationSeconds)`
+	coversCEL = matchesTaintsCEL +
+		` && (!has(%[1]s.tolerationSeconds) || has(%[2]s.tolerationSeconds) && %[2]s.tolerationSeconds <= %[1]s.tolerationSeconds)`
 )
 
 func (t toleration) compile(p plugin.Program, value string) string {
-	fixed := corev1.Toleration{Key: t.Key, Operator: t.Operator, Value: t.Value.Text, Effect: t.Effect, TolerationSeconds: t.TolerationSeconds}
+	fixed := corev1.Toleration{
+		Key: t.Key, Operator: t.Operator, Value: t.Value.Text, Effect: t.Effect, TolerationSeconds: t.TolerationSeconds,
+	}
 	if t.Value.Literal() {
 		return p.Let(plugin.Literal(fixed))
 	}
@@ -39,7 +42,8 @@ func (s *tolerations) CompileMutation(p plugin.Program) error {
 			same := fmt.Sprintf(matchesTaintsCEL, "t", wanted) + " && " + fmt.Sprintf(matchesTaintsCEL, wanted, "t")
 			have = fmt.Sprintf("%s.map(t, %s && %s ? dyn(%s) : t)", have, related, same, timed)
 		}
-		p.Set(fmt.Sprintf("%[1]s.exists(t, %[2]s && %[3]s) ? %[1]s : %[1]s + [%[4]s]", p.Let(have), related, fmt.Sprintf(coversCEL, "t", wanted), wanted), "spec", "tolerations")
+		p.Set(fmt.Sprintf("%[1]s.exists(t, %[2]s && %[3]s) ? %[1]s : %[1]s + [%[4]s]",
+			p.Let(have), related, fmt.Sprintf(coversCEL, "t", wanted), wanted), "spec", "tolerations")
 	}
 	return nil
 }
@@ -61,17 +65,23 @@ func (s *tolerations) CompileCheck(p plugin.Program) error {
 	if s.Allow == nil {
 		return nil
 	}
-	allowed, allowResolved := compileAll(p, s.Allow, func(t toleration) string { return p.Resolve(t.Value, fieldsOf(tolerationsPath.Key(t.Key))) })
+	allowed, allowResolved := compileAll(p, s.Allow, func(t toleration) string {
+		return p.Resolve(t.Value, fieldsOf(tolerationsPath.Key(t.Key)))
+	})
 	added, addResolved := compileAll(p, s.Add, func(t toleration) string { return p.Value(t.Value) })
 	ofClass := map[string][]corev1.Toleration{}
 	for _, class := range p.RuntimeClasses() {
 		ofClass[class.Name] = append([]corev1.Toleration{}, class.Scheduling.Tolerations...)
 	}
-	allowed = p.Let(fmt.Sprintf(`%s + (%s ? %s : []) + dyn(%s)[?%s].orValue([])`, allowed, addResolved, added, plugin.Literal(ofClass), orElse(p.Get("spec", "runtimeClassName"), `""`)))
-	forFailure := fmt.Sprintf(`t.?key.orValue("") in %s && t.?effect.orValue("") == "NoExecute"`, plugin.Literal([]string{corev1.TaintNodeNotReady, corev1.TaintNodeUnreachable}))
-	const text = `"spec.tolerations[" + t.?key.orValue(string(%[1]s.indexOf(t))) + "]: the toleration {key: \"" + t.?key.orValue("") + "\", operator: " + t.?operator.orValue("Equal")` +
+	allowed = p.Let(fmt.Sprintf(`%s + (%s ? %s : []) + dyn(%s)[?%s].orValue([])`,
+		allowed, addResolved, added, plugin.Literal(ofClass), orElse(p.Get("spec", "runtimeClassName"), `""`)))
+	forFailure := fmt.Sprintf(`t.?key.orValue("") in %s && t.?effect.orValue("") == "NoExecute"`,
+		plugin.Literal([]string{corev1.TaintNodeNotReady, corev1.TaintNodeUnreachable}))
+	const text = `"spec.tolerations[" + t.?key.orValue(string(%[1]s.indexOf(t))) + "]: the toleration {key: \"" + t.?key.orValue("")` +
+		` + "\", operator: " + t.?operator.orValue("Equal")` +
 		` + ", value: \"" + t.?value.orValue("") + "\", effect: \"" + t.?effect.orValue("") + "\"} is not allowed"`
 	have := p.Let(orElse(p.Get("spec", "tolerations"), "[]"))
-	p.Refuse(fmt.Sprintf("%s.map(t, %s && !(%s) && !%s.exists(a, %s), %s)", have, allowResolved, forFailure, allowed, fmt.Sprintf(coversCEL, "a", "t"), fmt.Sprintf(text, have)))
+	p.Refuse(fmt.Sprintf("%s.map(t, %s && !(%s) && !%s.exists(a, %s), %s)",
+		have, allowResolved, forFailure, allowed, fmt.Sprintf(coversCEL, "a", "t"), fmt.Sprintf(text, have)))
 	return nil
 }

@@ -83,7 +83,8 @@ func (p *Proxy) identify(ctx context.Context, chain []*x509.Certificate) (found 
 		}
 	}
 	// That CA may also sign for the tenant's ordinary users, who must not get around its RBAC.
-	if found != nil && !slices.Contains(chain[0].Subject.Organization, "system:masters") && !strings.Contains(chain[0].Subject.CommonName, "apiserver") {
+	if found != nil && !slices.Contains(chain[0].Subject.Organization, "system:masters") &&
+		!strings.Contains(chain[0].Subject.CommonName, "apiserver") {
 		return nil
 	}
 	return found
@@ -128,7 +129,8 @@ func (p *Proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		Rewrite: func(pr *httputil.ProxyRequest) {
 			pr.Out.URL, pr.Out.Host = target, ""
 			for name := range pr.Out.Header {
-				if name != "Connection" && name != "Upgrade" && name != "X-Stream-Protocol-Version" && !strings.HasPrefix(name, "Sec-Websocket-") {
+				if name != "Connection" && name != "Upgrade" && name != "X-Stream-Protocol-Version" &&
+					!strings.HasPrefix(name, "Sec-Websocket-") {
 					pr.Out.Header.Del(name)
 				}
 			}
@@ -151,7 +153,8 @@ func (p *Proxy) target(r *http.Request, tenant *v1alpha1.Tenant) *url.URL {
 		return nil
 	}
 	pod := &corev1.Pod{}
-	if p.pods.Get(r.Context(), client.ObjectKey{Namespace: translate.HostNamespace(tenant, parts[1]), Name: parts[2]}, pod) != nil || !translate.Owns(tenant, pod) {
+	if p.pods.Get(r.Context(), client.ObjectKey{Namespace: translate.HostNamespace(tenant, parts[1]), Name: parts[2]}, pod) != nil ||
+		!translate.Owns(tenant, pod) {
 		return nil
 	}
 	query, asked := url.Values{}, r.URL.Query()

@@ -34,7 +34,8 @@ func (s *Session) provide(ctx context.Context, namespace string, references []tr
 		k := key{ref.Kind, namespace, ref.Name}
 		if ref.Kind == translate.Claim {
 			host := cached[corev1.PersistentVolumeClaim](s.host.stamped[translate.Claim], s.tenant.HostNamespace(namespace), ref.Name)
-			if source := cached[corev1.PersistentVolumeClaim](s.watched[ref.Kind], namespace, ref.Name); source == nil || host == nil || translate.SourceUID(host) != source.UID {
+			if source := cached[corev1.PersistentVolumeClaim](s.watched[ref.Kind], namespace, ref.Name); source == nil || host == nil ||
+				translate.SourceUID(host) != source.UID {
 				return translate.Refusal(fmt.Sprintf("waiting for %s %s", ref.Kind, ref.Name))
 			}
 			continue

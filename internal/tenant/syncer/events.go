@@ -39,7 +39,8 @@ func (r eventRelay) Update(object any) error {
 }
 
 func (h *Host) relayEvents(ctx context.Context, clients kubernetes.Interface) {
-	all := cache.NewListWatchFromClient(clients.CoreV1().RESTClient(), "events", metav1.NamespaceAll, fields.OneTermEqualSelector("involvedObject.kind", string(podKind)))
+	all := cache.NewListWatchFromClient(clients.CoreV1().RESTClient(), "events", metav1.NamespaceAll,
+		fields.OneTermEqualSelector("involvedObject.kind", string(podKind)))
 	// Only the version to watch from is wanted of the list.
 	list := all.ListWithContextFunc
 	all.ListWithContextFunc = func(ctx context.Context, _ metav1.ListOptions) (runtime.Object, error) {

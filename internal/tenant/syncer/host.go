@@ -49,17 +49,19 @@ type Host struct {
 // Start returns once the watches hold what exists.
 func (h *Host) Start(ctx context.Context, clients kubernetes.Interface) error {
 	factory := func(labels string) informers.SharedInformerFactory {
-		return informers.NewSharedInformerFactoryWithOptions(clients, 0, informers.WithTransform(slimOnHost), informers.WithTweakListOptions(func(o *metav1.ListOptions) {
-			o.LabelSelector = labels
-		}))
+		selected := informers.WithTweakListOptions(func(o *metav1.ListOptions) { o.LabelSelector = labels })
+		return informers.NewSharedInformerFactoryWithOptions(clients, 0, informers.WithTransform(slimOnHost), selected)
 	}
 	own, all := factory(translate.IDLabel), factory("")
 	h.sessions = map[string]*Session{}
 	h.nodes = all.Core().V1().Nodes().Informer()
 	h.classes = all.Storage().V1().StorageClasses().Informer()
 	h.stamped = map[translate.Kind]cache.SharedIndexInformer{
-		namespaceKind: own.Core().V1().Namespaces().Informer(), podKind: own.Core().V1().Pods().Informer(), serviceKind: own.Core().V1().Services().Informer(),
-		sliceKind: own.Discovery().V1().EndpointSlices().Informer(), translate.Claim: own.Core().V1().PersistentVolumeClaims().Informer(),
+		namespaceKind:   own.Core().V1().Namespaces().Informer(),
+		podKind:         own.Core().V1().Pods().Informer(),
+		serviceKind:     own.Core().V1().Services().Informer(),
+		sliceKind:       own.Discovery().V1().EndpointSlices().Informer(),
+		translate.Claim: own.Core().V1().PersistentVolumeClaims().Informer(),
 	}
 	var errs []error
 	for kind, informer := range h.stamped {

@@ -51,7 +51,9 @@ func (s *Session) prepare(ctx context.Context, namespace string) error {
 		own := s.tenant.NamespaceLabels()
 		host.Labels = labels.Merge(host.Labels, own)
 		host.Annotations = labels.Merge(host.Annotations, labels.Set{
-			translate.NamespaceAnnotation: namespace, translate.OriginAnnotation: translate.Origin(s.tenant.Tenant), ownLabelsAnnotation: strings.Join(slices.Sorted(maps.Keys(own)), " "),
+			translate.NamespaceAnnotation: namespace,
+			translate.OriginAnnotation:    translate.Origin(s.tenant.Tenant),
+			ownLabelsAnnotation:           strings.Join(slices.Sorted(maps.Keys(own)), " "),
 		})
 		return s.quota.charge(k, corev1.ResourceList{namespaces: count(1)}, host)
 	}); err != nil {
@@ -134,9 +136,11 @@ func (s *Session) confirmGone(ctx context.Context, k key, empty client.Object, u
 // isMissing tells an API server's answer from the 404 of something that stands in its place.
 func isMissing(err error, name string) bool {
 	status, ok := errors.AsType[*apierrors.StatusError](err)
-	return ok && apierrors.IsNotFound(err) && !apierrors.IsUnexpectedServerError(err) && status.ErrStatus.Details != nil && status.ErrStatus.Details.Name == name
+	return ok && apierrors.IsNotFound(err) && !apierrors.IsUnexpectedServerError(err) && status.ErrStatus.Details != nil &&
+		status.ErrStatus.Details.Name == name
 }
 
 func (s *Session) deleteOnHost(ctx context.Context, object client.Object, options ...client.DeleteOption) error {
-	return client.IgnoreNotFound(s.host.Live.Delete(ctx, object.DeepCopyObject().(client.Object), append(options, client.Preconditions{UID: new(object.GetUID())})...))
+	return client.IgnoreNotFound(s.host.Live.Delete(ctx, object.DeepCopyObject().(client.Object),
+		append(options, client.Preconditions{UID: new(object.GetUID())})...))
 }

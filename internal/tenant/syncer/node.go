@@ -57,7 +57,8 @@ func (s *Session) publishNode(ctx context.Context, name string) error {
 // hosts goes by the host's pods, or a tenant could learn of any node by naming it.
 func (s *Session) hosts(node string) bool {
 	for _, pod := range indexed[*corev1.Pod](s.watched[podKind], byNode, node) {
-		if host := cached[corev1.Pod](s.host.stamped[podKind], s.tenant.HostNamespace(pod.Namespace), pod.Name); host != nil && host.Spec.NodeName == node {
+		host := cached[corev1.Pod](s.host.stamped[podKind], s.tenant.HostNamespace(pod.Namespace), pod.Name)
+		if host != nil && host.Spec.NodeName == node {
 			return true
 		}
 	}
@@ -121,8 +122,14 @@ func (s *Session) renewLeases(ctx context.Context) {
 			continue
 		}
 		lease := &coordinationv1.Lease{
-			ObjectMeta: metav1.ObjectMeta{Namespace: corev1.NamespaceNodeLease, Name: shown.Name, OwnerReferences: []metav1.OwnerReference{{APIVersion: "v1", Kind: "Node", Name: shown.Name, UID: shown.UID}}},
-			Spec:       coordinationv1.LeaseSpec{HolderIdentity: &shown.Name, LeaseDurationSeconds: new(int32(leaseSeconds)), RenewTime: new(metav1.NowMicro())},
+			ObjectMeta: metav1.ObjectMeta{
+				Namespace:       corev1.NamespaceNodeLease,
+				Name:            shown.Name,
+				OwnerReferences: []metav1.OwnerReference{{APIVersion: "v1", Kind: "Node", Name: shown.Name, UID: shown.UID}},
+			},
+			Spec: coordinationv1.LeaseSpec{
+				HolderIdentity: &shown.Name, LeaseDurationSeconds: new(int32(leaseSeconds)), RenewTime: new(metav1.NowMicro()),
+			},
 		}
 		if apierrors.IsNotFound(s.live.Patch(ctx, lease.DeepCopy(), client.Merge)) {
 			_ = s.live.Create(ctx, lease) // the next beat tries again

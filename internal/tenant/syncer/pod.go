@@ -51,13 +51,15 @@ func (s *Session) syncPod(ctx context.Context, k key) error {
 // syncAbsent is for a name that has no pod on the host. source may be nil.
 func (s *Session) syncAbsent(ctx context.Context, k key, source *corev1.Pod) error {
 	notes := s.pods.get(k)
-	if source == nil || notes.sent != "" && notes.sent != source.UID || notes.final != nil && translate.SourceUID(notes.final) != source.UID {
+	if source == nil || notes.sent != "" && notes.sent != source.UID ||
+		notes.final != nil && translate.SourceUID(notes.final) != source.UID {
 		if err := s.forget(ctx, k, notes); err != nil || source == nil {
 			return err
 		}
 		notes = podNotes{}
 	}
-	if wasPlaced(source) || source.DeletionTimestamp != nil || translate.Finished(source) || notes.final != nil && notes.final.Spec.NodeName != "" {
+	if wasPlaced(source) || source.DeletionTimestamp != nil || translate.Finished(source) ||
+		notes.final != nil && notes.final.Spec.NodeName != "" {
 		return s.end(ctx, k, source, notes)
 	}
 	return s.refusePod(ctx, source, s.create(ctx, k, source))
@@ -127,7 +129,8 @@ func (s *Session) end(ctx context.Context, k key, source *corev1.Pod, notes podN
 		}
 	}
 	// The condition stands for "lost" if this process dies before the deletion.
-	lost := !translate.Finished(source) || slices.ContainsFunc(source.Status.Conditions, func(c corev1.PodCondition) bool { return c.Reason == translate.LostReason })
+	lost := !translate.Finished(source) ||
+		slices.ContainsFunc(source.Status.Conditions, func(c corev1.PodCondition) bool { return c.Reason == translate.LostReason })
 	if source.DeletionTimestamp == nil && lost || ptr.Deref(source.DeletionGracePeriodSeconds, 0) > 0 {
 		if err := s.deleteInTenant(ctx, source, client.GracePeriodSeconds(0)); err != nil {
 			return err
@@ -137,7 +140,8 @@ func (s *Session) end(ctx context.Context, k key, source *corev1.Pod, notes podN
 }
 
 func (s *Session) deleteInTenant(ctx context.Context, object client.Object, options ...client.DeleteOption) error {
-	return client.IgnoreNotFound(s.live.Delete(ctx, object.DeepCopyObject().(client.Object), append(options, client.Preconditions{UID: new(object.GetUID())})...))
+	return client.IgnoreNotFound(s.live.Delete(ctx, object.DeepCopyObject().(client.Object),
+		append(options, client.Preconditions{UID: new(object.GetUID())})...))
 }
 
 // follow is for a pod that exists on both sides. Deletion comes first, and depends on nothing else.
@@ -147,7 +151,8 @@ func (s *Session) follow(ctx context.Context, k key, source, host *corev1.Pod) e
 	}
 	if source.DeletionTimestamp != nil {
 		// A grace of zero is a forced deletion, which does not stop the containers any sooner.
-		grace := s.tenant.Grace(cmp.Or(ptr.Deref(source.DeletionGracePeriodSeconds, 0), ptr.Deref(host.Spec.TerminationGracePeriodSeconds, 0)))
+		grace := s.tenant.Grace(cmp.Or(ptr.Deref(source.DeletionGracePeriodSeconds, 0),
+			ptr.Deref(host.Spec.TerminationGracePeriodSeconds, 0)))
 		if host.DeletionTimestamp == nil || grace < ptr.Deref(host.DeletionGracePeriodSeconds, 0) {
 			if err := s.deleteOnHost(ctx, host, client.GracePeriodSeconds(grace)); err != nil {
 				return err
@@ -193,7 +198,8 @@ func (s *Session) bind(ctx context.Context, source *corev1.Pod, node string) err
 		return err
 	}
 	err := s.live.SubResource("binding").Create(ctx, source.DeepCopy(), &corev1.Binding{
-		ObjectMeta: metav1.ObjectMeta{Namespace: source.Namespace, Name: source.Name, UID: source.UID}, Target: corev1.ObjectReference{Kind: "Node", Name: node},
+		ObjectMeta: metav1.ObjectMeta{Namespace: source.Namespace, Name: source.Name, UID: source.UID},
+		Target:     corev1.ObjectReference{Kind: "Node", Name: node},
 	})
 	if apierrors.IsConflict(err) {
 		return nil // it is bound, or is another pod

@@ -65,7 +65,8 @@ func (s *Session) create(ctx context.Context, k key, source *corev1.Pod) error {
 		return refusal
 	}
 	if translated.TrimmedDNS && err == nil {
-		s.events.Event(source, corev1.EventTypeWarning, "DNSConfigForming", "Some of the pod's DNS settings do not fit beside the cluster's, and were left out.")
+		s.events.Event(source, corev1.EventTypeWarning, "DNSConfigForming",
+			"Some of the pod's DNS settings do not fit beside the cluster's, and were left out.")
 	}
 	if apierrors.IsAlreadyExists(err) {
 		return errBehind
@@ -77,7 +78,8 @@ func (s *Session) surroundings(source *corev1.Pod) translate.Surroundings {
 	services := s.watched[serviceKind]
 	around := translate.Surroundings{
 		Services: indexed[*corev1.Service](services, cache.NamespaceIndex, source.Namespace),
-		API:      cached[corev1.Service](services, metav1.NamespaceDefault, "kubernetes"), DNS: cached[corev1.Service](services, metav1.NamespaceSystem, "kube-dns"),
+		API:      cached[corev1.Service](services, metav1.NamespaceDefault, "kubernetes"),
+		DNS:      cached[corev1.Service](services, metav1.NamespaceSystem, "kube-dns"),
 	}
 	if source.Spec.Affinity != nil {
 		for _, namespace := range s.watched[namespaceKind].GetStore().List() {
@@ -94,8 +96,12 @@ func (s *Session) runChain(ctx context.Context, operation plugin.Operation, pod,
 		return policy.Result{}, err
 	}
 	in := policy.Input{
-		Operation: operation, Pod: podjson.Of(pod), Tenant: &plugin.Tenant{Name: s.tenant.Name, Labels: s.tenant.Labels},
-		Namespace: plugin.Namespace{Name: pod.Namespace, Labels: s.namespaceLabels(pod.Namespace)}, RuntimeClass: s.host.RuntimeClass, Now: time.Now(),
+		Operation:    operation,
+		Pod:          podjson.Of(pod),
+		Tenant:       &plugin.Tenant{Name: s.tenant.Name, Labels: s.tenant.Labels},
+		Namespace:    plugin.Namespace{Name: pod.Namespace, Labels: s.namespaceLabels(pod.Namespace)},
+		RuntimeClass: s.host.RuntimeClass,
+		Now:          time.Now(),
 	}
 	if old != nil {
 		in.Old = podjson.Of(old)

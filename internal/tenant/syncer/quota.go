@@ -35,7 +35,12 @@ func count(n int64) resource.Quantity { return *resource.NewQuantity(n, resource
 
 func newQuota(given corev1.ResourceList) *quota {
 	q := &quota{
-		most: corev1.ResourceList{corev1.ResourcePods: count(1000), corev1.ResourceServices: count(100), corev1.ResourcePersistentVolumeClaims: count(50), namespaces: count(50)},
+		most: corev1.ResourceList{
+			corev1.ResourcePods:                   count(1000),
+			corev1.ResourceServices:               count(100),
+			corev1.ResourcePersistentVolumeClaims: count(50),
+			namespaces:                            count(50),
+		},
 		used: corev1.ResourceList{}, charges: map[key]corev1.ResourceList{},
 	}
 	maps.Copy(q.most, given.DeepCopy())
@@ -95,14 +100,17 @@ func (q *quota) restore(k key, host client.Object) {
 func (q *quota) chargePod(k key, source, host *corev1.Pod) error {
 	charge := corev1.ResourceList{corev1.ResourcePods: count(1)}
 	for prefix, list := range map[string]corev1.ResourceList{
-		"requests.": helpers.PodRequests(source, helpers.PodResourcesOptions{ExcludeOverhead: true}), "limits.": helpers.PodLimits(source, helpers.PodResourcesOptions{ExcludeOverhead: true}),
+		"requests.": helpers.PodRequests(source, helpers.PodResourcesOptions{ExcludeOverhead: true}),
+		"limits.":   helpers.PodLimits(source, helpers.PodResourcesOptions{ExcludeOverhead: true}),
 	} {
 		for name, amount := range list {
 			charge[corev1.ResourceName(prefix)+name] = amount
 		}
 	}
 	// As with a ResourceQuota, a container that states nothing would be free and unbounded.
-	for _, name := range []corev1.ResourceName{corev1.ResourceRequestsCPU, corev1.ResourceRequestsMemory, corev1.ResourceLimitsCPU, corev1.ResourceLimitsMemory} {
+	for _, name := range []corev1.ResourceName{
+		corev1.ResourceRequestsCPU, corev1.ResourceRequestsMemory, corev1.ResourceLimitsCPU, corev1.ResourceLimitsMemory,
+	} {
 		list, what, _ := strings.Cut(string(name), ".")
 		unstated := func(r *corev1.ResourceRequirements) bool {
 			if r == nil {
@@ -115,7 +123,8 @@ func (q *quota) chargePod(k key, source, host *corev1.Pod) error {
 			return stated.Name(corev1.ResourceName(what), resource.DecimalSI).IsZero()
 		}
 		if _, limited := q.most[name]; limited && unstated(source.Spec.Resources) &&
-			slices.ContainsFunc(slices.Concat(source.Spec.InitContainers, source.Spec.Containers), func(c corev1.Container) bool { return unstated(&c.Resources) }) {
+			slices.ContainsFunc(slices.Concat(source.Spec.InitContainers, source.Spec.Containers),
+				func(c corev1.Container) bool { return unstated(&c.Resources) }) {
 			return translate.Refusal(fmt.Sprintf("the cluster has a quota of %s, so every container must state it", name))
 		}
 	}

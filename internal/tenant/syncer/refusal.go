@@ -37,7 +37,9 @@ func (s *Session) tell(k key, err error) {
 		if k.kind == sliceKind {
 			version = "discovery.k8s.io/v1"
 		}
-		about := &corev1.ObjectReference{APIVersion: version, Kind: string(k.kind), Namespace: k.namespace, Name: k.name, UID: object.(client.Object).GetUID()}
+		about := &corev1.ObjectReference{
+			APIVersion: version, Kind: string(k.kind), Namespace: k.namespace, Name: k.name, UID: object.(client.Object).GetUID(),
+		}
 		s.events.Eventf(about, corev1.EventTypeWarning, refusedReason, "%.1000s", text)
 	}
 }

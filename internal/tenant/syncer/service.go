@@ -34,7 +34,8 @@ func (s *Session) syncService(ctx context.Context, k key) error {
 		if err := s.quota.charge(k, corev1.ResourceList{corev1.ResourceServices: count(1)}, wanted); err != nil {
 			return err
 		}
-		return place(ctx, s, k, wanted, "the host does not accept the Service; if its cluster IP is taken there, recreate it to get another")
+		return place(ctx, s, k, wanted,
+			"the host does not accept the Service; if its cluster IP is taken there, recreate it to get another")
 	case isAPI:
 		s.enqueue(key{sliceKind, k.namespace, k.name})
 	}
@@ -50,9 +51,11 @@ func (s *Session) syncService(ctx context.Context, k key) error {
 	to.InternalTrafficPolicy = from.InternalTrafficPolicy
 	to.ExternalTrafficPolicy, to.LoadBalancerSourceRanges = from.ExternalTrafficPolicy, from.LoadBalancerSourceRanges
 	if !equality.Semantic.DeepEqual(next.Spec, host.Spec) {
-		return fromHost(s.host.Live.Patch(ctx, next, client.MergeFromWithOptions(host, client.MergeFromWithOptimisticLock{})), changeNotAccepted)
+		return fromHost(s.host.Live.Patch(ctx, next, client.MergeFromWithOptions(host, client.MergeFromWithOptimisticLock{})),
+			changeNotAccepted)
 	}
-	if source.Spec.Type != corev1.ServiceTypeLoadBalancer || equality.Semantic.DeepEqual(source.Status.LoadBalancer, host.Status.LoadBalancer) {
+	if source.Spec.Type != corev1.ServiceTypeLoadBalancer ||
+		equality.Semantic.DeepEqual(source.Status.LoadBalancer, host.Status.LoadBalancer) {
 		return nil
 	}
 	shown := source.DeepCopy()
@@ -96,7 +99,8 @@ func (s *Session) wantedSlice(k key) (*discoveryv1.EndpointSlice, error) {
 		return nil, nil
 	}
 	// The slice could otherwise steer a Service of the operator's that has this name.
-	if at := s.onHost(key{serviceKind, k.namespace, service.Name}); cached[corev1.Service](s.host.stamped[serviceKind], at.Namespace, at.Name) == nil {
+	at := s.onHost(key{serviceKind, k.namespace, service.Name})
+	if cached[corev1.Service](s.host.stamped[serviceKind], at.Namespace, at.Name) == nil {
 		return nil, errBehind
 	}
 	return s.tenant.EndpointSlice(source)

@@ -171,7 +171,8 @@ func (s *Session) work(ctx context.Context, worker int) {
 			// A quota or a missing policy can clear with no change to the object.
 			s.queue.AddRateLimited(k)
 			if !apierrors.IsConflict(err) && s.told.swap(k, err.Error()) != err.Error() {
-				s.host.Log.Info("could not sync an object", "tenant", s.tenant.Name, "kind", k.kind, "namespace", k.namespace, "name", k.name, "error", err)
+				s.host.Log.Info("could not sync an object",
+					"tenant", s.tenant.Name, "kind", k.kind, "namespace", k.namespace, "name", k.name, "error", err)
 				s.tell(k, err)
 			}
 		}

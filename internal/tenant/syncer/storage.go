@@ -95,7 +95,9 @@ func (s *Session) removeVolume(ctx context.Context, k key) error {
 	if gone, err := s.confirmGone(ctx, k, &corev1.PersistentVolumeClaim{}, translate.SourceUID(host)); !gone {
 		return err
 	}
-	return client.IgnoreNotFound(s.live.Delete(ctx, &corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: translate.VolumeName(translate.SourceUID(host))}}))
+	return client.IgnoreNotFound(s.live.Delete(ctx, &corev1.PersistentVolume{
+		ObjectMeta: metav1.ObjectMeta{Name: translate.VolumeName(translate.SourceUID(host))},
+	}))
 }
 
 // syncClass publishes the classes that the operator allows. Most of a class is immutable, so a change replaces it.
@@ -111,7 +113,8 @@ func (s *Session) syncClass(ctx context.Context, name string) error {
 		return client.IgnoreAlreadyExists(s.live.Create(ctx, wanted))
 	case shown == nil || shown.Labels[translate.ManagedLabel] == "" || shown.DeletionTimestamp != nil:
 		return nil
-	case wanted == nil || !ptr.Equal(wanted.VolumeBindingMode, shown.VolumeBindingMode) || !ptr.Equal(wanted.AllowVolumeExpansion, shown.AllowVolumeExpansion):
+	case wanted == nil || !ptr.Equal(wanted.VolumeBindingMode, shown.VolumeBindingMode) ||
+		!ptr.Equal(wanted.AllowVolumeExpansion, shown.AllowVolumeExpansion):
 		return s.deleteInTenant(ctx, shown)
 	default:
 		return nil

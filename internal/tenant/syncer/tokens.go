@@ -63,13 +63,16 @@ func (s *Session) keepTokens(ctx context.Context, k key, source *corev1.Pod, tok
 	return nil
 }
 
-func (s *Session) issue(ctx context.Context, source *corev1.Pod, tokens []translate.Token, into *corev1.Secret) (renewAt time.Time, err error) {
+func (s *Session) issue(
+	ctx context.Context, source *corev1.Pod, tokens []translate.Token, into *corev1.Secret,
+) (renewAt time.Time, err error) {
 	account := &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: source.Namespace, Name: poddefault.ServiceAccount(source)}}
 	use := longestUse
 	into.Data = map[string][]byte{}
 	for _, token := range tokens {
 		request := &authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{
-			ExpirationSeconds: token.ExpirationSeconds, BoundObjectRef: &authenticationv1.BoundObjectReference{APIVersion: "v1", Kind: "Pod", Name: source.Name, UID: source.UID},
+			ExpirationSeconds: token.ExpirationSeconds,
+			BoundObjectRef:    &authenticationv1.BoundObjectReference{APIVersion: "v1", Kind: "Pod", Name: source.Name, UID: source.UID},
 		}}
 		if token.Audience != "" {
 			request.Spec.Audiences = []string{token.Audience}
@@ -102,7 +105,9 @@ func (s *Session) deleteTokens(ctx context.Context, namespace string, pod types.
 	if pod == "" {
 		return nil
 	}
-	err := s.host.Live.Delete(ctx, &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: s.tenant.HostNamespace(namespace), Name: translate.TokensSecret(pod)}})
+	err := s.host.Live.Delete(ctx, &corev1.Secret{
+		ObjectMeta: metav1.ObjectMeta{Namespace: s.tenant.HostNamespace(namespace), Name: translate.TokensSecret(pod)},
+	})
 	if apierrors.IsForbidden(err) && cached[corev1.Namespace](s.host.stamped[namespaceKind], "", s.tenant.HostNamespace(namespace)) == nil {
 		return nil // it went with its namespace, as did the right to delete it
 	}
@@ -125,10 +130,12 @@ func (s *Session) sweepTokens(secret *metav1.PartialObjectMetadata) {
 // removeStrayTokens is for a Secret whose pod never appeared, or went while no syncer ran.
 func (s *Session) removeStrayTokens(ctx context.Context, k key) error {
 	secret := &corev1.Secret{}
-	if err := s.host.Live.Get(ctx, client.ObjectKey{Namespace: s.tenant.HostNamespace(k.namespace), Name: k.name}, secret); err != nil || !s.owns(translate.Secret, secret) {
+	if err := s.host.Live.Get(ctx, client.ObjectKey{Namespace: s.tenant.HostNamespace(k.namespace), Name: k.name}, secret); err != nil ||
+		!s.owns(translate.Secret, secret) {
 		return client.IgnoreNotFound(err)
 	}
-	switch gone, err := s.confirmGone(ctx, key{podKind, k.namespace, secret.Annotations[podAnnotation]}, &corev1.Pod{}, translate.SourceUID(secret)); {
+	switch gone, err := s.confirmGone(ctx, key{podKind, k.namespace, secret.Annotations[podAnnotation]}, &corev1.Pod{},
+		translate.SourceUID(secret)); {
 	case gone:
 		return s.deleteOnHost(ctx, secret)
 	case errors.Is(err, errBehind):

@@ -28,13 +28,20 @@ func (k key) String() string { return string(k.kind) + "/" + k.namespace + "/" +
 func (s *Session) watchTenant(clients Clients) error {
 	typed := informers.NewSharedInformerFactory(clients.Typed, 0)
 	names := func(resource string) cache.SharedIndexInformer {
-		return metadatainformer.NewFilteredMetadataInformer(clients.Metadata, corev1.SchemeGroupVersion.WithResource(resource), "", 0, cache.Indexers{}, nil).Informer()
+		return metadatainformer.NewFilteredMetadataInformer(clients.Metadata, corev1.SchemeGroupVersion.WithResource(resource), "",
+			0, cache.Indexers{}, nil).Informer()
 	}
 	core := typed.Core().V1()
 	s.watched = map[translate.Kind]cache.SharedIndexInformer{
-		namespaceKind: core.Namespaces().Informer(), podKind: core.Pods().Informer(), serviceKind: core.Services().Informer(), nodeKind: core.Nodes().Informer(),
-		translate.Claim: core.PersistentVolumeClaims().Informer(), sliceKind: typed.Discovery().V1().EndpointSlices().Informer(),
-		classKind: typed.Storage().V1().StorageClasses().Informer(), translate.ConfigMap: names("configmaps"), translate.Secret: names("secrets"),
+		namespaceKind:       core.Namespaces().Informer(),
+		podKind:             core.Pods().Informer(),
+		serviceKind:         core.Services().Informer(),
+		nodeKind:            core.Nodes().Informer(),
+		translate.Claim:     core.PersistentVolumeClaims().Informer(),
+		sliceKind:           typed.Discovery().V1().EndpointSlices().Informer(),
+		classKind:           typed.Storage().V1().StorageClasses().Informer(),
+		translate.ConfigMap: names("configmaps"),
+		translate.Secret:    names("secrets"),
 	}
 	errs := []error{s.watched[podKind].AddIndexers(cache.Indexers{
 		byNode: func(pod any) ([]string, error) { return []string{pod.(*corev1.Pod).Spec.NodeName}, nil },
@@ -46,7 +53,8 @@ func (s *Session) watchTenant(clients Clients) error {
 		},
 	})}
 	for kind, informer := range s.watched {
-		errs = append(errs, informer.SetTransform(slimInTenant), onChange(informer, func(object client.Object, gone bool) { s.tenantChanged(kind, object, gone) }))
+		errs = append(errs, informer.SetTransform(slimInTenant),
+			onChange(informer, func(object client.Object, gone bool) { s.tenantChanged(kind, object, gone) }))
 	}
 	return errors.Join(errs...)
 }
@@ -141,7 +149,8 @@ func (s *Session) scan(ctx context.Context) {
 		for _, kind := range []translate.Kind{translate.ConfigMap, translate.Secret} {
 			list := &metav1.PartialObjectMetadataList{}
 			list.SetGroupVersionKind(corev1.SchemeGroupVersion.WithKind(string(kind) + "List"))
-			_ = s.host.Live.List(ctx, list, client.InNamespace(namespace.Name), client.MatchingLabels{translate.IDLabel: s.tenant.ID}) // the next scan tries again
+			// After a failure the next scan tries again.
+			_ = s.host.Live.List(ctx, list, client.InNamespace(namespace.Name), client.MatchingLabels{translate.IDLabel: s.tenant.ID})
 			for i := range list.Items {
 				if item := &list.Items[i]; strings.HasPrefix(item.Name, translate.TokensPrefix) {
 					s.sweepTokens(item)

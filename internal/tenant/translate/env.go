@@ -65,7 +65,9 @@ func (p *podTranslation) downward(at *field.Path, ref *corev1.ObjectFieldSelecto
 	}
 	name, key, single := strings.Cut(strings.TrimSuffix(ref.FieldPath, "']"), "['")
 	var value string
-	switch whole := map[string]map[string]string{"metadata.labels": p.source.Labels, "metadata.annotations": p.source.Annotations}[name]; name {
+	switch whole := map[string]map[string]string{
+		"metadata.labels": p.source.Labels, "metadata.annotations": p.source.Annotations,
+	}[name]; name {
 	case "metadata.name", "spec.nodeName", "status.podIP", "status.podIPs", "status.hostIP", "status.hostIPs":
 		return
 	case "metadata.namespace":

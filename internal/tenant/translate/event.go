@@ -10,14 +10,23 @@ import (
 // Only these reasons go up, and in these words.
 var (
 	podEvents = map[string]string{
-		"Scheduled": "The pod was assigned to a node.", "FailedScheduling": "No node can take the pod for now.",
-		"FailedMount": "A volume could not be mounted yet.", "FailedAttachVolume": "A volume could not be attached yet.",
-		"FailedCreatePodSandBox": "The pod's sandbox could not be created yet.", "Evicted": "The pod was evicted from its node.", "Preempted": "The pod was preempted.",
+		"Scheduled":              "The pod was assigned to a node.",
+		"FailedScheduling":       "No node can take the pod for now.",
+		"FailedMount":            "A volume could not be mounted yet.",
+		"FailedAttachVolume":     "A volume could not be attached yet.",
+		"FailedCreatePodSandBox": "The pod's sandbox could not be created yet.",
+		"Evicted":                "The pod was evicted from its node.",
+		"Preempted":              "The pod was preempted.",
 	}
 	containerEvents = map[string]string{
-		"Pulling": "Pulling the image of container %s.", "Pulled": "The image of container %s is on the node.", "Created": "Created container %s.",
-		"Started": "Started container %s.", "Killing": "Stopping container %s.", "BackOff": "Backing off from container %s.",
-		"Failed": "Container %s could not be pulled or started.", "Unhealthy": "A probe of container %s failed.",
+		"Pulling":   "Pulling the image of container %s.",
+		"Pulled":    "The image of container %s is on the node.",
+		"Created":   "Created container %s.",
+		"Started":   "Started container %s.",
+		"Killing":   "Stopping container %s.",
+		"BackOff":   "Backing off from container %s.",
+		"Failed":    "Container %s could not be pulled or started.",
+		"Unhealthy": "A probe of container %s failed.",
 	}
 )
 

@@ -10,8 +10,10 @@ import (
 
 // hostDomains have keys that steer the host's own controllers, networks and clouds.
 var hostDomains = []string{
-	"narthex.dev", "kubernetes.io", "k8s.io", "x-k8s.io", "cni.cncf.io", "projectcalico.org", "cilium.io", "ovn.org", "istio.io", "linkerd.io",
-	"karpenter.sh", "amazonaws.com", "azure.workload.identity", "azure.com", "gke.io", "google.com", "peerpods.io", "io.katacontainers.", "io.kubernetes.", "io.containerd.",
+	"narthex.dev", "kubernetes.io", "k8s.io", "x-k8s.io", "cni.cncf.io", "projectcalico.org", "cilium.io", "ovn.org",
+	"istio.io", "linkerd.io",
+	"karpenter.sh", "amazonaws.com", "azure.workload.identity", "azure.com", "gke.io", "google.com", "peerpods.io", "io.katacontainers.",
+	"io.kubernetes.", "io.containerd.",
 }
 
 // workloadDomains are inside those, and only describe workloads.
@@ -28,7 +30,8 @@ func under(key string, prefixes []string) bool {
 
 // crosses reports whether a tenant's label or annotation goes down.
 func (t *Tenant) crosses(key string) bool {
-	return (!under(key, hostDomains) || under(key, workloadDomains)) && !under(key, t.Spec.OpaqueMetaPrefixes) && !under(key, t.Spec.TransparentMetaPrefixes)
+	return (!under(key, hostDomains) || under(key, workloadDomains)) && !under(key, t.Spec.OpaqueMetaPrefixes) &&
+		!under(key, t.Spec.TransparentMetaPrefixes)
 }
 
 func (t *Tenant) copyDown(into, from map[string]string) {
@@ -58,5 +61,7 @@ func (t *Tenant) Transparent(own, host map[string]string) map[string]string {
 // Publishes reports whether the tenant may see, and select on, a label of the host's nodes.
 func (t *Tenant) Publishes(key string) bool {
 	return slices.Contains(t.Spec.Allow.NodeLabels, key) ||
-		slices.Contains([]string{corev1.LabelHostname, corev1.LabelOSStable, corev1.LabelArchStable, corev1.LabelTopologyZone, corev1.LabelTopologyRegion}, key)
+		slices.Contains([]string{
+			corev1.LabelHostname, corev1.LabelOSStable, corev1.LabelArchStable, corev1.LabelTopologyZone, corev1.LabelTopologyRegion,
+		}, key)
 }

@@ -17,7 +17,9 @@ import (
 // NamespaceLabels returns a host namespace's labels. None comes from the tenant.
 func (t *Tenant) NamespaceLabels() map[string]string {
 	return labels.Merge(t.Spec.Isolation.NamespaceLabels, labels.Set{
-		v1alpha1.TenantLabel: t.Name, IDLabel: t.ID, podsecurity.EnforceLevelLabel: cmp.Or(t.Spec.Isolation.PodSecurity, string(podsecurity.LevelBaseline)),
+		v1alpha1.TenantLabel:          t.Name,
+		IDLabel:                       t.ID,
+		podsecurity.EnforceLevelLabel: cmp.Or(t.Spec.Isolation.PodSecurity, string(podsecurity.LevelBaseline)),
 	})
 }
 
@@ -30,8 +32,12 @@ func (t *Tenant) NetworkPolicy() networkingv1.NetworkPolicySpec {
 		PolicyTypes: []networkingv1.PolicyType{networkingv1.PolicyTypeIngress, networkingv1.PolicyTypeEgress},
 		Ingress:     append([]networkingv1.NetworkPolicyIngressRule{{From: own}}, isolation.Ingress...),
 		Egress: append([]networkingv1.NetworkPolicyEgressRule{{To: own}, {
-			To:    []networkingv1.NetworkPolicyPeer{{IPBlock: &networkingv1.IPBlock{CIDR: netip.PrefixFrom(server, server.BitLen()).String()}}},
-			Ports: []networkingv1.NetworkPolicyPort{{Protocol: new(corev1.ProtocolTCP), Port: new(intstr.FromInt32(int32(t.APIServer.Port())))}},
+			To: []networkingv1.NetworkPolicyPeer{{
+				IPBlock: &networkingv1.IPBlock{CIDR: netip.PrefixFrom(server, server.BitLen()).String()},
+			}},
+			Ports: []networkingv1.NetworkPolicyPort{{
+				Protocol: new(corev1.ProtocolTCP), Port: new(intstr.FromInt32(int32(t.APIServer.Port()))),
+			}},
 		}}, isolation.Egress...),
 	}
 }

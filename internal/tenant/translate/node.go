@@ -32,7 +32,9 @@ func (t *Tenant) Node(host *corev1.Node, proxyHost string, proxyPort int32) *cor
 	for _, name := range []corev1.ResourceName{corev1.ResourceCPU, corev1.ResourceMemory, corev1.ResourcePods} {
 		capacity[name] = host.Status.Allocatable[name]
 	}
-	ready := corev1.NodeCondition{Type: corev1.NodeReady, Status: corev1.ConditionFalse, LastHeartbeatTime: metav1.Now(), LastTransitionTime: metav1.Now()}
+	ready := corev1.NodeCondition{
+		Type: corev1.NodeReady, Status: corev1.ConditionFalse, LastHeartbeatTime: metav1.Now(), LastTransitionTime: metav1.Now(),
+	}
 	if NodeIsReady(host) {
 		ready.Status = corev1.ConditionTrue
 	}
@@ -44,7 +46,9 @@ func (t *Tenant) Node(host *corev1.Node, proxyHost string, proxyPort int32) *cor
 	node.Status = corev1.NodeStatus{
 		Capacity: capacity, Allocatable: capacity, Conditions: []corev1.NodeCondition{ready}, Addresses: []corev1.NodeAddress{address},
 		DaemonEndpoints: corev1.NodeDaemonEndpoints{KubeletEndpoint: corev1.DaemonEndpoint{Port: proxyPort}},
-		NodeInfo:        corev1.NodeSystemInfo{KubeletVersion: info.KubeletVersion, OperatingSystem: info.OperatingSystem, Architecture: info.Architecture},
+		NodeInfo: corev1.NodeSystemInfo{
+			KubeletVersion: info.KubeletVersion, OperatingSystem: info.OperatingSystem, Architecture: info.Architecture,
+		},
 	}
 	return node
 }

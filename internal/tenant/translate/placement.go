@@ -98,7 +98,8 @@ func (p *podTranslation) podSelector(selector *metav1.LabelSelector, match, mism
 				operator = metav1.LabelSelectorOpIn
 			}
 			keys = append(keys, key)
-			selector.MatchExpressions = append(selector.MatchExpressions, metav1.LabelSelectorRequirement{Key: key, Operator: operator, Values: []string{value}})
+			selector.MatchExpressions = append(selector.MatchExpressions,
+				metav1.LabelSelectorRequirement{Key: key, Operator: operator, Values: []string{value}})
 		}
 	}
 	p.check(p.selectable(keys))

@@ -54,7 +54,12 @@ type podTranslation struct {
 func (p *podTranslation) check(err error) { p.errs = append(p.errs, err) }
 
 func (t *Tenant) begin(source *corev1.Pod, around Surroundings) *podTranslation {
-	return &podTranslation{Tenant: t, Surroundings: around, source: source, out: Pod{Pod: &corev1.Pod{ObjectMeta: t.Stamped(source), Spec: *source.Spec.DeepCopy()}}}
+	return &podTranslation{
+		Tenant:       t,
+		Surroundings: around,
+		source:       source,
+		out:          Pod{Pod: &corev1.Pod{ObjectMeta: t.Stamped(source), Spec: *source.Spec.DeepCopy()}},
+	}
 }
 
 // Pod translates a new pod. With an error, the result still lists the references and tokens.
@@ -68,8 +73,11 @@ func (t *Tenant) Pod(source *corev1.Pod, around Surroundings) (Pod, error) {
 	spec.ServiceAccountName = ServiceAccount
 	spec.AutomountServiceAccountToken = new(false)
 	spec.EnableServiceLinks = new(false)
-	spec.TerminationGracePeriodSeconds = new(t.Grace(ptr.Deref(spec.TerminationGracePeriodSeconds, corev1.DefaultTerminationGracePeriodSeconds)))
-	spec.ReadinessGates = slices.DeleteFunc(spec.ReadinessGates, func(g corev1.PodReadinessGate) bool { return !t.ownsCondition(g.ConditionType) })
+	spec.TerminationGracePeriodSeconds = new(t.Grace(ptr.Deref(spec.TerminationGracePeriodSeconds,
+		corev1.DefaultTerminationGracePeriodSeconds)))
+	spec.ReadinessGates = slices.DeleteFunc(spec.ReadinessGates, func(g corev1.PodReadinessGate) bool {
+		return !t.ownsCondition(g.ConditionType)
+	})
 	spec.Tolerations = t.Tolerations(spec.Tolerations)
 	if !slices.Contains(t.Spec.Allow.PriorityClasses, spec.PriorityClassName) || strings.HasPrefix(spec.PriorityClassName, "system-") {
 		spec.PriorityClassName = ""

@@ -92,7 +92,8 @@ func Finish(source *corev1.Pod, translated Pod, final *corev1.Pod, sidecars []st
 			return refuse("%s: that name is not available", specPath.Child("volumes").Key(v.Name))
 		}
 	}
-	if final.Labels[IDLabel] != translated.Labels[IDLabel] || SourceUID(final) != source.UID || final.Annotations[NamespaceAnnotation] != source.Namespace {
+	if final.Labels[IDLabel] != translated.Labels[IDLabel] || SourceUID(final) != source.UID ||
+		final.Annotations[NamespaceAnnotation] != source.Namespace {
 		return errors.New("a policy changes the stamps of a tenant's pod")
 	}
 	record.write(final)

@@ -41,8 +41,13 @@ func (t *Tenant) Service(source, existing *corev1.Service) (*corev1.Service, err
 		return nil, refuse("the cluster IP %s is outside the range that the host routes for this cluster", from.ClusterIP)
 	}
 	host := &corev1.Service{ObjectMeta: t.Stamped(source), Spec: corev1.ServiceSpec{
-		Type: corev1.ServiceTypeClusterIP, ClusterIP: from.ClusterIP, Ports: from.Ports, PublishNotReadyAddresses: from.PublishNotReadyAddresses,
-		SessionAffinity: from.SessionAffinity, SessionAffinityConfig: from.SessionAffinityConfig, InternalTrafficPolicy: from.InternalTrafficPolicy,
+		Type:                     corev1.ServiceTypeClusterIP,
+		ClusterIP:                from.ClusterIP,
+		Ports:                    from.Ports,
+		PublishNotReadyAddresses: from.PublishNotReadyAddresses,
+		SessionAffinity:          from.SessionAffinity,
+		SessionAffinityConfig:    from.SessionAffinityConfig,
+		InternalTrafficPolicy:    from.InternalTrafficPolicy,
 	}}
 	if len(from.Selector) > 0 && !IsAPI(source.Namespace, source.Name) {
 		host.Spec.Selector = labels.Merge(from.Selector, labels.Set{IDLabel: t.ID})
@@ -59,7 +64,10 @@ func (t *Tenant) Service(source, existing *corev1.Service) (*corev1.Service, err
 		if !external || existing == nil {
 			continue
 		}
-		if same := slices.IndexFunc(existing.Spec.Ports, func(p corev1.ServicePort) bool { return p.Port == port.Port && p.Protocol == port.Protocol }); same >= 0 {
+		same := slices.IndexFunc(existing.Spec.Ports, func(p corev1.ServicePort) bool {
+			return p.Port == port.Port && p.Protocol == port.Protocol
+		})
+		if same >= 0 {
 			port.NodePort = existing.Spec.Ports[same].NodePort
 		}
 	}
@@ -73,7 +81,8 @@ func (t *Tenant) EndpointSlice(source *discoveryv1.EndpointSlice) (*discoveryv1.
 	host.Labels[discoveryv1.LabelServiceName], host.Labels[discoveryv1.LabelManagedBy] = service, SliceManager
 	for _, endpoint := range source.Endpoints {
 		for _, text := range endpoint.Addresses {
-			if ip, err := netip.ParseAddr(text); err != nil || !slices.ContainsFunc(t.endpoints, func(p netip.Prefix) bool { return p.Contains(ip) }) {
+			ip, err := netip.ParseAddr(text)
+			if err != nil || !slices.ContainsFunc(t.endpoints, func(p netip.Prefix) bool { return p.Contains(ip) }) {
 				return nil, refuse("the address %s is not allowed", text)
 			}
 		}
@@ -96,7 +105,9 @@ func (t *Tenant) APISlice(service *corev1.Service) *discoveryv1.EndpointSlice {
 	host := &discoveryv1.EndpointSlice{
 		ObjectMeta: t.Stamped(service), AddressType: family,
 		Endpoints: []discoveryv1.Endpoint{{Addresses: []string{address.String()}}},
-		Ports:     []discoveryv1.EndpointPort{{Name: &service.Spec.Ports[0].Name, Port: new(int32(t.APIServer.Port())), Protocol: new(corev1.ProtocolTCP)}},
+		Ports: []discoveryv1.EndpointPort{{
+			Name: &service.Spec.Ports[0].Name, Port: new(int32(t.APIServer.Port())), Protocol: new(corev1.ProtocolTCP),
+		}},
 	}
 	host.Labels[discoveryv1.LabelServiceName], host.Labels[discoveryv1.LabelManagedBy] = service.Name, SliceManager
 	return host

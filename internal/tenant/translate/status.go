@@ -17,7 +17,9 @@ var (
 		corev1.PodReadyToStartContainers: "", corev1.DisruptionTarget: "", corev1.PodResizePending: "", corev1.PodResizeInProgress: "",
 	}
 	podReasons = map[string]string{
-		"Evicted": "The pod was evicted from its node.", "DeadlineExceeded": "The pod was active for longer than its deadline.", "Terminated": "The pod's node shut down.",
+		"Evicted":          "The pod was evicted from its node.",
+		"DeadlineExceeded": "The pod was active for longer than its deadline.",
+		"Terminated":       "The pod's node shut down.",
 	}
 )
 
@@ -98,8 +100,14 @@ func containerStatuses(source, host *corev1.Pod, record Record, all []corev1.Con
 			continue
 		}
 		s := corev1.ContainerStatus{
-			Name: from.Name, Image: own.Image, ContainerID: from.ContainerID, Ready: from.Ready, Started: from.Started, RestartCount: from.RestartCount,
-			State: containerState(from.State), LastTerminationState: containerState(from.LastTerminationState),
+			Name:                 from.Name,
+			Image:                own.Image,
+			ContainerID:          from.ContainerID,
+			Ready:                from.Ready,
+			Started:              from.Started,
+			RestartCount:         from.RestartCount,
+			State:                containerState(from.State),
+			LastTerminationState: containerState(from.LastTerminationState),
 		}
 		if onHost.Image == own.Image {
 			s.Image, s.ImageID = from.Image, from.ImageID
@@ -108,7 +116,8 @@ func containerStatuses(source, host *corev1.Pod, record Record, all []corev1.Con
 			s.Resources, s.AllocatedResources = from.Resources, from.AllocatedResources
 		}
 		for _, mount := range from.VolumeMounts {
-			if slices.ContainsFunc(own.VolumeMounts, func(m corev1.VolumeMount) bool { return m.Name == mount.Name && m.MountPath == mount.MountPath }) {
+			if slices.ContainsFunc(own.VolumeMounts,
+				func(m corev1.VolumeMount) bool { return m.Name == mount.Name && m.MountPath == mount.MountPath }) {
 				s.VolumeMounts = append(s.VolumeMounts, mount)
 			}
 		}
@@ -144,9 +153,13 @@ func Ended(source, final *corev1.Pod) corev1.PodStatus {
 	status.Phase = corev1.PodFailed
 	if source.DeletionTimestamp == nil {
 		// A Job's failure policy can tell this from a fault of the pod's own.
-		SetCondition(&status, corev1.PodCondition{Type: corev1.DisruptionTarget, Status: corev1.ConditionTrue, Reason: LostReason, LastTransitionTime: metav1.Now()})
+		SetCondition(&status, corev1.PodCondition{
+			Type: corev1.DisruptionTarget, Status: corev1.ConditionTrue, Reason: LostReason, LastTransitionTime: metav1.Now(),
+		})
 	}
-	SetCondition(&status, corev1.PodCondition{Type: corev1.PodReady, Status: corev1.ConditionFalse, Reason: "PodFailed", LastTransitionTime: metav1.Now()})
+	SetCondition(&status, corev1.PodCondition{
+		Type: corev1.PodReady, Status: corev1.ConditionFalse, Reason: "PodFailed", LastTransitionTime: metav1.Now(),
+	})
 	return status
 }
 
@@ -154,8 +167,10 @@ func Ended(source, final *corev1.Pod) corev1.PodStatus {
 func (t *Tenant) Gates(source, host *corev1.Pod) (changed []corev1.PodCondition) {
 	for _, c := range source.Status.Conditions {
 		gate := corev1.PodReadinessGate{ConditionType: c.Type}
-		if slices.Contains(source.Spec.ReadinessGates, gate) && slices.Contains(host.Spec.ReadinessGates, gate) && t.ownsCondition(c.Type) &&
-			!slices.ContainsFunc(host.Status.Conditions, func(have corev1.PodCondition) bool { return have.Type == c.Type && have.Status == c.Status }) {
+		if slices.Contains(source.Spec.ReadinessGates, gate) && slices.Contains(host.Spec.ReadinessGates, gate) &&
+			t.ownsCondition(c.Type) &&
+			!slices.ContainsFunc(host.Status.Conditions,
+				func(have corev1.PodCondition) bool { return have.Type == c.Type && have.Status == c.Status }) {
 			changed = append(changed, corev1.PodCondition{Type: c.Type, Status: c.Status, LastTransitionTime: c.LastTransitionTime})
 		}
 	}

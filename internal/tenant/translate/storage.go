@@ -38,10 +38,17 @@ func (t *Tenant) Claim(source *corev1.PersistentVolumeClaim) (*corev1.Persistent
 func Volume(source, host *corev1.PersistentVolumeClaim) *corev1.PersistentVolume {
 	name := VolumeName(source.UID)
 	return &corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: corev1.PersistentVolumeSpec{
-		Capacity: host.Status.Capacity, AccessModes: host.Status.AccessModes, VolumeMode: host.Spec.VolumeMode, StorageClassName: ptr.Deref(source.Spec.StorageClassName, ""),
+		Capacity:                      host.Status.Capacity,
+		AccessModes:                   host.Status.AccessModes,
+		VolumeMode:                    host.Spec.VolumeMode,
+		StorageClassName:              ptr.Deref(source.Spec.StorageClassName, ""),
 		PersistentVolumeReclaimPolicy: corev1.PersistentVolumeReclaimRetain,
-		PersistentVolumeSource:        corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{Driver: hostDriver, VolumeHandle: name}},
-		ClaimRef:                      &corev1.ObjectReference{APIVersion: "v1", Kind: string(Claim), Namespace: source.Namespace, Name: source.Name, UID: source.UID},
+		PersistentVolumeSource: corev1.PersistentVolumeSource{
+			CSI: &corev1.CSIPersistentVolumeSource{Driver: hostDriver, VolumeHandle: name},
+		},
+		ClaimRef: &corev1.ObjectReference{
+			APIVersion: "v1", Kind: string(Claim), Namespace: source.Namespace, Name: source.Name, UID: source.UID,
+		},
 	}}
 }
 

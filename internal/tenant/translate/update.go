@@ -26,14 +26,16 @@ func (t *Tenant) Update(host *corev1.Pod, r Rendering) *corev1.Pod {
 	changed = carry(next.Annotations, &record.Annotations, r.Translated.Annotations, annotations) || changed
 	for _, c := range plugin.Containers(r.Translated) {
 		was, now := record.Containers[c.Name], recordOfContainer(c)
-		if onHost := containerNamed(next, c.Name); record.Shows(c.Name) && onHost != nil && was.Image != now.Image && HasContainer(r.Final(), c.Name) {
+		onHost := containerNamed(next, c.Name)
+		if record.Shows(c.Name) && onHost != nil && was.Image != now.Image && HasContainer(r.Final(), c.Name) {
 			was.Image, onHost.Image, changed = now.Image, containerNamed(r.Final(), c.Name).Image, true
 			record.Containers[c.Name] = was
 		}
 	}
 	if record.Generation != r.Source.Generation {
 		wanted := &r.Translated.Spec
-		if own := next.Spec.ActiveDeadlineSeconds; wanted.ActiveDeadlineSeconds != nil && (own == nil || *wanted.ActiveDeadlineSeconds < *own) {
+		own := next.Spec.ActiveDeadlineSeconds
+		if wanted.ActiveDeadlineSeconds != nil && (own == nil || *wanted.ActiveDeadlineSeconds < *own) {
 			next.Spec.ActiveDeadlineSeconds = wanted.ActiveDeadlineSeconds
 		}
 		for _, added := range wanted.Tolerations {

@@ -50,9 +50,13 @@ var verdicts = map[reflect.Type]map[string]verdict{
 		refused: `HostPath GCEPersistentDisk AWSElasticBlockStore GitRepo NFS ISCSI Glusterfs RBD FlexVolume Cinder CephFS Flocker FC AzureFile
 			VsphereVolume Quobyte AzureDisk PhotonPersistentDisk PortworxVolume ScaleIO StorageOS CSI`,
 	}),
-	reflect.TypeFor[corev1.VolumeProjection](): fields(map[verdict]string{translated: "Secret DownwardAPI ConfigMap ServiceAccountToken", refused: "ClusterTrustBundle PodCertificate"}),
-	reflect.TypeFor[corev1.EnvVarSource]():     fields(map[verdict]string{translated: "FieldRef ResourceFieldRef ConfigMapKeyRef SecretKeyRef FileKeyRef"}),
-	reflect.TypeFor[corev1.EnvFromSource]():    fields(map[verdict]string{copied: "Prefix", translated: "ConfigMapRef SecretRef"}),
+	reflect.TypeFor[corev1.VolumeProjection](): fields(map[verdict]string{
+		translated: "Secret DownwardAPI ConfigMap ServiceAccountToken", refused: "ClusterTrustBundle PodCertificate",
+	}),
+	reflect.TypeFor[corev1.EnvVarSource](): fields(map[verdict]string{
+		translated: "FieldRef ResourceFieldRef ConfigMapKeyRef SecretKeyRef FileKeyRef",
+	}),
+	reflect.TypeFor[corev1.EnvFromSource](): fields(map[verdict]string{copied: "Prefix", translated: "ConfigMapRef SecretRef"}),
 }
 
 // judge clears and refuses the fields of one struct.

@@ -110,7 +110,8 @@ func (p *podTranslation) projection(at *field.Path, source *corev1.VolumeProject
 	if token := source.ServiceAccountToken; token != nil {
 		p.out.Tokens = append(p.out.Tokens, Token{key, *token})
 		source.ServiceAccountToken, source.Secret = nil, &corev1.SecretProjection{
-			LocalObjectReference: corev1.LocalObjectReference{Name: TokensSecret(p.source.UID)}, Items: []corev1.KeyToPath{{Key: key, Path: token.Path}},
+			LocalObjectReference: corev1.LocalObjectReference{Name: TokensSecret(p.source.UID)},
+			Items:                []corev1.KeyToPath{{Key: key, Path: token.Path}},
 		}
 	}
 }

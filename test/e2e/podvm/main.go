@@ -34,7 +34,9 @@ func run() error {
 	pair, pairErr := tls.X509KeyPair([]byte(config.ServerCert), []byte(config.ServerKey))
 	clients := x509.NewCertPool()
 	clients.AppendCertsFromPEM([]byte(config.ClientCA))
-	listener, listenErr := tls.Listen("tcp", ":15150", &tls.Config{Certificates: []tls.Certificate{pair}, ClientAuth: tls.RequireAndVerifyClientCert, ClientCAs: clients})
+	listener, listenErr := tls.Listen("tcp", ":15150", &tls.Config{
+		Certificates: []tls.Certificate{pair}, ClientAuth: tls.RequireAndVerifyClientCert, ClientCAs: clients,
+	})
 	server, err := ttrpc.NewServer()
 	if err := errors.Join(pairErr, listenErr, err); err != nil {
 		return err

@@ -63,9 +63,13 @@ func (n *network) build() (net.Listener, error) {
 	if err != nil {
 		return nil, err
 	}
-	errs := []error{netlink.LinkSetName(link, n.Interface), netlink.AddrAdd(link, &netlink.Addr{IPNet: ipNet(n.Address)}), netlink.LinkSetUp(link)}
+	errs := []error{
+		netlink.LinkSetName(link, n.Interface), netlink.AddrAdd(link, &netlink.Addr{IPNet: ipNet(n.Address)}), netlink.LinkSetUp(link),
+	}
 	if !n.Address.IsSingleIP() {
-		errs = append(errs, netlink.RouteDel(&netlink.Route{LinkIndex: link.Attrs().Index, Dst: ipNet(n.Address.Masked()), Scope: netlink.SCOPE_LINK}))
+		errs = append(errs, netlink.RouteDel(&netlink.Route{
+			LinkIndex: link.Attrs().Index, Dst: ipNet(n.Address.Masked()), Scope: netlink.SCOPE_LINK,
+		}))
 	}
 	for _, withGateway := range []bool{false, true} {
 		for _, r := range n.Routes {
@@ -79,7 +83,9 @@ func (n *network) build() (net.Listener, error) {
 		if each.State != "permanent" || each.Dev != n.Interface {
 			err = fmt.Errorf("bad neighbor %+v", each)
 		}
-		errs = append(errs, err, netlink.NeighAdd(&netlink.Neigh{LinkIndex: link.Attrs().Index, IP: each.IP.AsSlice(), HardwareAddr: mac, State: netlink.NUD_PERMANENT}))
+		errs = append(errs, err, netlink.NeighAdd(&netlink.Neigh{
+			LinkIndex: link.Attrs().Index, IP: each.IP.AsSlice(), HardwareAddr: mac, State: netlink.NUD_PERMANENT,
+		}))
 	}
 	listener, err := new(net.ListenConfig).Listen(context.Background(), "tcp4", ":80")
 	return listener, errors.Join(append(errs, err, netns.Set(own))...)
@@ -88,7 +94,8 @@ func (n *network) build() (net.Listener, error) {
 func (r route) add() error {
 	known := func(word *string, words ...string) bool { return word == nil || slices.Contains(words, *word) }
 	link, err := netlink.LinkByName(r.Dev)
-	if err != nil || !known(r.Protocol, "static", "boot", "dhcp", "kernel") || !known(r.Scope, "universe", "site", "link", "host", "nowhere") {
+	if err != nil || !known(r.Protocol, "static", "boot", "dhcp", "kernel") ||
+		!known(r.Scope, "universe", "site", "link", "host", "nowhere") {
 		return errors.Join(err, fmt.Errorf("bad route %+v", r))
 	}
 	added := &netlink.Route{LinkIndex: link.Attrs().Index, Dst: ipNet(r.Dst), Gw: r.Gw.AsSlice()}

@@ -38,7 +38,8 @@ func forward(to io.Writer, from io.Reader) error {
 			return err
 		}
 		// The next frame may be long in coming, or in coming whole.
-		if next, _ := in.Peek(min(in.Buffered(), headerSize)); len(next) < headerSize || in.Buffered() < headerSize+int(binary.BigEndian.Uint32(next)) {
+		next, _ := in.Peek(min(in.Buffered(), headerSize))
+		if len(next) < headerSize || in.Buffered() < headerSize+int(binary.BigEndian.Uint32(next)) {
 			if err := out.Flush(); err != nil {
 				return err
 			}

@@ -37,8 +37,10 @@ func TestOnlyAContainerWithGPUsIsEdited(t *testing.T) {
 		frame(requestType, request(createContainer, payload("", false))), frame(requestType, request("CopyFile", payload("1", false))),
 		frame(3, request(createContainer, payload("1", false))), frame(requestType, nil), frame(requestType, wire.Message("\xff\xff")),
 		frame(requestType, request("WriteStdin", strings.Repeat("x", 2*bufferSize))))
-	in := slices.Concat(frame(requestType, request(createContainer, payload("0", false))), untouched, frame(requestType, namesLast(payload("2", false))))
-	want := slices.Concat(frame(requestType, request(createContainer, payload("0", true))), untouched, frame(requestType, namesLast(payload("2", true))))
+	in := slices.Concat(frame(requestType, request(createContainer, payload("0", false))), untouched,
+		frame(requestType, namesLast(payload("2", false))))
+	want := slices.Concat(frame(requestType, request(createContainer, payload("0", true))), untouched,
+		frame(requestType, namesLast(payload("2", true))))
 	for _, reader := range []io.Reader{bytes.NewReader(in), iotest.OneByteReader(bytes.NewReader(in))} {
 		var out bytes.Buffer
 		if err := forward(&out, reader); !errors.Is(err, io.EOF) || !bytes.Equal(out.Bytes(), want) {

@@ -47,7 +47,12 @@ func Start(target Target, socket string, log *os.File, remember func(Process) er
 	defer file.Close()
 	cmd := &exec.Cmd{
 		// The link holds even where the image's files cannot be seen, or are gone.
-		Path: "/proc/self/exe", Args: []string{"narthex", Command}, Env: []string{"GOMAXPROCS=2"}, Dir: "/", Stderr: log, ExtraFiles: []*os.File{file},
+		Path:        "/proc/self/exe",
+		Args:        []string{"narthex", Command},
+		Env:         []string{"GOMAXPROCS=2"},
+		Dir:         "/",
+		Stderr:      log,
+		ExtraFiles:  []*os.File{file},
 		SysProcAttr: &syscall.SysProcAttr{Setsid: true, Credential: &syscall.Credential{Uid: nobody, Gid: nobody}},
 	}
 	keys, keysErr := cmd.StdinPipe()

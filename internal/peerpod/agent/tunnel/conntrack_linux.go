@@ -26,11 +26,16 @@ func (t Tunnel) Untrack(peer netip.Addr) error {
 	table := rules.AddTable(t.table())
 	equals := func(data []byte) expr.Any { return &expr.Cmp{Register: 1, Op: expr.CmpOpEq, Data: data} }
 	add := func(name string, hook *nftables.ChainHook, peerAt uint32) {
-		chain := rules.AddChain(&nftables.Chain{Table: table, Name: name, Type: nftables.ChainTypeFilter, Hooknum: hook, Priority: nftables.ChainPriorityRaw})
+		chain := rules.AddChain(&nftables.Chain{
+			Table: table, Name: name, Type: nftables.ChainTypeFilter, Hooknum: hook, Priority: nftables.ChainPriorityRaw,
+		})
 		rules.AddRule(&nftables.Rule{Table: table, Chain: chain, Exprs: []expr.Any{
-			&expr.Payload{DestRegister: 1, Base: expr.PayloadBaseNetworkHeader, Offset: peerAt, Len: 4}, equals(peer.AsSlice()),
-			&expr.Meta{Register: 1, Key: expr.MetaKeyL4PROTO}, equals([]byte{unix.IPPROTO_UDP}),
-			&expr.Payload{DestRegister: 1, Base: expr.PayloadBaseTransportHeader, Offset: portAt, Len: 2}, equals(binary.BigEndian.AppendUint16(nil, uint16(t.Network.TunnelPort))),
+			&expr.Payload{DestRegister: 1, Base: expr.PayloadBaseNetworkHeader, Offset: peerAt, Len: 4},
+			equals(peer.AsSlice()),
+			&expr.Meta{Register: 1, Key: expr.MetaKeyL4PROTO},
+			equals([]byte{unix.IPPROTO_UDP}),
+			&expr.Payload{DestRegister: 1, Base: expr.PayloadBaseTransportHeader, Offset: portAt, Len: 2},
+			equals(binary.BigEndian.AppendUint16(nil, uint16(t.Network.TunnelPort))),
 			&expr.Notrack{},
 		}})
 	}
@@ -42,7 +47,8 @@ func (t Tunnel) Untrack(peer netip.Addr) error {
 func (t Tunnel) track() error {
 	rules, own := &nftables.Conn{}, t.table()
 	// Where tables cannot be listed, none could be made.
-	if tables, _ := rules.ListTablesOfFamily(own.Family); !slices.ContainsFunc(tables, func(table *nftables.Table) bool { return table.Name == own.Name }) {
+	tables, _ := rules.ListTablesOfFamily(own.Family)
+	if !slices.ContainsFunc(tables, func(table *nftables.Table) bool { return table.Name == own.Name }) {
 		return nil
 	}
 	rules.DelTable(own)

@@ -17,9 +17,15 @@ const everywhere = "0.0.0.0/0"
 
 // The only words that the VM accepts.
 var (
-	protocols = map[netlink.RouteProtocol]string{unix.RTPROT_STATIC: "static", unix.RTPROT_BOOT: "boot", unix.RTPROT_DHCP: "dhcp", unix.RTPROT_KERNEL: "kernel"}
-	scopes    = map[netlink.Scope]string{
-		netlink.SCOPE_UNIVERSE: "universe", netlink.SCOPE_SITE: "site", netlink.SCOPE_LINK: "link", netlink.SCOPE_HOST: "host", netlink.SCOPE_NOWHERE: "nowhere",
+	protocols = map[netlink.RouteProtocol]string{
+		unix.RTPROT_STATIC: "static", unix.RTPROT_BOOT: "boot", unix.RTPROT_DHCP: "dhcp", unix.RTPROT_KERNEL: "kernel",
+	}
+	scopes = map[netlink.Scope]string{
+		netlink.SCOPE_UNIVERSE: "universe",
+		netlink.SCOPE_SITE:     "site",
+		netlink.SCOPE_LINK:     "link",
+		netlink.SCOPE_HOST:     "host",
+		netlink.SCOPE_NOWHERE:  "nowhere",
 	}
 )
 
@@ -75,11 +81,16 @@ func (n Namespace) Inspect() (network v1alpha1.PodNetwork, err error) {
 			return fmt.Errorf("%s has %d IPv4 addresses, and a peer pod needs exactly one", link.Attrs().Name, len(addresses))
 		}
 		network = v1alpha1.PodNetwork{
-			Interface: link.Attrs().Name, Address: addresses[0].IPNet.String(), MAC: link.Attrs().HardwareAddr.String(), MTU: int32(link.Attrs().MTU), Routes: portable(routes),
+			Interface: link.Attrs().Name,
+			Address:   addresses[0].IPNet.String(),
+			MAC:       link.Attrs().HardwareAddr.String(),
+			MTU:       int32(link.Attrs().MTU),
+			Routes:    portable(routes),
 		}
 		for _, each := range neighbors {
 			if each.State&netlink.NUD_PERMANENT != 0 {
-				network.Neighbors = append(network.Neighbors, v1alpha1.PodNeighbor{Address: each.IP.String(), MAC: each.HardwareAddr.String()})
+				network.Neighbors = append(network.Neighbors,
+					v1alpha1.PodNeighbor{Address: each.IP.String(), MAC: each.HardwareAddr.String()})
 			}
 		}
 		return nil
@@ -97,7 +108,8 @@ func portable(routes []netlink.Route) (kept []v1alpha1.PodRoute) {
 		if r.Gw != nil {
 			route.Gateway = r.Gw.String()
 		}
-		if r.Type == unix.RTN_UNICAST && route.Protocol != "" && !slices.ContainsFunc(kept, func(k v1alpha1.PodRoute) bool { return k.Destination == route.Destination }) {
+		if r.Type == unix.RTN_UNICAST && route.Protocol != "" &&
+			!slices.ContainsFunc(kept, func(k v1alpha1.PodRoute) bool { return k.Destination == route.Destination }) {
 			kept = append(kept, route)
 		}
 	}

@@ -53,7 +53,8 @@ func open(path string) (handle netns.NsHandle, inode uint64, err error) {
 		return netns.None(), 0, err
 	}
 	var stat unix.Stat_t
-	if kind, err := unix.IoctlRetInt(int(handle), unix.NS_GET_NSTYPE); err != nil || kind != unix.CLONE_NEWNET || unix.Fstat(int(handle), &stat) != nil {
+	if kind, err := unix.IoctlRetInt(int(handle), unix.NS_GET_NSTYPE); err != nil || kind != unix.CLONE_NEWNET ||
+		unix.Fstat(int(handle), &stat) != nil {
 		return netns.None(), 0, errors.Join(errGone, handle.Close())
 	}
 	return handle, stat.Ino, nil

@@ -43,7 +43,11 @@ func (t Tunnel) Build(peer netip.Addr) error {
 }
 
 func ingress(link netlink.Link) *netlink.Ingress {
-	return &netlink.Ingress{QdiscAttrs: netlink.QdiscAttrs{LinkIndex: link.Attrs().Index, Parent: netlink.HANDLE_INGRESS, Handle: netlink.MakeHandle(0xffff, 0)}}
+	return &netlink.Ingress{
+		QdiscAttrs: netlink.QdiscAttrs{
+			LinkIndex: link.Attrs().Index, Parent: netlink.HANDLE_INGRESS, Handle: netlink.MakeHandle(0xffff, 0),
+		},
+	}
 }
 
 func redirect(inside *netlink.Handle, from, to netlink.Link) error {

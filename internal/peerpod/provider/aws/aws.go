@@ -50,7 +50,8 @@ func New(ctx context.Context, s provider.Settings) (provider.Provider, error) {
 		if value("AWS_ACCESS_KEY_ID") == "" || value("AWS_SECRET_ACCESS_KEY") == "" {
 			return nil, errors.New("the Secret needs AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")
 		}
-		settings.Credentials = credentials.NewStaticCredentialsProvider(value("AWS_ACCESS_KEY_ID"), value("AWS_SECRET_ACCESS_KEY"), value("AWS_SESSION_TOKEN"))
+		settings.Credentials = credentials.NewStaticCredentialsProvider(value("AWS_ACCESS_KEY_ID"), value("AWS_SECRET_ACCESS_KEY"),
+			value("AWS_SESSION_TOKEN"))
 	}
 	c.client = ec2.NewFromConfig(settings, func(o *ec2.Options) {
 		// After a retry in here, a refusal would no longer prove that nothing was made.
@@ -100,14 +101,16 @@ func (c *cloud) instances(ctx context.Context, key string) (found []types.Instan
 	if key != "*" {
 		filters = append(filters, types.Filter{Name: new("tag:" + recordTag), Values: []string{key}})
 	}
-	for pages := ec2.NewDescribeInstancesPaginator(c.client, &ec2.DescribeInstancesInput{Filters: filters, MaxResults: new(int32(pageSize))}); pages.HasMorePages(); {
+	for pages := ec2.NewDescribeInstancesPaginator(c.client,
+		&ec2.DescribeInstancesInput{Filters: filters, MaxResults: new(int32(pageSize))}); pages.HasMorePages(); {
 		page, err := pages.NextPage(ctx)
 		if err != nil {
 			return nil, classify("describing instances", err)
 		}
 		for _, reservation := range page.Reservations {
 			for _, instance := range reservation.Instances {
-				if record := tagOf(instance, recordTag); tagOf(instance, clusterTag) == c.cluster && record != "" && (key == "*" || record == key) {
+				record := tagOf(instance, recordTag)
+				if tagOf(instance, clusterTag) == c.cluster && record != "" && (key == "*" || record == key) {
 					found = append(found, instance)
 				}
 			}
@@ -149,7 +152,8 @@ func (c *cloud) Delete(ctx context.Context, key string) error {
 	if len(ids) == 0 {
 		return err
 	}
-	if _, err = c.client.TerminateInstances(ctx, &ec2.TerminateInstancesInput{InstanceIds: ids}); codeOf(err) == "InvalidInstanceID.NotFound" {
+	if _, err = c.client.TerminateInstances(ctx,
+		&ec2.TerminateInstancesInput{InstanceIds: ids}); codeOf(err) == "InvalidInstanceID.NotFound" {
 		return nil
 	}
 	return classify("terminating "+strings.Join(ids, ", "), err)

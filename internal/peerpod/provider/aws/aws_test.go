@@ -51,7 +51,9 @@ func TestTheTokenCoversAnInstanceThatIsNotListedYet(t *testing.T) {
 		harness.Must(t, err)
 	}
 	live := cloud.Live()
-	if tags := live[0].Tags; len(live) != 1 || tags["team"] != "a" || tags["narthex.dev/cluster"] != "ours" || live[0].Request.Get("CpuOptions.AmdSevSnp") != "enabled" {
+	tags := live[0].Tags
+	if len(live) != 1 || tags["team"] != "a" || tags["narthex.dev/cluster"] != "ours" ||
+		live[0].Request.Get("CpuOptions.AmdSevSnp") != "enabled" {
 		t.Errorf("got %+v", live)
 	}
 	harness.Contains(t, fmt.Sprint(p.Check(t.Context())), "m6a.large cannot be a confidential VM")

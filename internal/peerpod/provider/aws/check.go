@@ -36,9 +36,11 @@ func (c *cloud) Check(ctx context.Context) error {
 	for _, t := range c.pool.Spec.Sizing.InstanceTypes {
 		info := actual[t.Name]
 		if has := shapeOf(t.Name, info); has != sizing.ShapeOfType(t) {
-			errs = append(errs, fmt.Errorf("in EC2, %s has %d vCPUs, %d MiB and %d GPUs; correct it in sizing.instanceTypes", t.Name, has.VCPUs, has.MemoryMiB, has.GPUs))
+			errs = append(errs, fmt.Errorf("in EC2, %s has %d vCPUs, %d MiB and %d GPUs; correct it in sizing.instanceTypes",
+				t.Name, has.VCPUs, has.MemoryMiB, has.GPUs))
 		}
-		if c.Confidential && (info.ProcessorInfo == nil || !slices.Contains(info.ProcessorInfo.SupportedFeatures, types.SupportedAdditionalProcessorFeatureAmdSevSnp)) {
+		if c.Confidential && (info.ProcessorInfo == nil ||
+			!slices.Contains(info.ProcessorInfo.SupportedFeatures, types.SupportedAdditionalProcessorFeatureAmdSevSnp)) {
 			errs = append(errs, fmt.Errorf("%s cannot be a confidential VM", t.Name))
 		}
 	}

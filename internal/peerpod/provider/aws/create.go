@@ -24,7 +24,8 @@ const (
 
 func (c *cloud) Create(ctx context.Context, r provider.Request) (provider.VM, error) {
 	if len(r.UserData) > mostUserData {
-		return provider.VM{}, fmt.Errorf("%w: the user data has %d bytes, and EC2 takes %d", provider.ErrRejected, len(r.UserData), mostUserData)
+		return provider.VM{}, fmt.Errorf("%w: the user data has %d bytes, and EC2 takes %d",
+			provider.ErrRejected, len(r.UserData), mostUserData)
 	}
 	// The token covers the time in which this shows nothing yet. This covers a pool
 	// that has changed since, whose request EC2 would refuse under the same token.
@@ -37,15 +38,22 @@ func (c *cloud) Create(ctx context.Context, r provider.Request) (provider.VM, er
 		return provider.VM{}, err
 	}
 	input := &ec2.RunInstancesInput{
-		ClientToken: &r.Key, MinCount: new(int32(1)), MaxCount: new(int32(1)),
-		ImageId: &image, InstanceType: types.InstanceType(r.Shape.InstanceType), UserData: new(base64.StdEncoding.EncodeToString(r.UserData)),
-		BlockDeviceMappings: []types.BlockDeviceMapping{disk}, TagSpecifications: c.tags(r),
+		ClientToken:         &r.Key,
+		MinCount:            new(int32(1)),
+		MaxCount:            new(int32(1)),
+		ImageId:             &image,
+		InstanceType:        types.InstanceType(r.Shape.InstanceType),
+		UserData:            new(base64.StdEncoding.EncodeToString(r.UserData)),
+		BlockDeviceMappings: []types.BlockDeviceMapping{disk},
+		TagSpecifications:   c.tags(r),
 		NetworkInterfaces: []types.InstanceNetworkInterfaceSpecification{{
 			DeviceIndex: new(int32(0)), SubnetId: &c.SubnetID, Groups: c.SecurityGroupIDs, DeleteOnTermination: new(true),
 		}},
 		InstanceInitiatedShutdownBehavior: types.ShutdownBehaviorTerminate,
 		// The user data holds the VM's keys.
-		MetadataOptions: &types.InstanceMetadataOptionsRequest{HttpTokens: types.HttpTokensStateRequired, HttpPutResponseHopLimit: new(int32(1))},
+		MetadataOptions: &types.InstanceMetadataOptionsRequest{
+			HttpTokens: types.HttpTokensStateRequired, HttpPutResponseHopLimit: new(int32(1)),
+		},
 	}
 	if c.Confidential {
 		input.CpuOptions = &types.CpuOptionsRequest{AmdSevSnp: types.AmdSevSnpSpecificationEnabled}

@@ -58,7 +58,12 @@ func overSSH(user, address, socket string, credentials map[string][]byte) (func(
 	config := &ssh.ClientConfig{User: user, Auth: []ssh.AuthMethod{ssh.PublicKeys(key)}}
 	// The Secret is for one host, so the names in it are not compared.
 	var known [][]byte
-	for marker, _, hostKey, _, rest, err := ssh.ParseKnownHosts(credentials["known_hosts"]); err == nil; marker, _, hostKey, _, rest, err = ssh.ParseKnownHosts(rest) {
+	for unread := credentials["known_hosts"]; ; {
+		marker, _, hostKey, _, rest, err := ssh.ParseKnownHosts(unread)
+		if err != nil {
+			break
+		}
+		unread = rest
 		if marker != "" {
 			continue
 		}
@@ -92,7 +97,9 @@ func overTLS(host string, credentials map[string][]byte) (func(net.Conn) (net.Co
 	if err != nil {
 		return nil, fmt.Errorf("reading tls.crt and tls.key of the Secret: %w", err)
 	}
-	config := &tls.Config{ServerName: host, Certificates: []tls.Certificate{certificate}, RootCAs: x509.NewCertPool(), MinVersion: tls.VersionTLS12}
+	config := &tls.Config{
+		ServerName: host, Certificates: []tls.Certificate{certificate}, RootCAs: x509.NewCertPool(), MinVersion: tls.VersionTLS12,
+	}
 	if !config.RootCAs.AppendCertsFromPEM(credentials["ca.crt"]) {
 		return nil, errors.New("ca.crt of the Secret has no certificate")
 	}

@@ -43,7 +43,9 @@ func (h *hypervisor) build(on host, name string, r provider.Request) error {
 		return err
 	}
 	image := seedImage(map[string][]byte{
-		"user-data": r.UserData, "meta-data": fmt.Appendf(nil, "instance-id: %s\nlocal-hostname: podvm-%.8[1]s\n", r.Key), "vendor-data": nil,
+		"user-data":   r.UserData,
+		"meta-data":   fmt.Appendf(nil, "instance-id: %s\nlocal-hostname: podvm-%.8[1]s\n", r.Key),
+		"vendor-data": nil,
 	})
 	volume, seed, err := on.createVolume(name+seedSuffix, "raw", uint64(len(image)), nil)
 	if err == nil {
@@ -81,7 +83,8 @@ func (h *hypervisor) createRoot(on host, name, image string) (path string, err e
 	}
 	if err == nil {
 		size := max(base.Capacity.Value, uint64(cmp.Or(h.RootDiskGiB, defaultRootDiskGiB))<<30)
-		_, path, err = on.createVolume(name+rootSuffix, "qcow2", size, &libvirtxml.StorageVolumeBackingStore{Path: base.Target.Path, Format: base.Target.Format})
+		_, path, err = on.createVolume(name+rootSuffix, "qcow2",
+			size, &libvirtxml.StorageVolumeBackingStore{Path: base.Target.Path, Format: base.Target.Format})
 	}
 	if err != nil {
 		return "", fmt.Errorf("making the root disk: %w", err)
@@ -89,11 +92,14 @@ func (h *hypervisor) createRoot(on host, name, image string) (path string, err e
 	return path, nil
 }
 
-func (on host) createVolume(name, format string, size uint64, backing *libvirtxml.StorageVolumeBackingStore) (volume libvirt.StorageVol, path string, err error) {
+func (on host) createVolume(
+	name, format string, size uint64, backing *libvirtxml.StorageVolumeBackingStore,
+) (volume libvirt.StorageVol, path string, err error) {
 	definition, err := (&libvirtxml.StorageVolume{
 		Name: name, Capacity: &libvirtxml.StorageVolumeSize{Unit: "bytes", Value: size}, BackingStore: backing,
 		Target: &libvirtxml.StorageVolumeTarget{
-			Format: &libvirtxml.StorageVolumeTargetFormat{Type: format}, Permissions: &libvirtxml.StorageVolumeTargetPermissions{Mode: "0600"},
+			Format:      &libvirtxml.StorageVolumeTargetFormat{Type: format},
+			Permissions: &libvirtxml.StorageVolumeTargetPermissions{Mode: "0600"},
 		},
 	}).Marshal()
 	if err == nil {
@@ -108,13 +114,18 @@ func (on host) createVolume(name, format string, size uint64, backing *libvirtxm
 func (h *hypervisor) domain(name string, r provider.Request, root, seed string) *libvirtxml.Domain {
 	disk := func(device, format, path, bus, target string) libvirtxml.DomainDisk {
 		return libvirtxml.DomainDisk{
-			Device: device, Driver: &libvirtxml.DomainDiskDriver{Name: "qemu", Type: format},
-			Source: &libvirtxml.DomainDiskSource{File: &libvirtxml.DomainDiskSourceFile{File: path}}, Target: &libvirtxml.DomainDiskTarget{Bus: bus, Dev: target},
+			Device: device,
+			Driver: &libvirtxml.DomainDiskDriver{Name: "qemu", Type: format},
+			Source: &libvirtxml.DomainDiskSource{File: &libvirtxml.DomainDiskSourceFile{File: path}},
+			Target: &libvirtxml.DomainDiskTarget{Bus: bus, Dev: target},
 		}
 	}
 	d := &libvirtxml.Domain{
-		Type: cmp.Or(h.DomainType, "kvm"), Name: name, Title: r.Pod,
-		Memory: &libvirtxml.DomainMemory{Unit: "MiB", Value: uint(r.Shape.MemoryMiB)}, VCPU: &libvirtxml.DomainVCPU{Value: uint(r.Shape.VCPUs)},
+		Type:     cmp.Or(h.DomainType, "kvm"),
+		Name:     name,
+		Title:    r.Pod,
+		Memory:   &libvirtxml.DomainMemory{Unit: "MiB", Value: uint(r.Shape.MemoryMiB)},
+		VCPU:     &libvirtxml.DomainVCPU{Value: uint(r.Shape.VCPUs)},
 		OS:       &libvirtxml.DomainOS{Type: &libvirtxml.DomainOSType{Type: "hvm", Arch: "x86_64", Machine: "q35"}},
 		Features: &libvirtxml.DomainFeatureList{ACPI: &libvirtxml.DomainFeature{}, APIC: &libvirtxml.DomainFeatureAPIC{}},
 		// A pod's sandbox does not survive its VM's reboot.
@@ -136,7 +147,9 @@ func (h *hypervisor) domain(name string, r provider.Request, root, seed string) 
 	if h.Firmware != "bios" {
 		// Pod VM images are not signed with the keys that a distribution enrols.
 		d.OS.Firmware = "efi"
-		d.OS.FirmwareInfo = &libvirtxml.DomainOSFirmwareInfo{Features: []libvirtxml.DomainOSFirmwareFeature{{Name: "enrolled-keys", Enabled: "no"}}}
+		d.OS.FirmwareInfo = &libvirtxml.DomainOSFirmwareInfo{
+			Features: []libvirtxml.DomainOSFirmwareFeature{{Name: "enrolled-keys", Enabled: "no"}},
+		}
 	}
 	return d
 }

@@ -119,7 +119,8 @@ func (on host) remove(name string) error {
 		err = unless(on.DomainDestroy(domain), libvirt.ErrOperationInvalid) // it may not be running
 	}
 	if err == nil {
-		err = on.DomainUndefineFlags(domain, libvirt.DomainUndefineNvram|libvirt.DomainUndefineManagedSave|libvirt.DomainUndefineSnapshotsMetadata)
+		err = on.DomainUndefineFlags(domain,
+			libvirt.DomainUndefineNvram|libvirt.DomainUndefineManagedSave|libvirt.DomainUndefineSnapshotsMetadata)
 	}
 	if err = unless(err, libvirt.ErrNoDomain); err != nil {
 		return err

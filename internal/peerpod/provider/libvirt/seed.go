@@ -22,7 +22,8 @@ const (
 
 // seedImage returns a volume labelled "cidata". Linux shows the names as they are given.
 func seedImage(files map[string][]byte) []byte {
-	root := slices.Concat(directoryRecord("\x00", rootSector, sectorSize, folderFlags), directoryRecord("\x01", rootSector, sectorSize, folderFlags))
+	root := slices.Concat(directoryRecord("\x00", rootSector, sectorSize, folderFlags),
+		directoryRecord("\x01", rootSector, sectorSize, folderFlags))
 	image := make([]byte, firstFileSector*sectorSize)
 	for _, name := range slices.Sorted(maps.Keys(files)) {
 		root = append(root, directoryRecord(name+".;1", len(image)/sectorSize, len(files[name]), fileFlags)...)
@@ -49,7 +50,8 @@ func seedImage(files map[string][]byte) []byte {
 
 func directoryRecord(name string, sector, size int, flags byte) []byte {
 	epoch := []byte{70, 1, 1, 0, 0, 0, 0}
-	record := slices.Concat([]byte{0, 0}, both32(sector), both32(size), epoch, []byte{flags, 0, 0}, both16(1), []byte{byte(len(name))}, []byte(name))
+	record := slices.Concat([]byte{0, 0}, both32(sector), both32(size), epoch, []byte{flags, 0, 0}, both16(1),
+		[]byte{byte(len(name))}, []byte(name))
 	record = append(record, make([]byte, len(record)%2)...)
 	record[0] = byte(len(record))
 	return record

@@ -16,8 +16,12 @@ func AWS(endpoint, image, subnet string) Subject {
 		Settings: provider.Settings{
 			Credentials: map[string][]byte{"AWS_ACCESS_KEY_ID": []byte("test"), "AWS_SECRET_ACCESS_KEY": []byte("test\n")},
 			Pool: &v1alpha1.VMPool{Spec: v1alpha1.VMPoolSpec{
-				Sizing:   v1alpha1.VMSizing{InstanceTypes: []v1alpha1.InstanceType{{Name: "m6a.large", VCPUs: 2, Memory: resource.MustParse("8Gi")}}},
-				Provider: v1alpha1.VMProvider{AWS: &v1alpha1.AWSProvider{Region: "us-east-1", Endpoint: endpoint, Image: image, SubnetID: subnet}},
+				Sizing: v1alpha1.VMSizing{
+					InstanceTypes: []v1alpha1.InstanceType{{Name: "m6a.large", VCPUs: 2, Memory: resource.MustParse("8Gi")}},
+				},
+				Provider: v1alpha1.VMProvider{
+					AWS: &v1alpha1.AWSProvider{Region: "us-east-1", Endpoint: endpoint, Image: image, SubnetID: subnet},
+				},
 			}},
 		},
 	}

@@ -83,7 +83,8 @@ func (s Subject) Run(t *testing.T) {
 		cancel()
 		r := s.Request()
 		_, createErr := ours.Create(cancelled, r)
-		if keys, listErr := ours.List(cancelled); createErr == nil || errors.Is(createErr, provider.ErrRejected) || listErr == nil || keys != nil {
+		keys, listErr := ours.List(cancelled)
+		if createErr == nil || errors.Is(createErr, provider.ErrRejected) || listErr == nil || keys != nil {
 			t.Errorf("got %v, and %v with %v", createErr, listErr, keys)
 		}
 		s.Remove(t, ours, r.Key)
