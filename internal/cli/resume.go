@@ -19,10 +19,14 @@ func resumeCommand(catalog *policy.Catalog) *cobra.Command {
 		if err != nil {
 			return err
 		}
-		if err := operate.Resume(cmd.Context(), c, catalog, args[0]); err != nil && !errors.Is(err, operate.ErrNotSuspended) {
+		switch err := operate.Resume(cmd.Context(), c, catalog, args[0]); {
+		case errors.Is(err, operate.ErrNotSuspended):
+			fmt.Fprintf(cmd.OutOrStdout(), "%s is not suspended.\n", args[0])
+		case err != nil:
 			return err
+		default:
+			fmt.Fprintf(cmd.OutOrStdout(), "%s is resumed.\n", args[0])
 		}
-		fmt.Fprintf(cmd.OutOrStdout(), "%s is not suspended.\n", args[0])
 		return nil
 	})
 	return cmd

@@ -59,7 +59,8 @@ func TestSuspendWorksWhileNarthexIsDownAndOutlastsASync(t *testing.T) {
 	f.awaitEvent(v1alpha1.ReasonSuspended, "lab-admin suspended the policy")
 	harness.Contains(t, narthexExits(t, 0, "status"), f.name+": suspended by lab-admin")
 
-	narthexExits(t, 0, "resume", f.name)
+	harness.Contains(t, narthexExits(t, 0, "resume", f.name), "is resumed")
+	harness.Contains(t, narthexExits(t, 0, "resume", f.name), "is not suspended")
 	f.awaitPool("synced")
 	record := f.AwaitPolicy(t, f.name, v1alpha1.ReasonActive).Status.Suspensions[0]
 	want(f, []string{record.By, record.Reason, record.ResumedBy}, []string{"lab-admin", "bad sidecar", "lab-admin"})
