@@ -5,6 +5,7 @@ import (
 	"archive/tar"
 	"bytes"
 	"debug/elf"
+	"encoding/pem"
 	"errors"
 	"fmt"
 	"io"
@@ -17,14 +18,19 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/empty"
 	"github.com/google/go-containerregistry/pkg/v1/mutate"
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
+	"golang.org/x/crypto/x509roots/fallback/bundle"
 )
 
-// nonRoot is the user that the chart runs as.
-const nonRoot = "65532:65532"
+const (
+	// nonRoot is the user that the chart runs as.
+	nonRoot = "65532:65532"
+	// rootsFile is the first place in which Go looks for the public CAs.
+	rootsFile = "etc/ssl/certs/ca-certificates.crt"
+)
 
 var architectures = map[elf.Machine]string{elf.EM_X86_64: "amd64", elf.EM_AARCH64: "arm64", elf.EM_S390: "s390x", elf.EM_RISCV: "riscv64"}
 
-// Image describes an image that holds nothing but its entry point.
+// Image describes an image that holds nothing but its entry point and the public CAs.
 type Image struct {
 	Tag string
 	// Program is the path of a static Linux executable.
@@ -81,16 +87,41 @@ func staticArchitecture(program []byte) (string, error) {
 	return architecture, nil
 }
 
-func layerOf(file string, content []byte) (v1.Layer, error) {
+// publicRoots are Mozilla's, without which no cloud can be called. It leaves out those that
+// are trusted only in part, since a file cannot say so.
+func publicRoots() (all []byte) {
+	for root := range bundle.Roots() {
+		if root.Constraint == nil {
+			all = append(all, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: root.Certificate})...)
+		}
+	}
+	return all
+}
+
+func layerOf(programName string, program []byte) (v1.Layer, error) {
 	var layer bytes.Buffer
 	writer := tar.NewWriter(&layer)
-	if err := writer.WriteHeader(&tar.Header{Name: file, Mode: 0o555, Size: int64(len(content))}); err != nil {
+	for _, entry := range []struct {
+		name    string
+		mode    int64
+		content []byte
+	}{
+		{"etc/", 0o755, nil},
+		{"etc/ssl/", 0o755, nil},
+		{"etc/ssl/certs/", 0o755, nil},
+		{rootsFile, 0o444, publicRoots()},
+		{programName, 0o555, program},
+	} {
+		if err := writer.WriteHeader(&tar.Header{Name: entry.name, Mode: entry.mode, Size: int64(len(entry.content))}); err != nil {
+			return nil, err
+		}
+		if _, err := writer.Write(entry.content); err != nil {
+			return nil, err
+		}
+	}
+	if err := writer.Close(); err != nil {
 		return nil, err
 	}
-	_, err := writer.Write(content)
-	if err := errors.Join(err, writer.Close()); err != nil {
-		return nil, err
-	}
-	return tarball.LayerFromOpener(func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(layer.Bytes())), nil },
-		tarball.WithCompressedCaching)
+	open := func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(layer.Bytes())), nil }
+	return tarball.LayerFromOpener(open, tarball.WithCompressedCaching)
 }
