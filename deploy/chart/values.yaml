@@ -101,6 +101,11 @@ lockout:
   # The verdict is unknown while one of them cannot be listed.
   parameters: []
 
+serviceMonitor:
+  # Has the Prometheus operator scrape the replicas.
+  enabled: false
+  labels: {}
+
 alerts:
   # Installs files/alerts.yaml as a PrometheusRule, which needs the Prometheus operator.
   enabled: false

@@ -56,8 +56,8 @@ func (s *story) checkMonitoring(t *testing.T) {
 				Status string
 				Data   struct{ Result []json.RawMessage }
 			}
-			text := harness.Try(t,
-				command(t, "busybox", "wget", "-qO-", "http://127.0.0.1:9090/api/v1/query?query="+url.QueryEscape(query))).Stdout
+			address := "http://127.0.0.1:9090/api/v1/query?query=" + url.QueryEscape(query)
+			text := harness.Try(t, command(t, "busybox", "wget", "-qO-", address)).Stdout
 			return errors.Join(json.Unmarshal([]byte(text), &answer), harness.Expect(answer.Status == "success" &&
 				len(answer.Data.Result) > 0 == want, text))
 		})
@@ -76,9 +76,11 @@ func (s *story) checkMonitoring(t *testing.T) {
 			hasSeries(target.Expr, true)
 		}
 	}
-	for _, rule := range rules.Groups[0].Rules {
-		for _, used := range selector.FindAllStringSubmatch(rule.Expr, -1) {
-			hasSeries(used[1]+matcher.ReplaceAllString(used[2], `!=""`), true)
+	for _, group := range rules.Groups {
+		for _, rule := range group.Rules {
+			for _, used := range selector.FindAllStringSubmatch(rule.Expr, -1) {
+				hasSeries(used[1]+matcher.ReplaceAllString(used[2], `!=""`), true)
+			}
 		}
 	}
 	hasSeries(`ALERTS{alertname="NarthexPodsWaitForVMs"}`, true)

@@ -28,8 +28,18 @@ func TestRenderIsAHelmPostRenderer(t *testing.T) {
 }
 
 func TestRenderIsAKustomizeFunction(t *testing.T) {
-	harness.Contains(t, harness.Run(t, "kustomize", "build", "--enable-alpha-plugins", "--enable-exec",
-		harness.Root("examples", "kustomize")), "runtimeClassName: kata")
+	built := harness.Run(t, "kustomize", "build", "--enable-alpha-plugins", "--enable-exec", harness.Root("examples", "kustomize"))
+	harness.Contains(t, built, "runtimeClassName: kata")
+}
+
+func TestTheChartAlertsOnlyAboutThePartsThatRun(t *testing.T) {
+	template := []string{"template", harness.Root("deploy", "chart"), "--set=alerts.enabled=true,serviceMonitor.enabled=true"}
+	harness.Contains(t, harness.Run(t, "helm", template...), "NarthexDown", "NarthexLockoutCheckStopped", "honorLabels: true")
+	without := harness.Run(t, "helm", append(template, "--set=lockout.enabled=false")...)
+	harness.Contains(t, without, "NarthexDown")
+	if strings.Contains(without, "narthex_lockout") {
+		t.Error("an alert would fire for a check that is switched off")
+	}
 }
 
 func TestTheChartRefusesBadValues(t *testing.T) {

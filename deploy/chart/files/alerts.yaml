@@ -1,5 +1,5 @@
 groups:
-  - name: narthex
+  - name: narthex-lockout
     rules:
       - alert: NarthexClusterWouldLock
         expr: max by (verdict) (narthex_lockout_verdict{verdict=~"locks|at-risk"}) == 1
@@ -22,6 +22,8 @@ groups:
         annotations:
           summary: Narthex is not checking this cluster for lockouts.
           description: The leader's log has the error.
+  - name: narthex
+    rules:
       - alert: NarthexDown
         expr: absent(narthex_certificate_expiry_timestamp_seconds)
         for: 5m

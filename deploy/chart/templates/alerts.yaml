@@ -5,5 +5,11 @@ metadata:
   name: narthex
   namespace: {{ include "narthex.namespace" . }}
   labels: {{- merge (dict) .Values.alerts.labels (include "narthex.labels" . | fromYaml) | toYaml | nindent 4 }}
-spec: {{- .Files.Get "files/alerts.yaml" | nindent 2 }}
+spec:
+  groups:
+    {{- range (.Files.Get "files/alerts.yaml" | fromYaml).groups }}
+    {{- if or (ne .name "narthex-lockout") $.Values.lockout.enabled }}
+    - {{ toYaml . | nindent 6 | trim }}
+    {{- end }}
+    {{- end }}
 {{- end }}
