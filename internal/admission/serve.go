@@ -96,11 +96,12 @@ func addControllers(mgr manager.Manager, state *state, o Options) error {
 			Watches(&admissionv1.MutatingWebhookConfiguration{}, enqueue).
 			Watches(&admissionv1.ValidatingWebhookConfiguration{}, enqueue)
 	}
-	registering := named("registration").WatchesRawSource(source.Channel(state.policiesChanged,
-		enqueue)).Watches(&nodev1.RuntimeClass{}, enqueue)
+	registering := named("registration").WatchesRawSource(source.Channel(state.policiesChanged, enqueue)).
+		Watches(&nodev1.RuntimeClass{}, enqueue)
 	if o.URL == "" {
-		registering = registering.Watches(&appsv1.Deployment{}, enqueue).Watches(&corev1.ServiceAccount{},
-			enqueue).Watches(&corev1.LimitRange{}, enqueue)
+		registering = registering.Watches(&appsv1.Deployment{}, enqueue).
+			Watches(&corev1.ServiceAccount{}, enqueue).
+			Watches(&corev1.LimitRange{}, enqueue)
 	}
 	return errors.Join(
 		named("certificate").Complete(&certs.Rotator{

@@ -43,8 +43,8 @@ func (c *choice) Set(value string) error {
 }
 
 func stepTimeoutFlag(cmd *cobra.Command, catalog *policy.Catalog) {
-	cmd.Flags().Func("step-timeout", fmt.Sprintf("the `duration` that one call to a plugin may take (default %s)",
-		catalog.StepTimeout), func(text string) error {
+	usage := fmt.Sprintf("the `duration` that one call to a plugin may take (default %s)", catalog.StepTimeout)
+	cmd.Flags().Func("step-timeout", usage, func(text string) error {
 		timeout, err := time.ParseDuration(text)
 		if err != nil || timeout <= 0 {
 			return cmp.Or(err, errors.New("must be above zero"))

@@ -68,8 +68,8 @@ func normalize(name string, data []byte) (text []byte, crlf bool, err error) {
 	for offset := 0; offset < len(data); {
 		r, size := utf8.DecodeRune(data[offset:])
 		if r == utf8.RuneError && size == 1 || r < ' ' && r != '\n' && r != '\t' {
-			return nil, false, Position{name, lineAt(data,
-				offset)}.Errorf("byte %#02x is not UTF-8 text; save the file as UTF-8", data[offset])
+			at := Position{name, lineAt(data, offset)}
+			return nil, false, at.Errorf("byte %#02x is not UTF-8 text; save the file as UTF-8", data[offset])
 		}
 		offset += size
 	}

@@ -118,8 +118,8 @@ func readFile(path string, stdin io.Reader) ([]*Document, error) {
 		return nil, fileError(name, err)
 	}
 	if len(data) > MaxFileSize {
-		return nil, Position{name, lineAt(data,
-			MaxFileSize)}.Errorf("the input passes the limit of %d MiB here; split it into several files", MaxFileSize>>20)
+		at := Position{name, lineAt(data, MaxFileSize)}
+		return nil, at.Errorf("the input passes the limit of %d MiB here; split it into several files", MaxFileSize>>20)
 	}
 	return Parse(name, data)
 }

@@ -66,8 +66,8 @@ func (l *leader) addControllers(ctx context.Context) error {
 			SweepInterval: l.SweepInterval,
 			Admits:        func(ctx context.Context, class string) (bool, error) { return l.Admits(ctx, l.mgr.GetCache(), class) },
 		}),
-		named("capacity", 4, on(&corev1.Node{}, itself),
-			on(&v1alpha1.VMPool{}, l.everyNode, specChanged)).Complete(capacity.Reconciler{Client: cachedClient}),
+		named("capacity", 4, on(&corev1.Node{}, itself), on(&v1alpha1.VMPool{}, l.everyNode, specChanged)).
+			Complete(capacity.Reconciler{Client: cachedClient}),
 		named("podvm", vmWorkers,
 			on(&v1alpha1.PodVM{}, func(ctx context.Context, o client.Object) []reconcile.Request {
 				return l.records(ctx, vm.ByPod, string(o.(*v1alpha1.PodVM).Spec.Pod.UID))

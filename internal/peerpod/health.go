@@ -128,8 +128,8 @@ func checkCapacity(p *v1alpha1.VMPool, nodes []corev1.Node) health.Check {
 func checkLimit(ctx context.Context, c client.Reader, p *v1alpha1.VMPool) health.Check {
 	use := fmt.Sprintf("%d of %d VMs in use, %d pods waiting", p.Status.Used.VMs, ptr.Deref(p.Spec.Limits.Total, 0), p.Status.Waiting)
 	key := client.ObjectKey{Name: guardName}
-	switch err := cmp.Or(c.Get(ctx, key, &admissionv1.ValidatingAdmissionPolicy{}),
-		c.Get(ctx, key, &admissionv1.ValidatingAdmissionPolicyBinding{})); {
+	policy, binding := &admissionv1.ValidatingAdmissionPolicy{}, &admissionv1.ValidatingAdmissionPolicyBinding{}
+	switch err := cmp.Or(c.Get(ctx, key, policy), c.Get(ctx, key, binding)); {
 	case err != nil:
 		return health.Of("limit", health.Failed, "a pod could lift its own gate: "+err.Error())
 	case p.Spec.Mode == v1alpha1.VMPoolObserve:

@@ -63,8 +63,8 @@ func TestTheLastStepAloneChecksAField(t *testing.T) {
 }
 
 func TestChecksSeeTheFinalPod(t *testing.T) {
-	result := chainOf(t, `steps: [{uses: images, with: {allow: [example.com]}}]`,
-		`steps: [{uses: sidecar, with: {container: {name: s, image: example.org/s}}}]`).Run(t.Context(), policytest.Create(t, plainPod))
+	const sidecar = `steps: [{uses: sidecar, with: {container: {name: s, image: example.org/s}}}]`
+	result := chainOf(t, `steps: [{uses: images, with: {allow: [example.com]}}]`, sidecar).Run(t.Context(), policytest.Create(t, plainPod))
 	wantFindings(t, result.Failures,
 		`policy "p1", step "images": spec.initContainers[s].image: "example.org/s" is not from an allowed source (example.com)`)
 }
@@ -143,8 +143,8 @@ exemptions: [{step: pin, namespace: team, serviceAccount: builder, reason: r, ex
 
 func TestWarnModeChangesAndRefusesNothing(t *testing.T) {
 	in := policytest.Create(t, plainPod)
-	result := chainOf(t, "mode: Warn\n"+pin("a"),
-		`{mode: Warn, steps: [{uses: images, with: {allow: [example.org]}}]}`).Run(t.Context(), in)
+	chain := chainOf(t, "mode: Warn\n"+pin("a"), `{mode: Warn, steps: [{uses: images, with: {allow: [example.org]}}]}`)
+	result := chain.Run(t.Context(), in)
 	wantFindings(t, result.Failures)
 	wantFindings(t, result.Warnings,
 		`policy "p1", step "nodeSelector": spec.nodeSelector[pool]: would add it`,

@@ -140,8 +140,8 @@ func startAdmission(b *testing.B) (*harness.Client, *lab.Replica) {
 	for _, variant := range variants() {
 		c.AddNamespace(b, variant, map[string]string{"variant": variant})
 	}
-	c.Add(b, harness.Parse(b, policyFormat, "bench", fmt.Sprintf("{matchExpressions: [{key: variant, operator: In, values: [%s, %s]}]}",
-		mutatingCall, bothCalls), threeEdits))
+	match := fmt.Sprintf("{matchExpressions: [{key: variant, operator: In, values: [%s, %s]}]}", mutatingCall, bothCalls)
+	c.Add(b, harness.Parse(b, policyFormat, "bench", match, threeEdits))
 	c.AwaitPolicy(b, "bench", v1alpha1.ReasonActive)
 
 	configurations, err := registration.Read(b.Context(), c)

@@ -186,8 +186,8 @@ func (in install) runPod(t *testing.T) {
 	in.Add(t, pod)
 	harness.Eventually(t, "the pod's output, beside a running sidecar", func() error {
 		in.Reload(t, pod)
-		output, err := in.cluster.Client.CoreV1().Pods(pod.Namespace).GetLogs(pod.Name,
-			&corev1.PodLogOptions{Container: "app"}).DoRaw(t.Context())
+		pods := in.cluster.Client.CoreV1().Pods(pod.Namespace)
+		output, err := pods.GetLogs(pod.Name, &corev1.PodLogOptions{Container: "app"}).DoRaw(t.Context())
 		sidecars := pod.Status.InitContainerStatuses
 		return errors.Join(err, harness.Expect(string(output) == "from-the-policy\n" && len(sidecars) == 1 &&
 			sidecars[0].State.Running != nil, pod.Status))

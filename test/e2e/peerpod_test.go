@@ -62,8 +62,8 @@ func (in install) runPeerPod(t *testing.T) {
 	}
 	for _, pod := range pods {
 		harness.Eventually(t, pod.Name+" to print its limit", func() error {
-			output, err := in.cluster.Client.CoreV1().Pods(pod.Namespace).GetLogs(pod.Name,
-				&corev1.PodLogOptions{Container: "app"}).DoRaw(t.Context())
+			pods := in.cluster.Client.CoreV1().Pods(pod.Namespace)
+			output, err := pods.GetLogs(pod.Name, &corev1.PodLogOptions{Container: "app"}).DoRaw(t.Context())
 			return errors.Join(err, harness.Expect(string(output) == fmt.Sprintln(7<<30), string(output)))
 		})
 		in.Reload(t, pod)

@@ -50,8 +50,8 @@ func TestTheFourPartsTogether(t *testing.T) {
 	defer tenant.Stop()
 	s.tenant, tenant.Object.Spec.RequiredPolicies = guestCluster{tenant}, []string{"tenants"}
 	s.Add(t, harness.Parse(t, tenantsPolicy))
-	s.must(harness.Expect(meta.IsStatusConditionTrue(s.AwaitPolicy(t, "tenants", v1alpha1.ReasonActive).Status.Conditions,
-		v1alpha1.ConditionInServer), "the policy is not compiled"))
+	conditions := s.AwaitPolicy(t, "tenants", v1alpha1.ReasonActive).Status.Conditions
+	s.must(harness.Expect(meta.IsStatusConditionTrue(conditions, v1alpha1.ConditionInServer), "the policy is not compiled"))
 	s.must(s.cluster.Register(t.Context(), tenant))
 	s.waitAndRun(t)
 	s.loseTheNode(t)
@@ -141,8 +141,9 @@ func (s *story) upgradeAndRollBack(t *testing.T) {
 			images := strings.Fields(harness.Run(t, "kubectl", "get", "pods", "-n", "kube-system", "-o",
 				"jsonpath={.items[*].spec.containers[*].image}"))
 			got := harness.Run(t, "kubectl", addField...)
-			return errors.Join(harness.Expect(len(images) == 3 && strings.Count(fmt.Sprint(images), tag) == 3 && got == added,
-				fmt.Sprint(images, got)), succeeds(t, workDir(map[string]string{"dev": "bin", "other": "other"}[tag], "narthex"), "status"))
+			rolledOut := len(images) == 3 && strings.Count(fmt.Sprint(images), tag) == 3 && got == added
+			return errors.Join(harness.Expect(rolledOut, fmt.Sprint(images, got)),
+				succeeds(t, workDir(map[string]string{"dev": "bin", "other": "other"}[tag], "narthex"), "status"))
 		})
 		s.tenant.prints(t, "labeled", "label", "pod", s.shop.pod.Name, "--overwrite", "build="+tag)
 		harness.Eventually(t, "the tenant's change", func() error {

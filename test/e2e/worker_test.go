@@ -163,8 +163,8 @@ func (w worker) awaitNothingLeft() {
 	harness.Eventually(w, "nothing to be left", func() error {
 		left := leftInLibvirt(w)
 		left = append(left, strings.Fields(harness.Run(w, "kubectl", "get", "podvms", "-o", "name"))...)
-		devices := harness.Try(w, command(w, "sh", "-c",
-			"ip link; ip -all netns exec sh -c 'ip link; tc qdisc'; nft list tables; kubectl get secrets -n narthex-secrets")).Stdout
+		const listAll = "ip link; ip -all netns exec sh -c 'ip link; tc qdisc'; nft list tables; kubectl get secrets -n narthex-secrets"
+		devices := harness.Try(w, command(w, "sh", "-c", listAll)).Stdout
 		for line := range strings.Lines(devices) {
 			if slices.ContainsFunc([]string{"vxlan", "ingress", "ip narthex", "podvm-"},
 				func(word string) bool { return strings.Contains(line, word) }) {

@@ -45,8 +45,8 @@ func compiling(t *testing.T) *fixture {
 func (f *fixture) place(says string, steps ...string) {
 	f.Helper()
 	f.must(f.sync("steps: [" + strings.Join(steps, ", ") + "]"))
-	harness.Contains(f, meta.FindStatusCondition(f.AwaitPolicy(f, f.name, v1alpha1.ReasonActive).Status.Conditions,
-		v1alpha1.ConditionInServer).Message, says)
+	conditions := f.AwaitPolicy(f, f.name, v1alpha1.ReasonActive).Status.Conditions
+	harness.Contains(f, meta.FindStatusCondition(conditions, v1alpha1.ConditionInServer).Message, says)
 }
 
 const inServer = "judges new pods by itself"

@@ -120,8 +120,9 @@ func TestTheAPIServerRefusesABadPool(t *testing.T) {
 		"exactly one":                 "limits: {total: 1}, provider: {external: {}, libvirt: {uri: 'qemu:///system', image: i}}",
 		"spec.provider.libvirt.uri":   "limits: {total: 1}, provider: {libvirt: {uri: 'qemu+tcp://host/system', image: i}}",
 	} {
-		harness.Contains(t, fmt.Sprint(f.Create(t.Context(), harness.Parse(t,
-			"{apiVersion: narthex.dev/v1alpha1, kind: VMPool, metadata: {name: p}, spec: {runtimeClassName: c, %s}}", spec))), says)
+		pool := harness.Parse(t,
+			"{apiVersion: narthex.dev/v1alpha1, kind: VMPool, metadata: {name: p}, spec: {runtimeClassName: c, %s}}", spec)
+		harness.Contains(t, fmt.Sprint(f.Create(t.Context(), pool)), says)
 	}
 }
 

@@ -152,8 +152,8 @@ func TestLaterChangesMeetThePolicyToo(t *testing.T) {
 			[]byte(`{"spec": {"containers": [{"name": "app", "resources": {"requests": {"cpu": "2m"}}}]}}`))))
 	f.onHost("size", func(p *corev1.Pod) bool { return p.Spec.Containers[0].Resources.Requests.Cpu().MilliValue() == 2 })
 
-	f.must(f.tenant.SubResource("ephemeralcontainers").Patch(t.Context(), f.seen("debug",
-		running), client.RawPatch("application/merge-patch+json", []byte(`{"spec": {"ephemeralContainers": [
+	own = f.seen("debug", running)
+	f.must(f.tenant.SubResource("ephemeralcontainers").Patch(t.Context(), own, client.RawPatch("application/merge-patch+json", []byte(`{"spec": {"ephemeralContainers": [
 		{"name": "root", "image": "example.com/a", "securityContext": {"privileged": true}}, {"name": "stranger", "image": "example.org/a"}, {"name": "fine", "image": "example.com/a"}]}}`))))
 	f.told("debug", "privileged")
 	added := f.onHost("debug", func(p *corev1.Pod) bool { return len(p.Spec.EphemeralContainers) > 0 }).Spec.EphemeralContainers

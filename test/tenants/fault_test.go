@@ -94,8 +94,8 @@ func TestAStalledTenantLosesNothingAndDelaysNobody(t *testing.T) {
 	harness.Eventually(t, "the Tenant's status", func() error {
 		tenant := &v1alpha1.Tenant{}
 		f.must(f.host.Get(t.Context(), client.ObjectKeyFromObject(manual.Object), tenant))
-		return harness.Expect(meta.FindStatusCondition(tenant.Status.Conditions,
-			v1alpha1.ConditionReady).Reason == "Unreachable", tenant.Status)
+		ready := meta.FindStatusCondition(tenant.Status.Conditions, v1alpha1.ConditionReady)
+		return harness.Expect(ready.Reason == "Unreachable", tenant.Status)
 	})
 	status := harness.Try(t, exec.CommandContext(t.Context(), os.Args[0], "status", "--kubeconfig="+cluster.Kubeconfig)).Stdout
 	harness.Contains(t, strings.Join(strings.Fields(status), " "), "ok tenants", "ok tenant tenant-1 syncing",

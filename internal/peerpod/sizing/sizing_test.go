@@ -167,8 +167,8 @@ func TestAPolicysSidecarIsCountedOnce(t *testing.T) {
 }
 
 func TestTheDownwardAPIGivesTheAuthorsFigures(t *testing.T) {
-	pod, refusal := admit(t, poolOf(t,
-		""), nil, "", `containers: [{name: app, resources: {requests: {cpu: 1500m}, limits: {memory: 8Gi}}, env: [
+	pool := poolOf(t, "")
+	pod, refusal := admit(t, pool, nil, "", `containers: [{name: app, resources: {requests: {cpu: 1500m}, limits: {memory: 8Gi}}, env: [
     {name: A, valueFrom: {resourceFieldRef: {resource: limits.memory}}}, {name: B, valueFrom: {resourceFieldRef: {resource: requests.cpu, divisor: 1m}}},
     {name: C, valueFrom: {resourceFieldRef: {resource: requests.cpu}}}, {name: D, valueFrom: {resourceFieldRef: {resource: limits.cpu}}}]}],
   volumes: [{name: v, downwardAPI: {items: [{path: f, resourceFieldRef: {containerName: app, resource: limits.memory, divisor: 1Mi}}]}}]`)

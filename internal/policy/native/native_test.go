@@ -64,8 +64,8 @@ func TestWhereEachPolicyRunsAndWhy(t *testing.T) {
 		for i := 0; i < len(c.policies); i += 2 {
 			specs = append(specs, c.policies[i])
 		}
-		for i, got := range native.Divide(policytest.Chain(t, policytest.Catalog(t), specs...),
-			native.Target{MutatingVersion: c.version}).Placements {
+		chain := policytest.Chain(t, policytest.Catalog(t), specs...)
+		for i, got := range native.Divide(chain, native.Target{MutatingVersion: c.version}).Placements {
 			if want := c.policies[2*i+1]; got.InServer != (want == "") || !strings.Contains(got.Reason, want) {
 				t.Errorf("%s: got %+v, want %q", specs[i], got, want)
 			}

@@ -116,8 +116,8 @@ func (s *env) CompileMutation(p plugin.Program) error {
 			fmt.Sprintf(`{"env": %[1]s.exists(e, %[2]s) ? %[3]s : %[1]s + [%[4]s]}`, own, named, forced, wanted)))
 		for _, list := range containerLists {
 			if s.OnConflict == deny {
-				p.Conflict(inEach(p.Original, list, fmt.Sprintf("%s && %s.exists(e, %s && e != %s)", resolved, own, named, wanted),
-					": "+conflicting), "spec", list)
+				differs := fmt.Sprintf("%s && %s.exists(e, %s && e != %s)", resolved, own, named, wanted)
+				p.Conflict(inEach(p.Original, list, differs, ": "+conflicting), "spec", list)
 			}
 		}
 	}

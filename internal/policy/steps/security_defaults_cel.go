@@ -30,8 +30,9 @@ func (s *securityDefaults) CompileMutation(p plugin.Program) error {
 		return p.Get("spec", "os", "name") + ` != "windows"`
 	}
 	for _, name := range sortedKeys(forPod) {
-		p.Set(fmt.Sprintf("%[1]s == null && %[2]s ? dyn(%[3]s) : %[1]s",
-			p.Get("spec", "securityContext", name), allowed(name), plugin.Literal(forPod[name])), "spec", "securityContext", name)
+		filled := fmt.Sprintf("%[1]s == null && %[2]s ? dyn(%[3]s) : %[1]s",
+			p.Get("spec", "securityContext", name), allowed(name), plugin.Literal(forPod[name]))
+		p.Set(filled, "spec", "securityContext", name)
 	}
 	if len(forContainers) == 0 {
 		return nil

@@ -120,8 +120,8 @@ func (s *spread) CompileMutation(p plugin.Program) error {
 	peers := `{"matchLabels": ` + labels + "}"
 	if s.Using == antiAffinity {
 		path := []string{"spec", "affinity", "podAntiAffinity", "requiredDuringSchedulingIgnoredDuringExecution"}
-		p.Set(withItem(orElse(p.Get(path...), "[]"),
-			p.Let(withMember(corev1.PodAffinityTerm{TopologyKey: s.TopologyKey}, "labelSelector", peers))), path...)
+		term := withMember(corev1.PodAffinityTerm{TopologyKey: s.TopologyKey}, "labelSelector", peers)
+		p.Set(withItem(orElse(p.Get(path...), "[]"), p.Let(term)), path...)
 		return nil
 	}
 	wanted := p.Let(withMember(corev1.TopologySpreadConstraint{

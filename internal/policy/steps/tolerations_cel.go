@@ -42,8 +42,9 @@ func (s *tolerations) CompileMutation(p plugin.Program) error {
 			same := fmt.Sprintf(matchesTaintsCEL, "t", wanted) + " && " + fmt.Sprintf(matchesTaintsCEL, wanted, "t")
 			have = fmt.Sprintf("%s.map(t, %s && %s ? dyn(%s) : t)", have, related, same, timed)
 		}
-		p.Set(fmt.Sprintf("%[1]s.exists(t, %[2]s && %[3]s) ? %[1]s : %[1]s + [%[4]s]",
-			p.Let(have), related, fmt.Sprintf(coversCEL, "t", wanted), wanted), "spec", "tolerations")
+		covered := fmt.Sprintf(coversCEL, "t", wanted)
+		p.Set(fmt.Sprintf("%[1]s.exists(t, %[2]s && %[3]s) ? %[1]s : %[1]s + [%[4]s]", p.Let(have), related, covered, wanted),
+			"spec", "tolerations")
 	}
 	return nil
 }

@@ -134,8 +134,8 @@ func (s *Session) removeStrayTokens(ctx context.Context, k key) error {
 		!s.owns(translate.Secret, secret) {
 		return client.IgnoreNotFound(err)
 	}
-	switch gone, err := s.confirmGone(ctx, key{podKind, k.namespace, secret.Annotations[podAnnotation]}, &corev1.Pod{},
-		translate.SourceUID(secret)); {
+	pod := key{podKind, k.namespace, secret.Annotations[podAnnotation]}
+	switch gone, err := s.confirmGone(ctx, pod, &corev1.Pod{}, translate.SourceUID(secret)); {
 	case gone:
 		return s.deleteOnHost(ctx, secret)
 	case errors.Is(err, errBehind):

@@ -28,8 +28,8 @@ func (k key) String() string { return string(k.kind) + "/" + k.namespace + "/" +
 func (s *Session) watchTenant(clients Clients) error {
 	typed := informers.NewSharedInformerFactory(clients.Typed, 0)
 	names := func(resource string) cache.SharedIndexInformer {
-		return metadatainformer.NewFilteredMetadataInformer(clients.Metadata, corev1.SchemeGroupVersion.WithResource(resource), "",
-			0, cache.Indexers{}, nil).Informer()
+		inCore := corev1.SchemeGroupVersion.WithResource(resource)
+		return metadatainformer.NewFilteredMetadataInformer(clients.Metadata, inCore, "", 0, cache.Indexers{}, nil).Informer()
 	}
 	core := typed.Core().V1()
 	s.watched = map[translate.Kind]cache.SharedIndexInformer{

@@ -101,8 +101,8 @@ func (c *cloud) instances(ctx context.Context, key string) (found []types.Instan
 	if key != "*" {
 		filters = append(filters, types.Filter{Name: new("tag:" + recordTag), Values: []string{key}})
 	}
-	for pages := ec2.NewDescribeInstancesPaginator(c.client,
-		&ec2.DescribeInstancesInput{Filters: filters, MaxResults: new(int32(pageSize))}); pages.HasMorePages(); {
+	input := &ec2.DescribeInstancesInput{Filters: filters, MaxResults: new(int32(pageSize))}
+	for pages := ec2.NewDescribeInstancesPaginator(c.client, input); pages.HasMorePages(); {
 		page, err := pages.NextPage(ctx)
 		if err != nil {
 			return nil, classify("describing instances", err)
@@ -152,8 +152,8 @@ func (c *cloud) Delete(ctx context.Context, key string) error {
 	if len(ids) == 0 {
 		return err
 	}
-	if _, err = c.client.TerminateInstances(ctx,
-		&ec2.TerminateInstancesInput{InstanceIds: ids}); codeOf(err) == "InvalidInstanceID.NotFound" {
+	input := &ec2.TerminateInstancesInput{InstanceIds: ids}
+	if _, err = c.client.TerminateInstances(ctx, input); codeOf(err) == "InvalidInstanceID.NotFound" {
 		return nil
 	}
 	return classify("terminating "+strings.Join(ids, ", "), err)
