@@ -50,6 +50,10 @@ func TestNoFaultBreaksTheLimitOrLeaksAVM(t *testing.T) {
 			for made, _ := cloud.Counts(); made < *faultVMs && !t.Failed(); made, _ = cloud.Counts() {
 				f.useOnce(pod, dice, &seen)
 			}
+			// Its last VM may still run, and those who are not done yet need the slot.
+			if err := f.Delete(f.Context(), pod, client.GracePeriodSeconds(0)); err != nil {
+				t.Error(err)
+			}
 		})
 	}
 	done := make(chan struct{})
@@ -70,9 +74,6 @@ func TestNoFaultBreaksTheLimitOrLeaksAVM(t *testing.T) {
 		}
 	}
 
-	for _, pod := range all {
-		f.remove(pod)
-	}
 	harness.Eventually(t, "the records to go", func() error {
 		var records v1alpha1.PodVMList
 		f.must(f.List(t.Context(), &records))
