@@ -156,12 +156,14 @@ func (s *Session) hurry(k key, after time.Duration) {
 }
 
 func (s *Session) work(ctx context.Context, worker int) {
+	var lastStep time.Duration
 	for {
-		s.host.turns.giveWay(ctx, worker, s.queue.Len)
+		s.host.turns.giveWay(ctx, worker, lastStep, s.queue.Len)
 		k, stopped := s.queue.Get()
 		if stopped {
 			return
 		}
+		began := time.Now()
 		s.host.turns.begin(s.queue.Len())
 		switch err := s.sync(ctx, k); {
 		case err == nil:
@@ -177,6 +179,7 @@ func (s *Session) work(ctx context.Context, worker int) {
 			}
 		}
 		s.queue.Done(k)
+		lastStep = time.Since(began)
 	}
 }
 
