@@ -56,6 +56,7 @@ func New(ctx context.Context, s provider.Settings) (provider.Provider, error) {
 	c.client = ec2.NewFromConfig(settings, func(o *ec2.Options) {
 		// After a retry in here, a refusal would no longer prove that nothing was made.
 		o.Retryer = aws.NopRetryer{}
+		o.HTTPClient = plainBodies{o.HTTPClient}
 		if c.Endpoint != "" {
 			o.BaseEndpoint = &c.Endpoint
 		}

@@ -66,8 +66,11 @@ func TestAListingIsWholeOrAnError(t *testing.T) {
 		cloud.Plant(map[string]string{"narthex.dev/cluster": "ours", "narthex.dev/record": fmt.Sprint(i)})
 	}
 	p := s.ForCluster(t, "ours")
-	if keys, err := p.List(t.Context()); len(keys) != many || err != nil {
-		t.Errorf("got %d keys and %v", len(keys), err)
+	// An answer that begins at once races with the end of its request, so one try proves little.
+	for range 50 {
+		if keys, err := p.List(t.Context()); len(keys) != many || err != nil {
+			t.Fatalf("got %d keys and %v", len(keys), err)
+		}
 	}
 	cloud.Behave(fakeec2.Behaviour{Fault: func(_ string, form url.Values) fakeec2.Fault {
 		return map[bool]fakeec2.Fault{true: fakeec2.Throttle}[form.Has("NextToken")]
