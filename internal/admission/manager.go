@@ -13,6 +13,7 @@ import (
 
 	"github.com/narthex-dev/narthex/internal/admission/certs"
 	"github.com/narthex-dev/narthex/internal/admission/registration"
+	"github.com/narthex-dev/narthex/internal/crds"
 	"github.com/narthex-dev/narthex/internal/kinds"
 )
 
@@ -26,8 +27,10 @@ func newManager(config *rest.Config, o Options) (manager.Manager, error) {
 		return selected
 	}
 	return manager.New(config, manager.Options{
-		Scheme: kinds.Scheme(),
+		Scheme:         kinds.Scheme(),
+		MapperProvider: crds.NewMapper,
 		Cache: cache.Options{
+			NewInformer:      crds.NewInformer,
 			DefaultTransform: cache.TransformStripManagedFields(),
 			ByObject: map[client.Object]cache.ByObject{
 				&corev1.Secret{}:                              only(o.SecretNamespace, certs.SecretName),

@@ -8,6 +8,9 @@ import (
 	"github.com/narthex-dev/narthex/api/v1alpha1"
 )
 
+// stateLost counts the policies that were deleted with their CRD.
+const stateLost = "Lost"
+
 var (
 	policiesMetric = prometheus.NewDesc("narthex_policies",
 		"PodPolicies known to this replica, by state.", []string{"state"}, nil)
@@ -23,9 +26,15 @@ func (s *state) Describe(out chan<- *prometheus.Desc) {
 
 // Collect implements prometheus.Collector.
 func (s *state) Collect(out chan<- prometheus.Metric) {
-	counts := map[string]float64{v1alpha1.ReasonActive: 0, v1alpha1.ReasonSuspended: 0, v1alpha1.ReasonHeld: 0, v1alpha1.ReasonRefusing: 0}
+	counts := map[string]float64{
+		v1alpha1.ReasonActive: 0, v1alpha1.ReasonSuspended: 0, v1alpha1.ReasonHeld: 0, v1alpha1.ReasonRefusing: 0, stateLost: 0,
+	}
 	for _, entry := range s.policies.Entries() {
-		counts[entry.State(time.Now())]++
+		state := entry.State(time.Now())
+		if s.retainer.lost.Load() {
+			state = stateLost
+		}
+		counts[state]++
 	}
 	for name, count := range counts {
 		out <- prometheus.MustNewConstMetric(policiesMetric, prometheus.GaugeValue, count, name)

@@ -40,6 +40,8 @@ type registrar struct {
 	policies *store.Store
 	mover    *compiled.Mover
 	synced   func() bool
+	// lost reports whether the policies in the store were deleted with their CRD.
+	lost     func() bool
 	endpoint registration.Endpoint
 	secret   client.ObjectKey
 }
@@ -54,15 +56,21 @@ func (r *registrar) Reconcile(ctx context.Context, _ reconcile.Request) (reconci
 	if !r.synced() || !keyring.Usable() {
 		return reconcile.Result{RequeueAfter: 5 * soon}, nil
 	}
-	entries, now := r.policies.Entries(), time.Now()
+	lost, entries, now := r.lost(), r.policies.Entries(), time.Now()
 	endpoint := r.endpoint
 	endpoint.CABundle = keyring.Bundle()
 	progress, registerErr := r.mover.Step(ctx, endpoint, entries, now)
+	if registerErr == nil {
+		registerErr = r.recordLoss(ctx, lost)
+	}
 	if apierrors.IsConflict(registerErr) {
 		return reconcile.Result{RequeueAfter: soon}, nil
 	}
 	if progress.Wait > 0 && registerErr == nil {
 		return reconcile.Result{RequeueAfter: progress.Wait}, nil
+	}
+	if lost {
+		entries = nil // there is no object to report on
 	}
 	finished, err := r.report(ctx, entries, progress.Placements, registerErr, now)
 	if err := errors.Join(registerErr, err); err != nil {
@@ -78,6 +86,14 @@ func (r *registrar) Reconcile(ctx context.Context, _ reconcile.Request) (reconci
 		}
 	}
 	return result, nil
+}
+
+func (r *registrar) recordLoss(ctx context.Context, lost bool) error {
+	current, err := registration.Read(ctx, r.client)
+	if err != nil {
+		return err
+	}
+	return current.SetPoliciesLost(ctx, r.client, lost)
 }
 
 // report writes the statuses that are out of date, and says whether it got to them all.

@@ -32,6 +32,7 @@ import (
 	"github.com/narthex-dev/narthex/internal/admission/compiled"
 	"github.com/narthex-dev/narthex/internal/admission/registration"
 	"github.com/narthex-dev/narthex/internal/admission/webhook"
+	"github.com/narthex-dev/narthex/internal/crds"
 	"github.com/narthex-dev/narthex/internal/policy"
 )
 
@@ -45,7 +46,7 @@ func Serve(ctx context.Context, config *rest.Config, catalog *policy.Catalog, o 
 	if err != nil {
 		return fmt.Errorf("connecting to the cluster: %w", err)
 	}
-	state, err := watch(ctx, mgr.GetCache(), catalog, o, log)
+	state, err := watch(ctx, mgr, catalog, o, log)
 	if err != nil {
 		return err
 	}
@@ -59,6 +60,7 @@ func Serve(ctx context.Context, config *rest.Config, catalog *policy.Catalog, o 
 	}).Routes()}
 	if err := errors.Join(
 		metrics.Registry.Register(state),
+		mgr.Add(crds.NewMonitor(mgr.GetAPIReader(), metrics.Registry, log)),
 		mgr.AddHealthzCheck("ping", healthz.Ping),
 		mgr.AddReadyzCheck("webhook", state.readiness(mgr.GetCache(), server.Draining)),
 		addControllers(mgr, state, o),
@@ -113,6 +115,7 @@ func addControllers(mgr manager.Manager, state *state, o Options) error {
 		}),
 		registering.Complete(&registrar{
 			client: mgr.GetClient(), events: mgr.GetEventRecorder("narthex"), policies: state.policies, synced: state.synced,
+			lost:     state.retainer.lost.Load,
 			mover:    &compiled.Mover{Client: mgr.GetClient(), Live: mgr.GetAPIReader(), Enabled: o.Compile, Settle: o.CompileSettle},
 			endpoint: o.endpoint(), secret: client.ObjectKey{Namespace: o.SecretNamespace, Name: certs.SecretName},
 		}))

@@ -13,12 +13,13 @@ import (
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
 	nodev1 "k8s.io/api/node/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/util/sets"
 	toolscache "k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/event"
 	"sigs.k8s.io/controller-runtime/pkg/healthz"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"github.com/narthex-dev/narthex/api/v1alpha1"
 	"github.com/narthex-dev/narthex/internal/admission/certs"
@@ -37,29 +38,21 @@ type state struct {
 	policiesChanged chan event.GenericEvent
 
 	watches  []toolscache.ResourceEventHandlerRegistration
-	caughtUp atomic.Bool
+	retainer *retainer
 }
 
-func watch(ctx context.Context, informers cache.Informers, catalog *policy.Catalog, o Options, log *slog.Logger) (*state, error) {
-	s := &state{policies: store.New(catalog), policiesChanged: make(chan event.GenericEvent, 1)}
+func watch(ctx context.Context, mgr manager.Manager, catalog *policy.Catalog, o Options, log *slog.Logger) (*state, error) {
+	s, informers := &state{policies: store.New(catalog), policiesChanged: make(chan event.GenericEvent, 1)}, mgr.GetCache()
 	s.namespaces.byName = map[string]map[string]string{}
 	s.pools.build, s.pools.byName = o.PoolSteps, map[string]v1alpha1.VMPool{}
-	notify := func() {
-		select {
-		case s.policiesChanged <- event.GenericEvent{Object: store.NewObject()}:
-		default: // one is waiting already
-		}
+	notify := func() { signal(s.policiesChanged, event.GenericEvent{Object: store.NewObject()}) }
+	s.retainer = &retainer{
+		policies: s.policies, live: mgr.GetAPIReader(), log: log, watched: s.watched, changed: notify,
+		wake: make(chan struct{}, 1), deleted: sets.New[string](),
 	}
 	return s, errors.Join(
-		follow(ctx, s, informers, store.NewObject(), func(object *unstructured.Unstructured) {
-			if err := s.policies.Put(object); err != nil {
-				log.Error("could not read all of a policy", "error", err)
-			}
-			notify()
-		}, func(name string) {
-			s.policies.Delete(name)
-			notify()
-		}),
+		mgr.Add(s.retainer),
+		follow(ctx, s, informers, store.NewObject(), s.retainer.put, s.retainer.remove),
 		follow(ctx, s, informers, &v1alpha1.VMPool{}, func(pool *v1alpha1.VMPool) {
 			if s.pools.set(pool.Name, pool) {
 				notify()
@@ -82,7 +75,7 @@ func follow[T client.Object](
 ) error {
 	informer, err := informers.GetInformer(ctx, kind)
 	if err != nil {
-		return fmt.Errorf("watching the cluster (is the chart installed?): %w", err)
+		return fmt.Errorf("watching the cluster: %w", err)
 	}
 	changed := func(object any) {
 		if typed, ok := object.(T); ok && put != nil {
@@ -102,14 +95,13 @@ func follow[T client.Object](
 	return err
 }
 
-// synced reports whether every object that existed at the start has been handled.
-func (s *state) synced() bool {
-	if !s.caughtUp.Load() &&
-		!slices.ContainsFunc(s.watches, func(w toolscache.ResourceEventHandlerRegistration) bool { return !w.HasSynced() }) {
-		s.caughtUp.Store(true)
-	}
-	return s.caughtUp.Load()
+// watched reports whether every object that existed at the start has been handled.
+func (s *state) watched() bool {
+	return !slices.ContainsFunc(s.watches, func(w toolscache.ResourceEventHandlerRegistration) bool { return !w.HasSynced() })
 }
+
+// synced reports whether the store holds every policy that is in force.
+func (s *state) synced() bool { return s.retainer.started.Load() }
 
 func (s *state) chain() (*policy.Chain, error) {
 	policies, err := s.policiesOnly()

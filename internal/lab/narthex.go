@@ -24,7 +24,7 @@ import (
 //go:embed installed/*.yaml
 var installed embed.FS
 
-// Install creates what the chart would, apart from Narthex's own pods and their rights.
+// Install creates what the chart would, apart from Narthex's own pods and their rights. It leaves what exists.
 func (c *Cluster) Install(ctx context.Context) error {
 	named := metav1.ObjectMeta{Name: "narthex"}
 	objects := []client.Object{
@@ -54,7 +54,7 @@ func (c *Cluster) Install(ctx context.Context) error {
 		return err
 	}
 	for _, object := range objects {
-		if err := writer.Create(ctx, object); err != nil {
+		if err := writer.Create(ctx, object); client.IgnoreAlreadyExists(err) != nil {
 			return fmt.Errorf("installing %s: %w", object.GetName(), err)
 		}
 	}

@@ -45,6 +45,20 @@ groups:
         annotations:
           summary: A PodPolicy does not load.
           description: Run "kubectl get podpolicies -o wide".
+      - alert: NarthexCRDMissing
+        expr: min by (crd) (narthex_crd_served) == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: One of Narthex's CustomResourceDefinitions is missing, so the part that needs it has stopped.
+          description: Run "narthex status". Upgrading the chart restores the definition, but not its objects.
+      - alert: NarthexPoliciesLost
+        expr: max(narthex_policies{state="Lost"}) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: The PodPolicies were deleted with their CustomResourceDefinition.
+          description: Their pods are still judged by them, or refused, until you apply the policies again.
       - alert: NarthexCertificateExpiring
         expr: min(narthex_certificate_expiry_timestamp_seconds) - time() < 7 * 86400
         for: 1h

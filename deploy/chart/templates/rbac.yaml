@@ -14,6 +14,11 @@ rules:
   - {apiGroups: [narthex.dev], resources: [podpolicies, vmpools], verbs: [list, watch]}
   - {apiGroups: [narthex.dev], resources: [tenants], verbs: [get, list, watch]}
   - {apiGroups: [narthex.dev], resources: [podpolicies/status], verbs: [update]}
+  # To tell a deleted policy from a deleted CRD.
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    resourceNames: [podpolicies.narthex.dev, podvms.narthex.dev, tenants.narthex.dev, vmpools.narthex.dev]
+    verbs: [get]
   - {apiGroups: [""], resources: [namespaces], verbs: [get, list, watch]}
   - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [get, list, watch]}
   - apiGroups: [admissionregistration.k8s.io]

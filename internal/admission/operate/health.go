@@ -3,7 +3,6 @@ package operate
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -17,19 +16,23 @@ import (
 	"github.com/narthex-dev/narthex/api/v1alpha1"
 	"github.com/narthex-dev/narthex/internal/admission/registration"
 	"github.com/narthex-dev/narthex/internal/admission/store"
+	"github.com/narthex-dev/narthex/internal/crds"
 	"github.com/narthex-dev/narthex/internal/health"
 )
 
 // Health examines an install. It changes nothing: its writes are dry runs.
 func Health(ctx context.Context, c client.Client) []health.Check {
-	policies, err := listPolicies(ctx, c)
-	if meta.IsNoMatchError(err) {
-		err = errors.New("the PodPolicy resource is not installed; install the chart")
+	checks := []health.Check{crds.Health(ctx, c)}
+	if current, err := registration.Read(ctx, c); err == nil && current.PoliciesLost() {
+		return append(checks, health.Of("policies", health.Failed, errPoliciesLost.Error()))
 	}
-	if err != nil {
+	policies, err := listPolicies(ctx, c)
+	switch {
+	case err != nil && checks[0].State == health.Failed:
+		return checks
+	case err != nil:
 		return []health.Check{health.Of("install", health.Failed, err.Error())}
 	}
-	checks := []health.Check{health.Of("install", health.OK, "the PodPolicy resource is served")}
 	current, desired, err := settledConfigurations(ctx, c)
 	switch {
 	case err != nil:

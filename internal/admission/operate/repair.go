@@ -24,6 +24,9 @@ import (
 // ErrNeverRegistered means that the API server sends Narthex nothing yet.
 var ErrNeverRegistered = errors.New("the webhook configurations are empty: no replica has registered yet")
 
+var errPoliciesLost = errors.New("the PodPolicies were deleted with their CRD. " +
+	"Their pods are still judged by them, or refused, until you apply the policies again")
+
 // leaderPatience allows for a replica that answers, and is yet to become the leader.
 const leaderPatience = time.Minute
 
@@ -33,6 +36,10 @@ var patience = wait.Backoff{Steps: 10, Duration: 20 * time.Millisecond, Factor: 
 // Repair writes the webhook configurations and the compiled policies as the leader would, and
 // reports whether that changed them. A step that catalog lacks is left to the webhook.
 func Repair(ctx context.Context, c client.Client, catalog *policy.Catalog) (changed bool, err error) {
+	// A running leader would undo the repair, and pods would go unjudged meanwhile.
+	if current, err := registration.Read(ctx, c); err == nil && current.PoliciesLost() && checkAnswer(ctx, c).State != health.Failed {
+		return false, errPoliciesLost
+	}
 	if changed, err = recompile(ctx, c, catalog); err != nil {
 		return changed, err
 	}

@@ -12,6 +12,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/narthex-dev/narthex/api/v1alpha1"
+	"github.com/narthex-dev/narthex/internal/crds"
 	"github.com/narthex-dev/narthex/internal/seal"
 )
 
@@ -19,7 +20,7 @@ const classCondition = "has-a-pools-class"
 
 func poolClasses(ctx context.Context, reader client.Reader) ([]string, error) {
 	var pools v1alpha1.VMPoolList
-	if err := reader.List(ctx, &pools); err != nil {
+	if err := reader.List(ctx, &pools); err != nil && !crds.IsMissing(err) {
 		return nil, fmt.Errorf("listing VMPools: %w", err)
 	}
 	return slices.Sorted(maps.Keys(v1alpha1.PoolsByClass(pools.Items))), nil
