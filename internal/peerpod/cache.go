@@ -15,6 +15,7 @@ import (
 
 	"github.com/narthex-dev/narthex/api/v1alpha1"
 	"github.com/narthex-dev/narthex/internal/changes"
+	"github.com/narthex-dev/narthex/internal/crds"
 	"github.com/narthex-dev/narthex/internal/peerpod/capacity"
 	"github.com/narthex-dev/narthex/internal/peerpod/sizing"
 )
@@ -37,7 +38,7 @@ func newCache(mgr manager.Manager) (cache.Cache, error) {
 		NewInformer: func(
 			source toolscache.ListerWatcher, kind runtime.Object, resync time.Duration, indexers toolscache.Indexers,
 		) toolscache.SharedIndexInformer {
-			return toolscache.NewSharedIndexInformer(current(source), kind, resync, indexers)
+			return crds.NewInformer(current(source), kind, resync, indexers)
 		},
 	})
 }
