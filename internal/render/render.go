@@ -72,6 +72,24 @@ func (r Renderer) Judge(ctx context.Context, objects []*manifest.Object, report 
 	return errors.Join(errs...)
 }
 
+// WorkloadJudge judges one workload.
+type WorkloadJudge func(ctx context.Context, w manifest.Workload) (Outcome, error)
+
+// NewJudge is Judge for workloads that arrive one at a time. It reads Background once.
+func (r Renderer) NewJudge() (WorkloadJudge, error) {
+	known, err := gatherFacts(r.Background, r.NamespaceLabels)
+	if err != nil {
+		return nil, err
+	}
+	return func(ctx context.Context, w manifest.Workload) (outcome Outcome, err error) {
+		err = r.judgeOne(ctx, known, w, func(o Outcome) error {
+			outcome = o
+			return nil
+		})
+		return outcome, err
+	}, nil
+}
+
 func (r Renderer) judgeOne(ctx context.Context, known *facts, w manifest.Workload, report func(Outcome) error) error {
 	doc, err := w.Pod()
 	if err != nil {
