@@ -113,6 +113,13 @@ func action(run func(cmd *cobra.Command, args []string) error) func(*cobra.Comma
 	}
 }
 
+// maxErrorLines is how much of a list of mistakes is printed.
+const maxErrorLines = 50
+
 func printError(out io.Writer, err error) {
-	fmt.Fprintln(out, "narthex: "+strings.ReplaceAll(strings.TrimSpace(err.Error()), "\n", "\n  "))
+	lines := strings.SplitN(strings.TrimSpace(err.Error()), "\n", maxErrorLines+1)
+	if len(lines) > maxErrorLines {
+		lines[maxErrorLines] = fmt.Sprintf("and %d more", 1+strings.Count(lines[maxErrorLines], "\n"))
+	}
+	fmt.Fprintln(out, "narthex: "+strings.Join(lines, "\n  "))
 }

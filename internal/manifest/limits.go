@@ -10,31 +10,36 @@ const (
 	maxDepth = 200
 	// maxExpansion is how many times its own size aliases may make a document.
 	maxExpansion = 100
+	// maxNodes bounds the memory of an input, in all its files: a parsed node takes about 200 bytes.
+	maxNodes = 5_000_000
+	// maxObjects bounds its documents, and also its objects.
+	maxObjects = 500_000
 )
 
 var errTooDeep = fmt.Errorf("nested more than %d levels deep", maxDepth)
 
 // checkLimits refuses a document that would take more than linear time to walk
-// with its aliases followed. Nothing else in the package needs to check.
-func (d *Document) checkLimits() error {
+// with its aliases followed. Nothing else in the package needs to check. An alias counts as all that it stands for.
+func (d *Document) checkLimits(b *budget) error {
 	if d.root == nil {
 		return nil
 	}
-	m := measurer{doc: d, anchors: map[*yaml.Node]extent{}}
+	m := measurer{doc: d, budget: b, anchors: map[*yaml.Node]extent{}}
 	_, err := m.measure(d.root, 0)
 	return err
 }
 
-type extent struct{ size, height int }
+type extent struct{ size, nodes, height int }
 
 type measurer struct {
 	doc     *Document
+	budget  *budget
 	anchors map[*yaml.Node]extent
 	total   int
 }
 
 func (m *measurer) measure(node *yaml.Node, depth int) (extent, error) {
-	own := extent{size: 1 + len(node.Value)}
+	own := extent{size: 1 + len(node.Value), nodes: 1}
 	if node.Kind == yaml.AliasNode {
 		var complete bool
 		if own, complete = m.anchors[node.Alias]; !complete {
@@ -46,6 +51,9 @@ func (m *measurer) measure(node *yaml.Node, depth int) (extent, error) {
 		return own, m.doc.at(node.Line).Errorf("aliases expand the document past the limit of %d times its size or %d MiB",
 			maxExpansion, 2*MaxFileSize>>20)
 	}
+	if m.budget.nodes -= own.nodes; m.budget.nodes < 0 {
+		return own, m.budget.tooManyNodes(m.doc.at(node.Line))
+	}
 	if depth+own.height > maxDepth {
 		return own, m.doc.at(node.Line).Errorf("%v", errTooDeep)
 	}
@@ -54,7 +62,7 @@ func (m *measurer) measure(node *yaml.Node, depth int) (extent, error) {
 		if err != nil {
 			return own, err
 		}
-		own = extent{size: own.size + inner.size, height: max(own.height, inner.height+1)}
+		own = extent{size: own.size + inner.size, nodes: own.nodes + inner.nodes, height: max(own.height, inner.height+1)}
 	}
 	if node.Anchor != "" {
 		m.anchors[node] = own

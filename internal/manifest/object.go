@@ -14,6 +14,9 @@ import (
 	"github.com/narthex-dev/narthex/internal/typedjson"
 )
 
+// maxFieldErrors is how many of one object's mistakes are named. Finding a line takes a search of the object.
+const maxFieldErrors = 25
+
 // Object is one Kubernetes object in a document.
 type Object struct {
 	APIVersion, Kind string
@@ -32,6 +35,9 @@ func Objects(docs []*Document) ([]*Object, error) {
 			found, err := d.objectsAt(nil, nil)
 			objects = append(objects, found...)
 			errs = append(errs, err)
+		}
+		if len(objects) > maxObjects {
+			return nil, tooManyObjects(objects[maxObjects].Position(""))
 		}
 	}
 	return objects, errors.Join(errs...)
@@ -97,7 +103,9 @@ func (d *Document) itemsAt(path []string, list *Object) ([]*Object, error) {
 		if err != nil {
 			return nil, err
 		}
-		objects = append(objects, found...)
+		if objects = append(objects, found...); len(objects) > maxObjects {
+			return nil, tooManyObjects(objects[maxObjects].Position(""))
+		}
 	}
 	return objects, nil
 }
@@ -155,7 +163,8 @@ func (o *Object) Missing(path ...string) error {
 
 // FieldErrors gives each error its file and line, in the order of the file.
 func (o *Object) FieldErrors(problems field.ErrorList) error {
-	problems = slices.Clone(problems)
+	omitted := max(0, len(problems)-maxFieldErrors)
+	problems = slices.Clone(problems[:len(problems)-omitted])
 	lines := make(map[*field.Error]Position, len(problems))
 	for _, problem := range problems {
 		lines[problem] = o.Position(problem.Field)
@@ -164,6 +173,9 @@ func (o *Object) FieldErrors(problems field.ErrorList) error {
 	errs := make([]error, len(problems))
 	for i, problem := range problems {
 		errs[i] = lines[problem].Errorf("%s: %s", o, typedjson.Describe(problem))
+	}
+	if omitted > 0 {
+		errs = append(errs, o.Position("").Errorf("%s has %d more mistakes", o, omitted))
 	}
 	return errors.Join(errs...)
 }

@@ -32,15 +32,20 @@ type Document struct {
 func (d *Document) at(line int) Position { return Position{d.file, d.linesBefore + max(line, 1)} }
 
 // Parse splits a file into documents and parses each on its own, as kubectl does.
-func Parse(name string, data []byte) ([]*Document, error) {
+func Parse(name string, data []byte) ([]*Document, error) { return parse(name, data, newBudget()) }
+
+func parse(name string, data []byte, b *budget) ([]*Document, error) {
 	data, crlf, err := normalize(name, data)
 	if err != nil {
+		return nil, err
+	}
+	if err := b.spendDocuments(name, data); err != nil {
 		return nil, err
 	}
 	var docs []*Document
 	linesBefore := 0
 	for text := range split(data) {
-		found, err := parseDocument(Document{file: name, linesBefore: linesBefore, text: text, crlf: crlf})
+		found, err := parseDocument(Document{file: name, linesBefore: linesBefore, text: text, crlf: crlf}, b)
 		if err != nil {
 			return nil, err
 		}
@@ -117,13 +122,16 @@ func contentOffset(text []byte) int {
 	return -1
 }
 
-func parseDocument(d Document) ([]*Document, error) {
+func parseDocument(d Document, b *budget) ([]*Document, error) {
 	start := contentOffset(d.text)
 	if start < 0 {
 		return []*Document{&d}, nil
 	}
 	var jsonErr error
 	if d.text[start] == '{' || d.text[start] == '[' {
+		if err := b.spendJSON(&d, start); err != nil {
+			return nil, err
+		}
 		// YAML parsers reject some JSON, such as surrogate pairs and streams.
 		docs, err := parseJSON(d, start)
 		if err == nil {
@@ -132,6 +140,9 @@ func parseDocument(d Document) ([]*Document, error) {
 		if strings.HasSuffix(d.file, ".json") || bytes.HasPrefix(bytes.TrimLeft(d.text[start:], "{[ \t\n"), []byte(`"`)) {
 			jsonErr = err
 		}
+	}
+	if err := b.checkPunctuation(&d); err != nil {
+		return nil, cmp.Or(jsonErr, err)
 	}
 	var node, extra yaml.Node
 	decoder := yaml.NewDecoder(bytes.NewReader(d.text))
@@ -144,5 +155,5 @@ func parseDocument(d Document) ([]*Document, error) {
 	if !isNull(node.Content[0]) {
 		d.parsed, d.root = node.Content[0], node.Content[0]
 	}
-	return []*Document{&d}, d.checkLimits()
+	return []*Document{&d}, d.checkLimits(b)
 }

@@ -48,17 +48,21 @@ type Error struct {
 func (e *Error) Error() string { return fmt.Sprintf("%s: %s", e.Position, e.Message) }
 
 // Read reads each path in turn: a file, a folder of manifests, or "-" for stdin.
-// It reports the first mistake in every file.
+// It reports the first mistake in every file, until the input as a whole passes a limit.
 func Read(paths []string, stdin io.Reader) ([]*Document, error) {
 	var docs []*Document
 	var errs []error
+	b := newBudget()
 	for _, path := range paths {
 		files, err := expand(path)
 		errs = append(errs, err)
 		for _, file := range files {
-			found, err := readFile(file, stdin)
+			found, err := readFile(file, stdin, b)
 			docs = append(docs, found...)
 			errs = append(errs, err)
+			if b.exceeded {
+				return nil, errors.Join(errs...)
+			}
 		}
 	}
 	return docs, errors.Join(errs...)
@@ -103,7 +107,7 @@ func isFolder(path string) bool {
 	return path != "-" && err == nil && info.IsDir()
 }
 
-func readFile(path string, stdin io.Reader) ([]*Document, error) {
+func readFile(path string, stdin io.Reader, b *budget) ([]*Document, error) {
 	name, source := stdinName, stdin
 	if path != "-" {
 		file, err := os.Open(path)
@@ -121,7 +125,7 @@ func readFile(path string, stdin io.Reader) ([]*Document, error) {
 		at := Position{name, lineAt(data, MaxFileSize)}
 		return nil, at.Errorf("the input passes the limit of %d MiB here; split it into several files", MaxFileSize>>20)
 	}
-	return Parse(name, data)
+	return parse(name, data, b)
 }
 
 func fileError(name string, err error) error {
