@@ -3,10 +3,9 @@ package audit
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"strings"
-
-	corev1 "k8s.io/api/core/v1"
 
 	"github.com/narthex-dev/narthex/internal/manifest"
 	"github.com/narthex-dev/narthex/internal/podjson"
@@ -45,39 +44,88 @@ type Report struct {
 	Findings []Finding `json:"findings"`
 }
 
-// Run compares what two chains make of each workload among objects.
-func Run(ctx context.Context, renderer render.Renderer, current, proposed *policy.Chain, objects []*manifest.Object) (Report, error) {
-	nodes, err := readNodes(slices.Concat(renderer.Background, objects))
+// Source is a cluster, or files that stand for one.
+type Source struct {
+	// Background holds the Namespaces, Nodes, RuntimeClasses and Narthex's own objects.
+	Background []*manifest.Object
+	// EachWorkload calls visit for every pod and workload, until it returns an error.
+	EachWorkload func(ctx context.Context, visit func(manifest.Workload) error) error
+}
+
+// FromFiles returns the Source that consists of objects.
+func FromFiles(objects []*manifest.Object) Source {
+	return Source{Background: objects, EachWorkload: func(_ context.Context, visit func(manifest.Workload) error) error {
+		for _, o := range objects {
+			if w, ok := o.AsWorkload(); ok {
+				if err := visit(w); err != nil {
+					return err
+				}
+			}
+		}
+		return nil
+	}}
+}
+
+// Run compares what two chains make of each workload. It keeps only the findings.
+func Run(ctx context.Context, renderer render.Renderer, current, proposed *policy.Chain, source Source) (Report, error) {
+	renderer.Background = slices.Concat(renderer.Background, source.Background)
+	a, err := newAuditor(renderer, current, proposed)
 	if err != nil {
 		return Report{}, err
 	}
-	report, today := Report{Nodes: len(nodes.all), Findings: []Finding{}}, map[*manifest.Object]policy.Result{}
+	var mistakes []error
+	err = source.EachWorkload(ctx, func(w manifest.Workload) error {
+		if err := a.examine(ctx, w); err != nil {
+			mistakes = append(mistakes, err)
+		}
+		return ctx.Err()
+	})
+	return a.report, errors.Join(append(mistakes, err)...)
+}
+
+type auditor struct {
+	current, proposed render.WorkloadJudge
+	nodes             nodes
+	report            Report
+}
+
+func newAuditor(renderer render.Renderer, current, proposed *policy.Chain) (*auditor, error) {
+	nodes, err := readNodes(renderer.Background)
+	if err != nil {
+		return nil, err
+	}
+	a := &auditor{nodes: nodes, report: Report{Nodes: len(nodes.all), Findings: []Finding{}}}
 	renderer.Chain = current
-	if err := renderer.Judge(ctx, objects, func(o render.Outcome) error {
-		today[o.Workload.Object] = policy.Result{Pod: o.Pod, Failures: o.Failures}
-		return nil
-	}); err != nil {
-		return report, err
+	if a.current, err = renderer.NewJudge(); err != nil {
+		return nil, err
 	}
 	renderer.Chain = proposed
-	err = renderer.Judge(ctx, objects, func(o render.Outcome) error {
-		w := o.Workload
-		if i := slices.IndexFunc(o.Failures, func(f policy.Finding) bool { return f.Cause == policy.Unjudged }); i >= 0 {
-			return w.Position("").Errorf("%s: %s; add the Namespace, or pass --namespace-labels", w, o.Failures[i])
-		}
-		f := compare(today[w.Object], o.Result, nodes)
-		report.Examined++
-		if f.Effect != "" {
-			f.APIVersion = w.APIVersion
-			f.Kind = w.Kind
-			f.Namespace = o.Before.Pod.Namespace
-			f.Name = w.Name
-			f.Policies = slices.Compact(append([]string{}, f.Policies...))
-			report.Findings = append(report.Findings, f)
-		}
-		return nil
-	})
-	return report, err
+	a.proposed, err = renderer.NewJudge()
+	return a, err
+}
+
+func (a *auditor) examine(ctx context.Context, w manifest.Workload) error {
+	before, err := a.current(ctx, w)
+	if err != nil {
+		return err
+	}
+	after, err := a.proposed(ctx, w)
+	if err != nil {
+		return err
+	}
+	if i := slices.IndexFunc(after.Failures, func(f policy.Finding) bool { return f.Cause == policy.Unjudged }); i >= 0 {
+		return w.Position("").Errorf("%s: %s; add the Namespace, or pass --namespace-labels", w, after.Failures[i])
+	}
+	a.report.Examined++
+	if f := compare(before.Result, after.Result, a.nodes); f.Effect != "" {
+		f.APIVersion = w.APIVersion
+		f.Kind = w.Kind
+		f.Namespace = after.Before.Pod.Namespace
+		f.Name = w.Name
+		f.Policies = slices.Compact(append([]string{}, f.Policies...))
+		a.report.Findings = append(a.report.Findings, f)
+	}
+	return nil
 }
 
 func compare(before, after policy.Result, nodes nodes) (f Finding) {
@@ -115,8 +163,4 @@ func (r Report) Breaks() bool {
 
 func (f Finding) summary() string {
 	return strings.Join(strings.Fields(strings.Join(f.Details, "; ")), " ")
-}
-
-func isFinished(phase string) bool {
-	return phase == string(corev1.PodSucceeded) || phase == string(corev1.PodFailed)
 }

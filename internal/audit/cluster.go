@@ -4,69 +4,100 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/narthex-dev/narthex/internal/listing"
 	"github.com/narthex-dev/narthex/internal/manifest"
 )
 
-const pageSize = 500
+var (
+	backgroundKinds = []string{
+		"Namespace", "Node", "RuntimeClass.node.k8s.io", "PodPolicy.narthex.dev", "VMPool.narthex.dev", "Tenant.narthex.dev",
+	}
+	workloadKinds = []string{
+		"Deployment.apps", "StatefulSet.apps", "DaemonSet.apps", "ReplicaSet.apps", "ReplicationController", "CronJob.batch",
+		"Job.batch", "Pod",
+	}
+)
 
-var kinds = []string{
-	"Namespace", "Node", "RuntimeClass.node.k8s.io", "PodPolicy.narthex.dev", "VMPool.narthex.dev", "Tenant.narthex.dev",
-	"Deployment.apps", "StatefulSet.apps", "DaemonSet.apps", "ReplicaSet.apps", "ReplicationController", "CronJob.batch",
-	"Job.batch", "Pod",
+// FromCluster reads the background at once, and the workloads only as they are visited.
+// It works where Narthex is not installed.
+func FromCluster(ctx context.Context, lister *listing.Lister) (Source, error) {
+	source := Source{EachWorkload: func(ctx context.Context, visit func(manifest.Workload) error) error {
+		return eachObject(ctx, lister, workloadKinds, func(o *manifest.Object) error {
+			w, _ := o.AsWorkload()
+			return visit(w)
+		})
+	}}
+	err := eachObject(ctx, lister, backgroundKinds, func(o *manifest.Object) error {
+		source.Background = append(source.Background, o)
+		return nil
+	})
+	return source, err
 }
 
-// Read lists what an audit needs. It works where Narthex is not installed.
-func Read(ctx context.Context, c client.Client) (all []*manifest.Object, err error) {
+func eachObject(ctx context.Context, lister *listing.Lister, kinds []string, visit func(*manifest.Object) error) error {
 	for _, kind := range kinds {
-		mapping, err := c.RESTMapper().RESTMapping(schema.ParseGroupKind(kind))
+		mapping, err := lister.RESTMapping(schema.ParseGroupKind(kind))
 		if meta.IsNoMatchError(err) {
 			continue
 		}
-		for next, first := "", true; err == nil && (first || next != ""); first = false {
-			page := &unstructured.UnstructuredList{}
-			page.SetGroupVersionKind(mapping.GroupVersionKind)
-			if err = c.List(ctx, page, client.Limit(pageSize), client.Continue(next)); err == nil {
-				next = page.GetContinue()
-				all, err = appendItems(all, page.Items)
-			}
+		if err == nil {
+			err = lister.Each(ctx, mapping, listing.Whole, func(data jsontext.Value) error {
+				o, err := trim(mapping.GroupVersionKind, data)
+				if o == nil || err != nil {
+					return err
+				}
+				return visit(o)
+			})
 		}
 		if err != nil {
-			return nil, fmt.Errorf("listing %s: %w", kind, err)
+			return fmt.Errorf("listing %s: %w", kind, err)
 		}
 	}
-	return all, nil
+	return nil
 }
 
-func appendItems(all []*manifest.Object, items []unstructured.Unstructured) ([]*manifest.Object, error) {
-	for _, item := range items {
-		if isRedundant(&item) {
-			continue
-		}
-		item.SetManagedFields(nil)
-		delete(item.Object, "status")
-		data, err := item.MarshalJSON()
-		if err != nil {
-			return nil, err
-		}
-		docs, err := manifest.Parse("the cluster", data)
-		if err != nil {
-			return nil, err
-		}
-		all = append(all, docs[0].Root())
+// storedObject is an object of any kind, with those fields of its status that say whether it has finished.
+type storedObject struct {
+	APIVersion string            `json:"apiVersion"`
+	Kind       string            `json:"kind"`
+	Metadata   metav1.ObjectMeta `json:"metadata"`
+	Status     struct {
+		Phase          corev1.PodPhase `json:"phase,omitzero"`
+		CompletionTime string          `json:"completionTime,omitzero"`
+	} `json:"status,omitzero"`
+	Others map[string]jsontext.Value `json:",inline"`
+}
+
+// trim returns an object without its status and managed fields, or nil if it is redundant.
+func trim(kind schema.GroupVersionKind, data jsontext.Value) (*manifest.Object, error) {
+	var stored storedObject
+	if err := json.Unmarshal(data, &stored); err != nil || stored.isRedundant() {
+		return nil, err
 	}
-	return all, nil
+	trimmed := storedObject{Metadata: stored.Metadata, Others: stored.Others}
+	trimmed.APIVersion, trimmed.Kind = kind.ToAPIVersionAndKind()
+	trimmed.Metadata.ManagedFields = nil
+	data, err := json.Marshal(trimmed, json.Deterministic(true))
+	if err != nil {
+		return nil, err
+	}
+	docs, err := manifest.Parse("the cluster", data)
+	if err != nil {
+		return nil, err
+	}
+	return docs[0].Root(), nil
 }
 
 // isRedundant is true of what has finished, and of a template that is listed under its owner.
-func isRedundant(item *unstructured.Unstructured) bool {
-	phase, _, _ := unstructured.NestedString(item.Object, "status", "phase")
-	completed, _, _ := unstructured.NestedString(item.Object, "status", "completionTime")
-	owner := metav1.GetControllerOf(item)
-	return isFinished(phase) || completed != "" || owner != nil && (owner.Kind == "Deployment" || owner.Kind == "CronJob")
+func (s *storedObject) isRedundant() bool {
+	owner := metav1.GetControllerOfNoCopy(&s.Metadata)
+	return s.Status.Phase == corev1.PodSucceeded || s.Status.Phase == corev1.PodFailed || s.Status.CompletionTime != "" ||
+		owner != nil && (owner.Kind == "Deployment" || owner.Kind == "CronJob")
 }

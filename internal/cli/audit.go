@@ -81,12 +81,12 @@ func (o auditOptions) run(cmd *cobra.Command, catalog *policy.Catalog) (audit.Re
 	if err != nil {
 		return audit.Report{}, err
 	}
-	objects, err := o.read(cmd)
+	source, err := o.read(cmd)
 	if err != nil {
 		return audit.Report{}, err
 	}
 	var present, proposed []*manifest.Object
-	for _, object := range objects {
+	for _, object := range source.Background {
 		if object.GroupKind().Group != v1alpha1.GroupVersion.Group ||
 			object.Kind != v1alpha1.PodPolicyKind && object.Kind != v1alpha1.VMPoolKind {
 			continue
@@ -108,20 +108,24 @@ func (o auditOptions) run(cmd *cobra.Command, catalog *policy.Catalog) (audit.Re
 		return audit.Report{}, err
 	}
 	o.renderer.Background, o.renderer.Now = given, time.Now()
-	return audit.Run(ctx, o.renderer, current, next, objects)
+	return audit.Run(ctx, o.renderer, current, next, source)
 }
 
-func (o auditOptions) read(cmd *cobra.Command) ([]*manifest.Object, error) {
+func (o auditOptions) read(cmd *cobra.Command) (audit.Source, error) {
 	if len(o.inputs) > 0 {
 		objects, err := manifest.ReadObjects(o.inputs, cmd.InOrStdin())
 		if err == nil && len(objects) == 0 {
 			err = errors.New("the input has no objects")
 		}
-		return objects, err
+		return audit.FromFiles(objects), err
 	}
 	c, err := o.cluster.client()
 	if err != nil {
-		return nil, err
+		return audit.Source{}, err
 	}
-	return audit.Read(cmd.Context(), c)
+	lister, err := o.cluster.lister(c.RESTMapper())
+	if err != nil {
+		return audit.Source{}, err
+	}
+	return audit.FromCluster(cmd.Context(), lister)
 }

@@ -72,9 +72,14 @@ func (f *lockoutFlags) read(cmd *cobra.Command) (*lockoutInput, error) {
 	if f.offline() {
 		return in, in.AddFiles(in.objects, f.namespace)
 	}
-	if in.client, err = f.cluster.client(); err == nil {
-		in.Cluster, err = live.Read(cmd.Context(), in.client, in.objects, f.namespace)
+	if in.client, err = f.cluster.client(); err != nil {
+		return nil, err
 	}
+	lister, err := f.cluster.lister(in.client.RESTMapper())
+	if err != nil {
+		return nil, err
+	}
+	in.Cluster, err = live.Read(cmd.Context(), lister, in.objects, f.namespace)
 	return in, err
 }
 

@@ -114,10 +114,10 @@ func (g *graph) servicePart(ref Ref) (p *part, made bool) {
 func (g *graph) judgeByPods(p *part, s *service) {
 	p.broken = "no workload makes the pods that it selects"
 	for _, pod := range inOrder(g.cluster.pods) {
-		if pod.Namespace != s.Namespace || !selects(s.spec.Selector, pod.Labels) {
+		if pod.Namespace != s.Namespace || !selects(s.spec.Selector, pod.meta.Labels) {
 			continue
 		}
-		if owner := metav1.GetControllerOfNoCopy(pod); owner != nil {
+		if owner := metav1.GetControllerOfNoCopy(&pod.meta); owner != nil {
 			p.broken = ""
 			p.doubt = "its pods belong to a " + owner.Kind + ", and nothing shows what that needs in order to make them"
 			return

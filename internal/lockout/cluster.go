@@ -76,6 +76,12 @@ type workload struct {
 	rollingOut bool
 }
 
+type existingPod struct {
+	*object
+	nodeName      string
+	static, ready bool
+}
+
 type service struct {
 	object
 	spec corev1.ServiceSpec
@@ -131,7 +137,7 @@ type Cluster struct {
 
 	objects    map[schema.GroupKind]map[Ref]*object
 	workloads  map[Ref]*workload
-	pods       map[Ref]*corev1.Pod
+	pods       map[Ref]*existingPod
 	nodes      map[Ref]*corev1.Node
 	services   map[Ref]*service
 	webhooks   map[Ref][]*webhook
@@ -157,7 +163,7 @@ func NewCluster() *Cluster {
 		ServedKinds: map[schema.GroupKind]bool{},
 		objects:     map[schema.GroupKind]map[Ref]*object{},
 		workloads:   map[Ref]*workload{},
-		pods:        map[Ref]*corev1.Pod{},
+		pods:        map[Ref]*existingPod{},
 		nodes:       map[Ref]*corev1.Node{},
 		services:    map[Ref]*service{},
 		webhooks:    map[Ref][]*webhook{},

@@ -83,10 +83,10 @@ func (c *Cluster) addFile(o *manifest.Object, namespace string) error {
 	return c.add(s, add)
 }
 
-// AddStored adds an object, in JSON, from a live cluster.
-func (c *Cluster) AddStored(kind schema.GroupKind, namespace, name string, data []byte) error {
+// AddStored adds an object, in JSON, from a live cluster. It keeps no reference to data.
+func (c *Cluster) AddStored(kind schema.GroupKind, data []byte) error {
 	s := source{
-		object: &object{kind: kind, Subject: Subject{Ref: Ref{Kind: kind.Kind, Namespace: namespace, Name: name}}},
+		object: &object{kind: kind, Subject: Subject{Ref: Ref{Kind: kind.Kind}}},
 		data:   data, locate: func(string) Place { return Place{} },
 	}
 	if err := c.add(s, c.adder(kind)); err != nil {
@@ -96,17 +96,22 @@ func (c *Cluster) AddStored(kind schema.GroupKind, namespace, name string, data 
 }
 
 func (c *Cluster) add(s source, add func(source) error) error {
-	if clusterScoped[s.Kind] {
-		s.Namespace = ""
-	}
 	head, err := decode[struct {
 		Metadata struct {
+			Namespace       string                  `json:"namespace"`
+			Name            string                  `json:"name"`
 			Labels          map[string]string       `json:"labels"`
 			OwnerReferences []metav1.OwnerReference `json:"ownerReferences"`
 		} `json:"metadata"`
 	}](s)
 	if err != nil {
 		return err
+	}
+	if !s.fromFile {
+		s.Namespace, s.Name = head.Metadata.Namespace, head.Metadata.Name
+	}
+	if clusterScoped[s.Kind] {
+		s.Namespace = ""
 	}
 	s.meta = metav1.ObjectMeta{
 		Namespace: s.Namespace, Name: s.Name, Labels: head.Metadata.Labels, OwnerReferences: head.Metadata.OwnerReferences,
@@ -136,7 +141,7 @@ func (c *Cluster) adder(kind schema.GroupKind) func(source) error {
 	case "RuntimeClass.node.k8s.io":
 		return func(s source) error { return store(c.runtimes, s) }
 	case "Node":
-		return func(s source) error { return store(c.nodes, s) }
+		return c.addNode
 	case "PodDisruptionBudget.policy":
 		return func(s source) error { return store(c.budgets, s) }
 	case "Service":
@@ -179,6 +184,7 @@ func store[T any, P interface {
 	if err == nil {
 		P(value).SetNamespace(s.Namespace)
 		P(value).SetManagedFields(nil)
+		P(value).SetAnnotations(nil)
 		into[s.Ref] = value
 	}
 	return err

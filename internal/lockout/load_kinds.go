@@ -2,6 +2,7 @@ package lockout
 
 import (
 	"cmp"
+	"slices"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -66,19 +67,43 @@ func (r rollout) unfinished(kind string, generation int64) bool {
 
 // addPod keeps only what says whose a pod is and whether it serves: a cluster has many.
 func (c *Cluster) addPod(s source) error {
-	pod, err := decode[corev1.Pod](s)
+	pod, err := decode[struct {
+		Metadata struct {
+			DeletionTimestamp *metav1.Time `json:"deletionTimestamp"`
+			Annotations       struct {
+				Mirror *string `json:"kubernetes.io/config.mirror"`
+			} `json:"annotations"`
+		} `json:"metadata"`
+		Spec struct {
+			NodeName string `json:"nodeName"`
+		} `json:"spec"`
+		Status struct {
+			Conditions []corev1.PodCondition `json:"conditions"`
+		} `json:"status"`
+	}](s)
+	if err == nil && s.fromFile {
+		_, err = decode[corev1.Pod](s) // for the mistakes in its other fields
+	}
 	if err != nil {
 		return err
 	}
-	kept := &corev1.Pod{ObjectMeta: s.meta, Spec: corev1.PodSpec{NodeName: pod.Spec.NodeName}}
-	if mirror, static := pod.Annotations[corev1.MirrorPodAnnotationKey]; static {
-		kept.Annotations = map[string]string{corev1.MirrorPodAnnotationKey: mirror}
+	isReady := func(c corev1.PodCondition) bool { return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue }
+	c.pods[s.Ref] = &existingPod{
+		object: s.object, nodeName: pod.Spec.NodeName, static: pod.Metadata.Annotations.Mirror != nil,
+		ready: pod.Metadata.DeletionTimestamp == nil && slices.ContainsFunc(pod.Status.Conditions, isReady),
 	}
-	if isReady(pod) {
-		kept.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}}
-	}
-	c.pods[s.Ref] = kept
 	return nil
+}
+
+// addNode leaves out the status, which lists every image on the node.
+func (c *Cluster) addNode(s source) error {
+	node, err := decode[struct {
+		Spec corev1.NodeSpec `json:"spec"`
+	}](s)
+	if err == nil {
+		c.nodes[s.Ref] = &corev1.Node{ObjectMeta: s.meta, Spec: node.Spec}
+	}
+	return err
 }
 
 func (c *Cluster) addLimitRange(s source) error {

@@ -19,12 +19,12 @@ type loss struct {
 	lostNodes []*corev1.Node
 	survivors []*corev1.Node
 	// surviving holds the ready pods that go on running, by namespace.
-	surviving map[string][]*corev1.Pod
+	surviving map[string][]*existingPod
 }
 
 // lose picks nodes by name, by "zone=NAME" or by label selector. With no choices it picks them all.
 func (c *Cluster) lose(choices []string) (*loss, error) {
-	l := &loss{description: "every node", partial: len(choices) > 0, surviving: map[string][]*corev1.Pod{}}
+	l := &loss{description: "every node", partial: len(choices) > 0, surviving: map[string][]*existingPod{}}
 	nodes := inOrder(c.nodes)
 	if l.partial && len(nodes) == 0 {
 		return nil, errors.New("losing some nodes needs a live cluster, or its Nodes and Pods in the input")
@@ -53,8 +53,7 @@ func (c *Cluster) lose(choices []string) (*loss, error) {
 	}
 	for _, pod := range inOrder(c.pods) {
 		// A kubelet starts its static pods without the API server.
-		_, static := pod.Annotations[corev1.MirrorPodAnnotationKey]
-		if static && !l.partial || l.partial && pod.Spec.NodeName != "" && !lost[pod.Spec.NodeName] && isReady(pod) {
+		if pod.static && !l.partial || l.partial && pod.nodeName != "" && !lost[pod.nodeName] && pod.ready {
 			l.surviving[pod.Namespace] = append(l.surviving[pod.Namespace], pod)
 		}
 	}
@@ -88,19 +87,12 @@ func pick(nodes []*corev1.Node, choice string) ([]*corev1.Node, error) {
 	return picked, nil
 }
 
-func isReady(pod *corev1.Pod) bool {
-	return pod.DeletionTimestamp == nil &&
-		slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
-			return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
-		})
-}
-
 func selects(selector, have map[string]string) bool {
 	return len(selector) > 0 && labels.SelectorFromValidatedSet(selector).Matches(labels.Set(have))
 }
 
 func (l *loss) leaves(namespace string, selector map[string]string) bool {
-	return slices.ContainsFunc(l.surviving[namespace], func(pod *corev1.Pod) bool { return selects(selector, pod.Labels) })
+	return slices.ContainsFunc(l.surviving[namespace], func(pod *existingPod) bool { return selects(selector, pod.meta.Labels) })
 }
 
 // canMove reports whether w's pod could go to a node that stays. Free capacity is taken on trust.

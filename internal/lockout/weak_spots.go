@@ -79,8 +79,8 @@ func (g *graph) weakServer(w *workload, found *warnings) {
 	}
 	nodes := map[string]int{}
 	for _, pod := range g.cluster.pods {
-		if pod.Namespace == w.Namespace && isReady(pod) && selects(w.template.Labels, pod.Labels) {
-			nodes[pod.Spec.NodeName]++
+		if pod.Namespace == w.Namespace && pod.ready && selects(w.template.Labels, pod.meta.Labels) {
+			nodes[pod.nodeName]++
 		}
 	}
 	if len(nodes) == 1 {

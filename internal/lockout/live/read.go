@@ -3,25 +3,19 @@ package live
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
 
-	admissionv1 "k8s.io/api/admissionregistration/v1"
+	"github.com/go-json-experiment/json/jsontext"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/narthex-dev/narthex/internal/listing"
 	"github.com/narthex-dev/narthex/internal/lockout"
 	"github.com/narthex-dev/narthex/internal/manifest"
 )
-
-const pageSize = 500
 
 var kinds = []string{
 	"Namespace", "Node", "Pod", "Service", "ReplicationController",
@@ -36,35 +30,35 @@ var kinds = []string{
 
 // Read lists a cluster and lays files over it, in namespace if they name none.
 // What it may not list goes in Unreadable.
-func Read(ctx context.Context, c client.Client, files []*manifest.Object, namespace string) (*lockout.Cluster, error) {
+func Read(ctx context.Context, lister *listing.Lister, files []*manifest.Object, namespace string) (*lockout.Cluster, error) {
 	cluster := lockout.NewCluster()
 	for _, kind := range kinds {
-		if err := list(ctx, c, cluster, schema.ParseGroupKind(kind), &unstructured.UnstructuredList{}); err != nil {
+		if err := list(ctx, lister, cluster, schema.ParseGroupKind(kind), listing.Whole); err != nil {
 			return nil, err
 		}
 	}
 	if err := cluster.AddFiles(files, namespace); err != nil {
 		return nil, err
 	}
-	return cluster, readParameters(ctx, c, cluster)
+	return cluster, readParameters(ctx, lister, cluster)
 }
 
 // readParameters adds the objects that the cluster's admission policies refer to.
 // It asks for their metadata alone, since they may be Secrets.
-func readParameters(ctx context.Context, c client.Client, cluster *lockout.Cluster) error {
+func readParameters(ctx context.Context, lister *listing.Lister, cluster *lockout.Cluster) error {
 	for _, kind := range cluster.ParameterKinds() {
 		if slices.Contains(kinds, kind.GroupKind().String()) {
 			continue
 		}
-		if err := list(ctx, c, cluster, kind.GroupKind(), &metav1.PartialObjectMetadataList{}); err != nil {
+		if err := list(ctx, lister, cluster, kind.GroupKind(), listing.MetadataOnly); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func list(ctx context.Context, c client.Client, cluster *lockout.Cluster, kind schema.GroupKind, empty client.ObjectList) error {
-	mapping, err := c.RESTMapper().RESTMapping(kind)
+func list(ctx context.Context, lister *listing.Lister, cluster *lockout.Cluster, kind schema.GroupKind, format listing.Format) error {
+	mapping, err := lister.RESTMapping(kind)
 	if meta.IsNoMatchError(err) {
 		return nil
 	}
@@ -72,37 +66,12 @@ func list(ctx context.Context, c client.Client, cluster *lockout.Cluster, kind s
 		return fmt.Errorf("reaching the cluster: %w", err)
 	}
 	cluster.ServedKinds[kind] = true
-	for next := ""; ; {
-		page, _ := empty.DeepCopyObject().(client.ObjectList)
-		page.GetObjectKind().SetGroupVersionKind(mapping.GroupVersionKind.GroupVersion().WithKind(kind.Kind + "List"))
-		err := c.List(ctx, page, client.Limit(pageSize), client.Continue(next))
-		if errors.As(err, new(apierrors.APIStatus)) && !apierrors.IsUnauthorized(err) {
-			cluster.Unreadable = append(cluster.Unreadable, fmt.Sprintf("%s: %v", mapping.Resource.GroupResource(), err))
-			return nil
-		}
-		if err == nil {
-			err = meta.EachListItem(page, func(item runtime.Object) error { return add(cluster, kind, item) })
-		}
-		if err != nil {
-			return fmt.Errorf("listing %s: %w", mapping.Resource.GroupResource(), err)
-		}
-		if next = page.GetContinue(); next == "" {
-			return nil
-		}
+	err = lister.Each(ctx, mapping, format, func(object jsontext.Value) error { return cluster.AddStored(kind, object) })
+	switch {
+	case errors.As(err, new(apierrors.APIStatus)) && !apierrors.IsUnauthorized(err):
+		cluster.Unreadable = append(cluster.Unreadable, fmt.Sprintf("%s: %v", mapping.Resource.GroupResource(), err))
+	case err != nil:
+		return fmt.Errorf("listing %s: %w", mapping.Resource.GroupResource(), err)
 	}
-}
-
-func add(cluster *lockout.Cluster, kind schema.GroupKind, item runtime.Object) error {
-	object, err := meta.Accessor(item)
-	if err != nil {
-		return err
-	}
-	if kind.Group != admissionv1.GroupName { // there they show who would undo a seal
-		object.SetManagedFields(nil)
-	}
-	data, err := json.Marshal(item)
-	if err != nil {
-		return err
-	}
-	return cluster.AddStored(kind, object.GetNamespace(), object.GetName(), data)
+	return nil
 }

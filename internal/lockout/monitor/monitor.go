@@ -19,6 +19,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
 
+	"github.com/narthex-dev/narthex/internal/listing"
 	"github.com/narthex-dev/narthex/internal/lockout"
 	"github.com/narthex-dev/narthex/internal/lockout/live"
 	"github.com/narthex-dev/narthex/internal/manifest"
@@ -40,7 +41,8 @@ type Options struct {
 
 type monitor struct {
 	Options
-	client  client.Client
+	client  client.Reader
+	lister  *listing.Lister
 	events  events.EventRecorder
 	log     *slog.Logger
 	verdict *prometheus.GaugeVec
@@ -56,10 +58,13 @@ func (o Options) Add(mgr manager.Manager, log *slog.Logger) error {
 	if _, err := o.assumptions(); err != nil {
 		return err
 	}
-	// Listing by pages, now and then, holds far less than a cache of the whole cluster would.
-	direct, err := client.New(mgr.GetConfig(), client.Options{HTTPClient: mgr.GetHTTPClient(), Mapper: mgr.GetRESTMapper()})
+	// Listing now and then holds far less than a cache of the whole cluster would.
+	lister, err := listing.New(mgr.GetConfig(), mgr.GetRESTMapper())
+	if err != nil {
+		return err
+	}
 	m := &monitor{
-		Options: o, client: direct, events: mgr.GetEventRecorder("narthex"), log: log,
+		Options: o, client: mgr.GetAPIReader(), lister: lister, events: mgr.GetEventRecorder("narthex"), log: log,
 		verdict: prometheus.NewGaugeVec(prometheus.GaugeOpts{
 			Name: "narthex_lockout_verdict", Help: "1 for the verdict of the latest lockout check, and 0 for the others.",
 		}, []string{"verdict"}),
@@ -68,7 +73,7 @@ func (o Options) Add(mgr manager.Manager, log *slog.Logger) error {
 			Name: "narthex_lockout_check_timestamp_seconds", Help: "When the latest lockout check finished.",
 		}, nil),
 	}
-	return errors.Join(err, metrics.Registry.Register(m.verdict), metrics.Registry.Register(m.checked),
+	return errors.Join(metrics.Registry.Register(m.verdict), metrics.Registry.Register(m.checked),
 		mgr.Add(manager.RunnableFunc(m.run)))
 }
 
@@ -101,7 +106,7 @@ func (m *monitor) check(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	cluster, err := live.Read(ctx, m.client, nil, "")
+	cluster, err := live.Read(ctx, m.lister, nil, "")
 	if err != nil {
 		return err
 	}
