@@ -72,7 +72,7 @@ type storedObject struct {
 		Phase          corev1.PodPhase `json:"phase,omitzero"`
 		CompletionTime string          `json:"completionTime,omitzero"`
 	} `json:"status,omitzero"`
-	Others map[string]jsontext.Value `json:",inline"`
+	Others map[string]jsontext.Value `json:",embed"`
 }
 
 // trim returns an object without its status and managed fields, or nil if it is redundant.

@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"context"
 	"flag"
 	"fmt"
 	"os"
@@ -13,6 +14,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/narthex-dev/narthex/internal/lab"
 	"github.com/narthex-dev/narthex/test/harness"
@@ -79,7 +81,9 @@ func commandPeak(b *testing.B, want, binary string, args ...string) float64 {
 	stop := samplePrivatePeak(cmd.Process.Pid)
 	_ = cmd.Wait() // the output says more than the status
 	peak := stop()
-	harness.Contains(b, output.String(), want)
+	if !strings.Contains(output.String(), want) {
+		b.Fatalf("%q is missing from:\n%.1000s", want, output.String())
+	}
 	fmt.Printf("%s took %.1f s\n", args[0], time.Since(start).Seconds())
 	return peak
 }
@@ -90,9 +94,9 @@ func standingCheckPeak(b *testing.B, cluster *lab.Cluster, binary string) float6
 	defer replica.Kill()
 	stop := samplePrivatePeak(replica.PID())
 	harness.Must(b, replica.Await(b.Context(), replica.Ready))
-	harness.Eventually(b, "the lockout check", func() error {
-		return harness.Expect(strings.Contains(harness.Metrics(b, replica), "narthex_lockout_check_timestamp_seconds"), "none yet")
-	})
+	harness.Must(b, wait.PollUntilContextTimeout(b.Context(), time.Second, 10*time.Minute, true, func(context.Context) (bool, error) {
+		return strings.Contains(harness.Metrics(b, replica), "narthex_lockout_check_timestamp_seconds"), nil
+	}))
 	return stop()
 }
 
