@@ -15,6 +15,7 @@ import (
 	"github.com/narthex-dev/narthex/internal/admission/registration"
 	"github.com/narthex-dev/narthex/internal/crds"
 	"github.com/narthex-dev/narthex/internal/kinds"
+	"github.com/narthex-dev/narthex/internal/policy/native"
 )
 
 // newManager watches single objects by name, which lets RBAC grant only those.
@@ -33,12 +34,14 @@ func newManager(config *rest.Config, o Options) (manager.Manager, error) {
 			NewInformer:      crds.NewInformer,
 			DefaultTransform: cache.TransformStripManagedFields(),
 			ByObject: map[client.Object]cache.ByObject{
-				&corev1.Secret{}:                              only(o.SecretNamespace, certs.SecretName),
-				&appsv1.Deployment{}:                          only(o.Namespace, o.Service),
-				&corev1.ServiceAccount{}:                      only(o.Namespace, o.Service),
-				&corev1.LimitRange{}:                          {Namespaces: map[string]cache.Config{o.Namespace: {}}},
-				&admissionv1.MutatingWebhookConfiguration{}:   only("", registration.Name),
-				&admissionv1.ValidatingWebhookConfiguration{}: only("", registration.Name),
+				&corev1.Secret{}:                                only(o.SecretNamespace, certs.SecretName),
+				&appsv1.Deployment{}:                            only(o.Namespace, o.Service),
+				&corev1.ServiceAccount{}:                        only(o.Namespace, o.Service),
+				&corev1.LimitRange{}:                            {Namespaces: map[string]cache.Config{o.Namespace: {}}},
+				&admissionv1.MutatingWebhookConfiguration{}:     only("", registration.Name),
+				&admissionv1.ValidatingWebhookConfiguration{}:   only("", registration.Name),
+				&admissionv1.ValidatingAdmissionPolicy{}:        only("", native.Name),
+				&admissionv1.ValidatingAdmissionPolicyBinding{}: only("", native.Name),
 			},
 		},
 		Client:                        client.Options{FieldOwner: "narthex"},

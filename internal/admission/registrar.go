@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -14,6 +15,7 @@ import (
 	"k8s.io/client-go/tools/events"
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/narthex-dev/narthex/api/v1alpha1"
@@ -36,6 +38,7 @@ const (
 // the policies, and only then marks the policies Ready. Only the leader runs it.
 type registrar struct {
 	client   client.Client
+	live     client.Reader
 	events   events.EventRecorder
 	policies *store.Store
 	mover    *compiled.Mover
@@ -44,6 +47,8 @@ type registrar struct {
 	lost     func() bool
 	endpoint registration.Endpoint
 	secret   client.ObjectKey
+	// failing is set while the latest registration has failed.
+	failing *atomic.Bool
 }
 
 func (r *registrar) Reconcile(ctx context.Context, _ reconcile.Request) (reconcile.Result, error) {
@@ -59,13 +64,11 @@ func (r *registrar) Reconcile(ctx context.Context, _ reconcile.Request) (reconci
 	lost, entries, now := r.lost(), r.policies.Entries(), time.Now()
 	endpoint := r.endpoint
 	endpoint.CABundle = keyring.Bundle()
-	progress, registerErr := r.mover.Step(ctx, endpoint, entries, now)
-	if registerErr == nil {
-		registerErr = r.recordLoss(ctx, lost)
-	}
+	progress, registerErr := r.register(ctx, endpoint, entries, lost, now)
 	if apierrors.IsConflict(registerErr) {
 		return reconcile.Result{RequeueAfter: soon}, nil
 	}
+	r.failing.Store(registerErr != nil)
 	if progress.Wait > 0 && registerErr == nil {
 		return reconcile.Result{RequeueAfter: progress.Wait}, nil
 	}
@@ -88,12 +91,25 @@ func (r *registrar) Reconcile(ctx context.Context, _ reconcile.Request) (reconci
 	return result, nil
 }
 
-func (r *registrar) recordLoss(ctx context.Context, lost bool) error {
+func (r *registrar) register(
+	ctx context.Context, endpoint registration.Endpoint, entries []store.Entry, lost bool, now time.Time,
+) (compiled.Progress, error) {
+	if err := registration.Recreate(ctx, r.client, r.live); err != nil {
+		return compiled.Progress{}, err
+	}
+	progress, err := r.mover.Step(ctx, endpoint, entries, now)
+	if err != nil {
+		return progress, err
+	}
 	current, err := registration.Read(ctx, r.client)
 	if err != nil {
-		return err
+		return progress, client.IgnoreNotFound(err) // the watch is yet to bring what was recreated
 	}
-	return current.SetPoliciesLost(ctx, r.client, lost)
+	// Some clusters let only those who may delete an object change its owners. The policies are in force all the same.
+	if err := current.Detach(ctx, r.client, now); err != nil && !apierrors.IsConflict(err) {
+		log.FromContext(ctx).Error(err, "a webhook configuration still depends on Narthex's ClusterRole")
+	}
+	return progress, current.SetPoliciesLost(ctx, r.client, lost)
 }
 
 // report writes the statuses that are out of date, and says whether it got to them all.

@@ -62,7 +62,7 @@ func Serve(ctx context.Context, config *rest.Config, catalog *policy.Catalog, o 
 		metrics.Registry.Register(state),
 		mgr.Add(crds.NewMonitor(mgr.GetAPIReader(), metrics.Registry, log)),
 		mgr.AddHealthzCheck("ping", healthz.Ping),
-		mgr.AddReadyzCheck("webhook", state.readiness(mgr.GetCache(), server.Draining)),
+		mgr.AddReadyzCheck("webhook", state.readiness(server.Draining)),
 		addControllers(mgr, state, o),
 		others(mgr, state.policiesOnly),
 	); err != nil {
@@ -99,7 +99,9 @@ func addControllers(mgr manager.Manager, state *state, o Options) error {
 			Watches(&admissionv1.ValidatingWebhookConfiguration{}, enqueue)
 	}
 	registering := named("registration").WatchesRawSource(source.Channel(state.policiesChanged, enqueue)).
-		Watches(&nodev1.RuntimeClass{}, enqueue)
+		Watches(&nodev1.RuntimeClass{}, enqueue).
+		Watches(&admissionv1.ValidatingAdmissionPolicy{}, enqueue).
+		Watches(&admissionv1.ValidatingAdmissionPolicyBinding{}, enqueue)
 	if o.URL == "" {
 		registering = registering.Watches(&appsv1.Deployment{}, enqueue).
 			Watches(&corev1.ServiceAccount{}, enqueue).
@@ -115,7 +117,7 @@ func addControllers(mgr manager.Manager, state *state, o Options) error {
 		}),
 		registering.Complete(&registrar{
 			client: mgr.GetClient(), events: mgr.GetEventRecorder("narthex"), policies: state.policies, synced: state.synced,
-			lost:     state.retainer.lost.Load,
+			live: mgr.GetAPIReader(), lost: state.retainer.lost.Load, failing: &state.registrationFailing,
 			mover:    &compiled.Mover{Client: mgr.GetClient(), Live: mgr.GetAPIReader(), Enabled: o.Compile, Settle: o.CompileSettle},
 			endpoint: o.endpoint(), secret: client.ObjectKey{Namespace: o.SecretNamespace, Name: certs.SecretName},
 		}))

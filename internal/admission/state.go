@@ -39,11 +39,15 @@ type state struct {
 
 	watches  []toolscache.ResourceEventHandlerRegistration
 	retainer *retainer
+	cached   client.Reader
+	// registrationFailing is set only on the leader.
+	registrationFailing atomic.Bool
 }
 
 func watch(ctx context.Context, mgr manager.Manager, catalog *policy.Catalog, o Options, log *slog.Logger) (*state, error) {
 	s, informers := &state{policies: store.New(catalog), policiesChanged: make(chan event.GenericEvent, 1)}, mgr.GetCache()
 	s.namespaces.byName = map[string]map[string]string{}
+	s.cached = informers
 	s.pools.build, s.pools.byName = o.PoolSteps, map[string]v1alpha1.VMPool{}
 	notify := func() { signal(s.policiesChanged, event.GenericEvent{Object: store.NewObject()}) }
 	s.retainer = &retainer{
@@ -65,6 +69,10 @@ func watch(ctx context.Context, mgr manager.Manager, catalog *policy.Catalog, o 
 		follow(ctx, s, informers, namespaceMetadata(), s.namespaces.put, s.namespaces.remove),
 		follow(ctx, s, informers, &v1alpha1.Tenant{}, nil, nil),
 		follow(ctx, s, informers, &nodev1.RuntimeClass{}, nil, nil),
+		// Only the leader needs these two. They start early so that a replica can still take over
+		// during a rollback, which may withdraw the right to list them.
+		follow(ctx, s, informers, &admissionv1.ValidatingAdmissionPolicy{}, nil, nil),
+		follow(ctx, s, informers, &admissionv1.ValidatingAdmissionPolicyBinding{}, nil, nil),
 		follow(ctx, s, informers, &admissionv1.MutatingWebhookConfiguration{}, nil, nil),
 		follow(ctx, s, informers, &admissionv1.ValidatingWebhookConfiguration{}, nil, nil))
 }
@@ -103,6 +111,12 @@ func (s *state) watched() bool {
 // synced reports whether the store holds every policy that is in force.
 func (s *state) synced() bool { return s.retainer.started.Load() }
 
+// registered reports whether the API server sends Narthex the pods that it should, as far as this replica can tell.
+func (s *state) registered(ctx context.Context) bool {
+	current, err := registration.Read(ctx, s.cached)
+	return err == nil && !current.Blank() && !s.registrationFailing.Load()
+}
+
 func (s *state) chain() (*policy.Chain, error) {
 	policies, err := s.policiesOnly()
 	if err != nil {
@@ -121,7 +135,7 @@ func (s *state) policiesOnly() (*policy.Chain, error) {
 // readiness passes once the replica has the policies and the API server trusts
 // its certificate. After that only draining fails it: a fault that all replicas
 // share must not take them all out of the Service.
-func (s *state) readiness(cached client.Reader, draining func() bool) healthz.Checker {
+func (s *state) readiness(draining func() bool) healthz.Checker {
 	var trusted atomic.Bool
 	return func(r *http.Request) error {
 		if draining() {
@@ -130,7 +144,7 @@ func (s *state) readiness(cached client.Reader, draining func() bool) healthz.Ch
 		if _, err := s.chain(); err != nil || trusted.Load() {
 			return err
 		}
-		current, err := registration.Read(r.Context(), cached)
+		current, err := registration.Read(r.Context(), s.cached)
 		if err != nil {
 			return err
 		}

@@ -12,6 +12,7 @@ import (
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
@@ -29,6 +30,7 @@ func (c *Cluster) Install(ctx context.Context) error {
 	named := metav1.ObjectMeta{Name: "narthex"}
 	objects := []client.Object{
 		&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "narthex-secrets"}},
+		&rbacv1.ClusterRole{ObjectMeta: named}, // it grants nothing here, but shows that Narthex is installed
 		&admissionv1.MutatingWebhookConfiguration{ObjectMeta: named},
 		&admissionv1.ValidatingWebhookConfiguration{ObjectMeta: named},
 	}

@@ -45,6 +45,13 @@ groups:
         annotations:
           summary: A PodPolicy does not load.
           description: Run "kubectl get podpolicies -o wide".
+      - alert: NarthexWebhooksUnregistered
+        expr: min(narthex_webhooks_registered) == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: Narthex's webhook configurations are missing, blank or out of date, so pods may go unjudged.
+          description: Run "narthex status". The leader's log says why it cannot restore them.
       - alert: NarthexCRDMissing
         expr: min by (crd) (narthex_crd_served) == 0
         for: 1m

@@ -21,15 +21,17 @@ rules:
     verbs: [get]
   - {apiGroups: [""], resources: [namespaces], verbs: [get, list, watch]}
   - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [get, list, watch]}
+  # To tell a deleted webhook configuration from an uninstall.
+  - {apiGroups: [rbac.authorization.k8s.io], resources: [clusterroles], resourceNames: [narthex], verbs: [get]}
+  # An apply names its object, so even creating is limited to this name.
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
     resourceNames: [narthex]
-    verbs: [get, list, watch, update]
-  # An apply names its object, so even creating is limited to this name.
+    verbs: [get, list, watch, update, create, patch]
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingadmissionpolicies, mutatingadmissionpolicybindings, validatingadmissionpolicies, validatingadmissionpolicybindings]
     resourceNames: [narthex]
-    verbs: [get, delete{{ if .Values.compile.enabled }}, create, patch{{ end }}]
+    verbs: [get, list, watch, delete{{ if .Values.compile.enabled }}, create, patch{{ end }}]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

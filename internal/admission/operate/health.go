@@ -3,6 +3,7 @@ package operate
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -35,8 +36,14 @@ func Health(ctx context.Context, c client.Client) []health.Check {
 	}
 	current, desired, err := settledConfigurations(ctx, c)
 	switch {
+	case apierrors.IsNotFound(err):
+		return append(checks, unregistered("a webhook configuration is missing", "upgrade the chart", policies)...)
+	case errors.Is(err, ErrNeverRegistered):
+		return append(checks, unregistered("the validating webhook configuration is blank", "start it", policies)...)
 	case err != nil:
 		return append(checks, health.Of("registration", health.Failed, err.Error()), checkPolicies(policies))
+	case current.Blank():
+		return append(checks, unregistered("the mutating webhook configuration is blank", "run: narthex repair", policies)...)
 	case current.Equal(desired):
 		checks = append(checks, health.Of("registration", health.OK, "the webhook configurations match the policies"))
 	default:
@@ -49,6 +56,14 @@ func Health(ctx context.Context, c client.Client) []health.Check {
 		checks = append(checks, checkDeployment(ctx, c, endpoint)...)
 	}
 	return append(checks, checkPolicies(policies))
+}
+
+// unregistered does not trust the policies' status, which nobody corrects while Narthex is down.
+func unregistered(fault, remedy string, policies []store.Record) []health.Check {
+	return []health.Check{
+		health.Of("registration", health.Failed, fault+", so pods may go unjudged. The leader restores it; if Narthex is down, "+remedy),
+		health.Of("policies", health.Failed, fmt.Sprintf("0 of %d in force", len(policies))),
+	}
 }
 
 // settledConfigurations gives the leader a moment to catch up with a change.

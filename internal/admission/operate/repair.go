@@ -22,7 +22,7 @@ import (
 )
 
 // ErrNeverRegistered means that the API server sends Narthex nothing yet.
-var ErrNeverRegistered = errors.New("the webhook configurations are empty: no replica has registered yet")
+var ErrNeverRegistered = errors.New("the validating webhook configuration is blank, and only a running replica can fill it")
 
 var errPoliciesLost = errors.New("the PodPolicies were deleted with their CRD. " +
 	"Their pods are still judged by them, or refused, until you apply the policies again")

@@ -9,6 +9,7 @@ import (
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/narthex-dev/narthex/internal/admission/compiled"
@@ -42,18 +43,21 @@ func StopReplicas(ctx context.Context, c client.Client) (tasks []uninstall.Task,
 	return tasks, err
 }
 
-// Unregister is the stage after which no pod is judged. The webhooks go first, since a replica
-// that is still up compiles nothing without them.
+// Unregister is the stage after which no pod is judged. The order stops a replica that is still up:
+// it restores no webhook configuration without the ClusterRole, and compiles nothing without those.
 func Unregister(ctx context.Context, c client.Client) (tasks []uninstall.Task, err error) {
 	objects, err := compiled.Installed(ctx, c)
 	if err != nil {
 		return nil, err
 	}
-	mutating, validating := &admissionv1.MutatingWebhookConfiguration{}, &admissionv1.ValidatingWebhookConfiguration{}
 	for _, each := range []struct {
 		kind string
 		client.Object
-	}{{"MutatingWebhookConfiguration", mutating}, {"ValidatingWebhookConfiguration", validating}} {
+	}{
+		{"ClusterRole", &rbacv1.ClusterRole{}},
+		{"MutatingWebhookConfiguration", &admissionv1.MutatingWebhookConfiguration{}},
+		{"ValidatingWebhookConfiguration", &admissionv1.ValidatingWebhookConfiguration{}},
+	} {
 		switch err := c.Get(ctx, client.ObjectKey{Name: registration.Name}, each.Object); {
 		case err == nil:
 			tasks = append(tasks, uninstall.Delete(c, each.kind, each.Object))

@@ -126,8 +126,7 @@ func (c Configurations) Equal(other Configurations) bool {
 		equality.Semantic.DeepEqual(c.Validating.Webhooks, other.Validating.Webhooks)
 }
 
-// Update writes desired where it differs from c. It never creates a
-// configuration, so an uninstall cannot race with it and leave one behind.
+// Update writes desired where it differs from c.
 func (c Configurations) Update(ctx context.Context, writer client.Writer, desired Configurations) error {
 	// Validating goes first: between the two writes a pod is refused, not let through.
 	for _, pair := range [][2]client.Object{{c.Validating, desired.Validating}, {c.Mutating, desired.Mutating}} {
