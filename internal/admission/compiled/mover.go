@@ -36,7 +36,8 @@ type Mover struct {
 	// Settle is how long every API server needs to load a changed admission policy.
 	Settle time.Duration
 
-	kinds kinds
+	kinds   kinds
+	entries registration.Memory
 	// registered is when the webhook configurations last changed, and changed when the compiled objects did.
 	registered, changed time.Time
 }
@@ -54,13 +55,14 @@ func (m *Mover) Step(ctx context.Context, endpoint registration.Endpoint, entrie
 	if err != nil {
 		return Progress{}, err
 	}
-	plan, err := current.Plan(ctx, m.Client, endpoint, store.Records(entries), now)
+	known := m.entries.Fill(current)
+	plan, err := known.Plan(ctx, m.Client, endpoint, store.Records(entries), now)
 	if err != nil {
 		return Progress{}, err
 	}
 	register := func(compiled []string) error {
 		plan.Compiled = compiled
-		desired := current.Desired(plan)
+		desired := known.Desired(plan)
 		if !current.Equal(desired) || m.registered.IsZero() {
 			defer func() { m.registered = time.Now() }()
 		}
