@@ -45,8 +45,11 @@ func PodVMName(pod types.UID, sandboxID string) string {
 	return fmt.Sprintf("%s-%.12s", pod, sandboxID)
 }
 
+// UserDataSecretPrefix and a record's name make the name of its Secret.
+const UserDataSecretPrefix = "podvm-"
+
 // UserDataSecret names the Secret that holds the VM's user data, under the key "user-data".
-func (v *PodVM) UserDataSecret() string { return "podvm-" + v.Name }
+func (v *PodVM) UserDataSecret() string { return UserDataSecretPrefix + v.Name }
 
 // PodVMSpec is a request for a VM. Its size comes from the admitted pod, not from here.
 type PodVMSpec struct {

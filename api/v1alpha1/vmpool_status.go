@@ -21,9 +21,13 @@ type VMPoolStatus struct {
 	// observedGeneration is the generation that this status describes.
 	// +optional
 	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
-	// used counts the pods that hold a slot, and the VMs that have outlived their pods.
+	// used counts the pods that hold a slot, the VMs that have outlived their pods, and the unknown VMs.
 	// +optional
 	Used VMUsage `json:"used"`
+	// unknownVMs counts the VMs that have this cluster's mark, but that it cannot show it asked for.
+	// Narthex never deletes them by itself; "narthex sweep" does.
+	// +optional
+	UnknownVMs int32 `json:"unknownVMs,omitempty"`
 	// waiting counts the pods at the gate.
 	// +optional
 	Waiting int32 `json:"waiting"`

@@ -94,6 +94,7 @@ func NewCommand(catalog *policy.Catalog) *cobra.Command {
 		suspendCommand(catalog),
 		resumeCommand(catalog),
 		repairCommand(catalog),
+		sweepCommand(),
 		uninstallCommand(),
 		demoCommand(catalog),
 		labCommand(),

@@ -38,7 +38,7 @@ Exit status: 0 done, 1 not.`,
 		if err == nil {
 			err = o.Run(cmd.Context(), c, cmd.OutOrStdout(),
 				operate.StopReplicas, peers.RemoveVMs, peerpod.WithdrawCapacity, operate.Unregister, peerpod.LiftGates, tenant.Release,
-				peerpod.RemovePools)
+				peers.RemovePools)
 		}
 		switch {
 		case err != nil:

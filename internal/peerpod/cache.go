@@ -3,10 +3,12 @@ package peerpod
 import (
 	"context"
 	"maps"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	toolscache "k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
@@ -18,19 +20,30 @@ import (
 	"github.com/narthex-dev/narthex/internal/crds"
 	"github.com/narthex-dev/narthex/internal/peerpod/capacity"
 	"github.com/narthex-dev/narthex/internal/peerpod/sizing"
+	"github.com/narthex-dev/narthex/internal/peerpod/vm"
 )
 
 // newCache watches every pod, since no selector picks them by runtime class and one
 // that admission never saw has no label. So it keeps very little of each.
-func newCache(mgr manager.Manager) (cache.Cache, error) {
+func newCache(mgr manager.Manager, secretNamespace string) (cache.Cache, error) {
+	isIntent, err := labels.Parse(vm.IntentLabel)
+	if err != nil {
+		return nil, err
+	}
 	return cache.New(mgr.GetConfig(), cache.Options{
 		HTTPClient: mgr.GetHTTPClient(), Scheme: mgr.GetScheme(), Mapper: mgr.GetRESTMapper(),
+		ByObject: map[client.Object]cache.ByObject{
+			&corev1.Secret{}:    {Namespaces: map[string]cache.Config{secretNamespace: {}}},
+			&corev1.ConfigMap{}: {Namespaces: map[string]cache.Config{secretNamespace: {}}, Label: isIntent},
+		},
 		DefaultTransform: func(object any) (any, error) {
 			switch object := object.(type) {
 			case *corev1.Pod:
 				return slimPod(object), nil
 			case *corev1.Node:
 				return slimNode(object), nil
+			case *corev1.Secret:
+				return slimSecret(object), nil
 			default:
 				return cache.TransformStripManagedFields()(object)
 			}
@@ -102,6 +115,15 @@ func slimNode(node *corev1.Node) *corev1.Node {
 		return key == capacity.OwnAnnotation || key == capacity.AdaptorAnnotation
 	})
 	return slim
+}
+
+// slimSecret keeps user data whole, so that it can be put back if it is deleted.
+func slimSecret(secret *corev1.Secret) *corev1.Secret {
+	if !strings.HasPrefix(secret.Name, v1alpha1.UserDataSecretPrefix) {
+		return &corev1.Secret{ObjectMeta: identity(secret.ObjectMeta)}
+	}
+	secret.ManagedFields = nil
+	return secret
 }
 
 // follow hands every object of a kind to record, and returns once it has had those that exist.

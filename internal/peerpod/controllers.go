@@ -4,9 +4,9 @@ import (
 	"context"
 	"errors"
 
+	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/util/workqueue"
-	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
 	"sigs.k8s.io/controller-runtime/pkg/event"
@@ -24,7 +24,16 @@ import (
 // vmWorkers bounds the cloud calls that are under way at one time.
 const vmWorkers = 32
 
-func (l *leader) addControllers(ctx context.Context) error {
+// controllerSpec describes one controller. The manager cannot run these, since it never starts one a second time.
+type controllerSpec struct {
+	name       string
+	workers    int
+	reconciler reconcile.Reconciler
+	sources    []source.Source
+}
+
+// runControllers runs them until ctx ends, or one cannot start.
+func (l *leader) runControllers(ctx context.Context) error {
 	cachedClient, err := client.New(l.mgr.GetConfig(), client.Options{
 		HTTPClient: l.mgr.GetHTTPClient(),
 		Scheme:     l.mgr.GetScheme(),
@@ -33,6 +42,7 @@ func (l *leader) addControllers(ctx context.Context) error {
 		Cache:      &client.CacheOptions{Reader: l.cached},
 	})
 	if err := errors.Join(err,
+		l.cached.IndexField(ctx, &v1alpha1.PodVM{}, vm.ByName, func(o client.Object) []string { return []string{o.GetName()} }),
 		l.cached.IndexField(ctx, &v1alpha1.PodVM{}, vm.ByPod,
 			func(o client.Object) []string { return []string{string(o.(*v1alpha1.PodVM).Spec.Pod.UID)} }),
 		l.cached.IndexField(ctx, &v1alpha1.PodVM{}, vm.ByNode,
@@ -40,54 +50,94 @@ func (l *leader) addControllers(ctx context.Context) error {
 	); err != nil {
 		return err
 	}
-	named := func(name string, workers int, sources ...source.Source) *builder.Builder {
-		b := builder.ControllerManagedBy(l.mgr).Named(name).WithOptions(controller.Options{
-			MaxConcurrentReconciles: workers,
-			RateLimiter: workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Request](l.PollInterval/2,
-				30*l.PollInterval),
-		})
-		for _, s := range sources {
-			b = b.WatchesRawSource(s)
-		}
-		return b
+	group, ctx := errgroup.WithContext(ctx)
+	for _, spec := range l.controllers(cachedClient) {
+		group.Go(func() error { return l.runController(ctx, spec) })
 	}
+	return group.Wait()
+}
+
+func (l *leader) runController(ctx context.Context, spec controllerSpec) error {
+	c, err := controller.NewUnmanaged(spec.name, controller.Options{
+		Reconciler:              spec.reconciler,
+		MaxConcurrentReconciles: spec.workers,
+		RateLimiter:             workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Request](l.PollInterval/2, 30*l.PollInterval),
+		Logger:                  l.mgr.GetLogger(),
+		SkipNameValidation:      new(true),
+	})
+	if err != nil {
+		return err
+	}
+	for _, s := range spec.sources {
+		if err := c.Watch(s); err != nil {
+			return err
+		}
+	}
+	return c.Start(ctx)
+}
+
+func (l *leader) controllers(cachedClient client.Client) []controllerSpec {
 	on := func(kind client.Object, to handler.MapFunc, when ...predicate.Predicate) source.Source {
 		return source.Kind(l.cached, kind, handler.EnqueueRequestsFromMapFunc(to), when...)
 	}
 	// A controller's own status writes must not cut its backoff short.
 	specChanged := predicate.GenerationChangedPredicate{}
-	return errors.Join(
-		named("vmpool", 1, on(&v1alpha1.VMPool{}, itself, specChanged)).Complete(&pool.Controller{
-			Live:          l.live,
-			Cached:        l.cached,
-			Books:         l.books,
-			Clouds:        l.clouds,
-			Events:        l.mgr.GetEventRecorder("narthex"),
-			SweepInterval: l.SweepInterval,
-			Admits:        func(ctx context.Context, class string) (bool, error) { return l.Admits(ctx, l.mgr.GetCache(), class) },
-		}),
-		named("capacity", 4, on(&corev1.Node{}, itself), on(&v1alpha1.VMPool{}, l.everyNode, specChanged)).
-			Complete(capacity.Reconciler{Client: cachedClient}),
-		named("podvm", vmWorkers,
+	finalizerRemoved := predicate.Funcs{UpdateFunc: func(e event.UpdateEvent) bool {
+		return len(e.ObjectNew.GetFinalizers()) < len(e.ObjectOld.GetFinalizers())
+	}}
+	deleted := predicate.Funcs{
+		CreateFunc: func(event.CreateEvent) bool { return false },
+		UpdateFunc: func(event.UpdateEvent) bool { return false },
+	}
+	pools := &pool.Controller{
+		Live:          l.live,
+		Cached:        l.cached,
+		Books:         l.books,
+		Clouds:        l.clouds,
+		Events:        l.mgr.GetEventRecorder("narthex"),
+		SweepInterval: l.SweepInterval,
+		Admits:        func(ctx context.Context, class string) (bool, error) { return l.Admits(ctx, l.mgr.GetCache(), class) },
+	}
+	vms := &vm.Controller{
+		Live:         l.live,
+		Cached:       l.cached,
+		Clouds:       l.clouds,
+		Events:       l.events,
+		AdaptorVMs:   l.books.AdaptorVMs,
+		UnknownVMs:   l.books.UnknownVMs,
+		PollInterval: l.PollInterval,
+	}
+	return []controllerSpec{
+		{"vmpool", 1, pools, []source.Source{on(&v1alpha1.VMPool{}, itself, specChanged)}},
+		{"capacity", 4, capacity.Reconciler{Client: cachedClient}, []source.Source{
+			on(&corev1.Node{}, itself), on(&v1alpha1.VMPool{}, l.everyNode, specChanged),
+		}},
+		{"podvm", vmWorkers, vms, []source.Source{
 			on(&v1alpha1.PodVM{}, func(ctx context.Context, o client.Object) []reconcile.Request {
 				return l.records(ctx, vm.ByPod, string(o.(*v1alpha1.PodVM).Spec.Pod.UID))
-			}, predicate.Or[client.Object](specChanged, predicate.AnnotationChangedPredicate{})),
+			}, predicate.Or[client.Object](specChanged, predicate.AnnotationChangedPredicate{}, finalizerRemoved)),
 			on(&corev1.Pod{}, func(ctx context.Context, o client.Object) []reconcile.Request {
 				return l.records(ctx, vm.ByPod, string(o.GetUID()))
-			},
-				changeOf(func(pod *corev1.Pod) string { return string(pod.UID) + string(pod.Status.Phase) })),
+			}, changeOf(func(pod *corev1.Pod) string { return string(pod.UID) + string(pod.Status.Phase) })),
 			on(&corev1.Node{}, func(ctx context.Context, o client.Object) []reconcile.Request {
 				return l.records(ctx, vm.ByNode, o.GetName())
-			},
-				changeOf(func(node *corev1.Node) string { return node.Status.NodeInfo.BootID })),
-		).Complete(&vm.Controller{
-			Live:         l.live,
-			Cached:       l.cached,
-			Clouds:       l.clouds,
-			Events:       l.events,
-			AdaptorVMs:   l.books.AdaptorVMs,
-			PollInterval: l.PollInterval,
-		}))
+			}, changeOf(func(node *corev1.Node) string { return node.Status.NodeInfo.BootID })),
+			on(&corev1.ConfigMap{}, l.recordOfIntent, deleted),
+			on(&corev1.Secret{}, vms.SecretDeleted, deleted),
+		}},
+		{"vmintent", 4, reconcile.Func(vms.ReconcileIntent), []source.Source{
+			on(&corev1.ConfigMap{}, itself), on(&v1alpha1.PodVM{}, l.intentOfRecord, deleted),
+		}},
+	}
+}
+
+func (l *leader) recordOfIntent(ctx context.Context, intent client.Object) []reconcile.Request {
+	record, _ := vm.RecordOf(intent.(*corev1.ConfigMap))
+	return l.records(ctx, vm.ByName, record.Name)
+}
+
+func (l *leader) intentOfRecord(_ context.Context, record client.Object) []reconcile.Request {
+	return []reconcile.Request{{NamespacedName: client.ObjectKey{Namespace: l.SecretNamespace, Name: vm.IntentName(record.GetUID())}}}
 }
 
 func changeOf[T client.Object](what func(T) string) predicate.Predicate {

@@ -52,6 +52,9 @@ func (o Options) Health(ctx context.Context, c client.Reader) (checks []health.C
 			check.Name = p.Name + ": " + check.Name
 			checks = append(checks, check)
 		}
+		if p.Status.UnknownVMs > 0 {
+			checks = append(checks, health.Of(p.Name+": unknown VMs", health.Warning, pool.DescribeUnknown(int(p.Status.UnknownVMs))))
+		}
 	}
 	if slices.ContainsFunc(pools.Items, func(p v1alpha1.VMPool) bool { return p.Spec.Provider.External == nil }) {
 		checks = append(checks, checkAgents(ctx, c))

@@ -3,7 +3,6 @@
 package peerpod
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -32,12 +31,15 @@ const (
 	fenceName = "narthex-vm-slots"
 	// adaptorSearch is how often to look for a cloud-api-adaptor that is installed later.
 	adaptorSearch = 30 * time.Second
+	restartPause  = time.Second
+	// fencedPause is long enough for a deposed leader to learn of the election and exit.
+	fencedPause = 30 * time.Second
 )
 
 // Options configure the controllers.
 type Options struct {
 	Enabled bool
-	// Namespace holds the fence's Lease, and SecretNamespace credentials and user data.
+	// Namespace holds the fence's Lease, and SecretNamespace credentials, user data and intents.
 	Namespace, SecretNamespace string
 	// Admits reports whether the API server sends the pods of a class to Narthex.
 	Admits func(ctx context.Context, reader client.Reader, class string) (bool, error)
@@ -66,7 +68,11 @@ func connect(ctx context.Context, s provider.Settings) (provider.Provider, error
 }
 
 // newClouds knows the cluster by the UID of its namespace kube-system.
-func (o Options) newClouds(live client.Reader, system *corev1.Namespace) *vm.Clouds {
+func (o Options) newClouds(ctx context.Context, live client.Reader) (*vm.Clouds, error) {
+	var system corev1.Namespace
+	if err := live.Get(ctx, client.ObjectKey{Name: metav1.NamespaceSystem}, &system); err != nil {
+		return nil, err
+	}
 	return &vm.Clouds{
 		Secrets:         live,
 		SecretNamespace: o.SecretNamespace,
@@ -75,19 +81,20 @@ func (o Options) newClouds(live client.Reader, system *corev1.Namespace) *vm.Clo
 		Timeout:         o.CloudTimeout,
 		Rate:            o.CloudRate,
 		Calls:           vm.NewCallCounter(),
-	}
+	}, nil
 }
 
-// leader is what the controllers share during one term.
+// leader is what the controllers share. Each term has its own fence, cache, books and clouds.
 type leader struct {
 	Options
 	mgr    manager.Manager
 	log    *slog.Logger
 	live   client.Client
+	events podEvents
+	fence  *queue.Fence
 	cached cache.Cache
 	books  *queue.Books
 	clouds *vm.Clouds
-	events podEvents
 }
 
 // Add makes mgr's leader run the controllers.
@@ -98,27 +105,35 @@ func (o Options) Add(mgr manager.Manager, log *slog.Logger) error {
 	live, err := client.New(mgr.GetConfig(), client.Options{
 		HTTPClient: mgr.GetHTTPClient(), Scheme: mgr.GetScheme(), Mapper: mgr.GetRESTMapper(), FieldOwner: "narthex",
 	})
-	l := &leader{Options: o, mgr: mgr, log: log, live: live, books: queue.NewBooks(), events: make(podEvents, mostUnsent)}
-	return cmp.Or(err, mgr.Add(manager.RunnableFunc(func(ctx context.Context) error {
-		if err := l.run(ctx); ctx.Err() == nil {
-			return err
-		}
-		return nil
-	})))
+	if err != nil {
+		return err
+	}
+	l := &leader{Options: o, mgr: mgr, log: log, live: live, events: make(podEvents, mostUnsent)}
+	return mgr.Add(manager.RunnableFunc(l.run))
 }
 
-// persist repeats a step of the start, whose failure must not take the webhooks down with it.
-func (l *leader) persist(ctx context.Context, step func() error) error {
-	return wait.PollUntilContextCancel(ctx, time.Second, true, func(context.Context) (bool, error) {
-		err := step()
-		if err != nil && ctx.Err() == nil {
-			l.log.Error("the peer pod controllers cannot start yet", "error", err)
+// run starts a new term whenever one fails, since that must not take the webhooks down with it.
+func (l *leader) run(ctx context.Context) error {
+	for {
+		err := l.runTerm(ctx)
+		if ctx.Err() != nil {
+			return nil
 		}
-		return err == nil, nil
-	})
+		pause := restartPause
+		if errors.Is(err, queue.ErrFenced) {
+			pause = fencedPause
+		}
+		l.log.Error("the peer pod controllers have stopped, and will start again", "error", err, "after", pause)
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-time.After(pause):
+		}
+	}
 }
 
-func (l *leader) run(ctx context.Context) (err error) {
+// runTerm takes the fence, counts everything anew, and runs the controllers until something fails.
+func (l *leader) runTerm(ctx context.Context) error {
 	// A cluster without a pool pays for none of this.
 	if err := wait.PollUntilContextCancel(ctx, 100*time.Millisecond, true, func(ctx context.Context) (bool, error) {
 		var pools v1alpha1.VMPoolList
@@ -126,25 +141,29 @@ func (l *leader) run(ctx context.Context) (err error) {
 	}); err != nil {
 		return err
 	}
-	var fence *queue.Fence
-	var system corev1.Namespace
-	if err := l.persist(ctx, func() (err error) {
-		fence, err = queue.TakeFence(ctx, l.live, client.ObjectKey{Namespace: l.Namespace, Name: fenceName})
-		return cmp.Or(err, l.live.Get(ctx, client.ObjectKey{Name: metav1.NamespaceSystem}, &system))
-	}); err != nil {
+	fence, err := queue.TakeFence(ctx, l.live, client.ObjectKey{Namespace: l.Namespace, Name: fenceName}, l.fence)
+	if err != nil {
 		return err
 	}
-	l.clouds = l.newClouds(l.live, &system)
-	if l.cached, err = newCache(l.mgr); err != nil {
+	l.fence, l.books = fence, queue.NewBooks()
+	if l.clouds, err = l.newClouds(ctx, l.live); err != nil {
 		return err
 	}
+	if l.cached, err = newCache(l.mgr, l.SecretNamespace); err != nil {
+		return err
+	}
+	if err := metrics.Registry.Register(l.clouds.Calls); err != nil {
+		return err
+	}
+	defer metrics.Registry.Unregister(l.clouds.Calls)
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return l.cached.Start(ctx) })
 	group.Go(func() error { return l.sendEvents(ctx) })
 	group.Go(func() error {
-		if err := cmp.Or(l.fillBooks(ctx, group), metrics.Registry.Register(l.clouds.Calls), l.addControllers(ctx)); err != nil {
+		if err := l.fillBooks(ctx, group); err != nil {
 			return err
 		}
+		group.Go(func() error { return l.runControllers(ctx) })
 		group.Go(func() error { return l.books.Meter(ctx, metrics.Registry) })
 		return (&queue.Gatekeeper{Books: l.books, Fence: fence, Client: l.live, Events: l.events, Log: l.log}).Run(ctx)
 	})
@@ -169,6 +188,12 @@ func (l *leader) fillBooks(ctx context.Context, group *errgroup.Group) error {
 		func() error { return follow(ctx, l.cached, &corev1.Pod{}, l.books.Pod) },
 		func() error { return follow(ctx, l.cached, &v1alpha1.PodVM{}, l.books.PodVM) },
 		func() error {
+			return follow(ctx, l.cached, &corev1.ConfigMap{}, func(intent *corev1.ConfigMap, gone bool) {
+				record, open := vm.RecordOf(intent)
+				l.books.Intent(record, open && !gone)
+			})
+		},
+		func() error {
 			if err := followAdaptor(); !meta.IsNoMatchError(err) {
 				return err
 			}
@@ -180,7 +205,7 @@ func (l *leader) fillBooks(ctx context.Context, group *errgroup.Group) error {
 			return nil
 		},
 	} {
-		if err := l.persist(ctx, step); err != nil {
+		if err := step(); err != nil {
 			return err
 		}
 	}

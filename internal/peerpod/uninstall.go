@@ -3,13 +3,13 @@ package peerpod
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
 	nodev1 "k8s.io/api/node/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/events"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
@@ -24,12 +24,14 @@ import (
 // RemoveVMs is the stage that does the controller's work in its place, with the pools' own
 // credentials. A pool that is being deleted makes no VM, and keeps its finalizer until RemovePools.
 func (o Options) RemoveVMs(ctx context.Context, c client.Client) (tasks []uninstall.Task, err error) {
-	pools, records, system := &v1alpha1.VMPoolList{}, &v1alpha1.PodVMList{}, &corev1.Namespace{}
-	if err := cmp.Or(uninstall.List(ctx, c, pools), uninstall.List(ctx, c, records),
-		c.Get(ctx, client.ObjectKey{Name: metav1.NamespaceSystem}, system)); err != nil {
+	pools, records := &v1alpha1.VMPoolList{}, &v1alpha1.PodVMList{}
+	if err := errors.Join(uninstall.List(ctx, c, pools), uninstall.List(ctx, c, records)); err != nil {
 		return nil, err
 	}
-	clouds := o.newClouds(c, system)
+	clouds, err := o.newClouds(ctx, c)
+	if err != nil {
+		return nil, err
+	}
 	controller := &vm.Controller{Live: c, Cached: c, Clouds: clouds, Events: &events.FakeRecorder{}, PollInterval: o.PollInterval}
 	remove := func(ctx context.Context, record *v1alpha1.PodVM) error {
 		if err := c.Delete(ctx, record); err != nil {
@@ -51,7 +53,7 @@ func (o Options) RemoveVMs(ctx context.Context, c client.Client) (tasks []uninst
 		if pool.Spec.Provider.External != nil {
 			continue
 		}
-		tasks = append(tasks, uninstall.Task{What: "delete any other VM of VMPool " + pool.Name, Do: func(ctx context.Context) error {
+		tasks = append(tasks, uninstall.Task{What: "delete any stray VM of VMPool " + pool.Name, Do: func(ctx context.Context) error {
 			late := &v1alpha1.PodVMList{}
 			cloud, err := clouds.For(ctx, &pool)
 			if err := cmp.Or(err, c.List(ctx, late)); err != nil {
@@ -60,10 +62,11 @@ func (o Options) RemoveVMs(ctx context.Context, c client.Client) (tasks []uninst
 			if len(late.Items) > 0 {
 				return remove(ctx, &late.Items[0])
 			}
-			if strays, err := cloud.Sweep(ctx, c); err != nil || len(strays) > 0 {
-				return cmp.Or(err, fmt.Errorf("%d are left", len(strays)))
+			found, err := cloud.Inventory(ctx, c)
+			if err != nil {
+				return err
 			}
-			return nil
+			return deleteVMs(ctx, cloud, found.Strays)
 		}})
 	}
 	return tasks, nil
@@ -112,9 +115,21 @@ func LiftGates(ctx context.Context, c client.Client) (tasks []uninstall.Task, er
 }
 
 // RemovePools is the last stage, since until then a pool is the way to its VMs.
-func RemovePools(ctx context.Context, c client.Client) (tasks []uninstall.Task, err error) {
+func (o Options) RemovePools(ctx context.Context, c client.Client) (tasks []uninstall.Task, err error) {
 	pools, classes := &v1alpha1.VMPoolList{}, &nodev1.RuntimeClassList{}
 	err = cmp.Or(uninstall.List(ctx, c, pools), c.List(ctx, classes, client.HasLabels{v1alpha1.VMPoolLabel}))
+	if err != nil {
+		return nil, err
+	}
+	for _, pool := range pools.Items {
+		intents, err := vm.ListIntents(ctx, c, o.SecretNamespace, client.MatchingLabels{v1alpha1.VMPoolLabel: pool.Name})
+		if err != nil {
+			return nil, err
+		}
+		for _, intent := range intents {
+			tasks = append(tasks, uninstall.Delete(c, "ConfigMap", &intent))
+		}
+	}
 	for _, class := range classes.Items {
 		tasks = append(tasks, uninstall.Delete(c, "RuntimeClass", &class))
 	}

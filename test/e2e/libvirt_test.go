@@ -202,7 +202,7 @@ func TestTheLibvirtProviderWithBootingGuests(t *testing.T) {
 		s := libvirtSubject(nil, local, asIs)
 		virsh(t, "vol-create-as", "default", "narthex.c.key.root.qcow2", "1M")
 		p := s.ForCluster(t, "c")
-		if keys, err := p.List(t.Context()); err != nil || !slices.Equal(keys, []string{"key"}) {
+		if keys, err := p.List(t.Context()); err != nil || len(keys) != 1 || keys[0].Key != "key" {
 			t.Errorf("got %v and %v", keys, err)
 		}
 		s.Remove(t, p, "key")

@@ -7,7 +7,6 @@ import (
 	"net/http/httptest"
 	"net/url"
 	"strings"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -258,36 +257,4 @@ func TestEachVMGetsItsOwnImageAndUserData(t *testing.T) {
 	}
 	f.must(f.Delete(t.Context(), record))
 	f.awaitGone(cloud, record)
-}
-
-func TestTheSweep(t *testing.T) {
-	f := newFixture(t)
-	cloud := f.addCloudPool("limits: {total: 1}")
-	f.boot(f.run("p"))
-	var partial atomic.Int32
-	ours := cloud.Live()[0].Tags["narthex.dev/cluster"]
-	cloud.Behave(failing("DescribeInstances", fakeec2.FailBefore, -1))
-	const strays = 60
-	for i := range strays {
-		cloud.Plant(map[string]string{"narthex.dev/cluster": ours, "narthex.dev/record": fmt.Sprint("stray-", i)})
-	}
-	cloud.Plant(map[string]string{"narthex.dev/cluster": "another", "narthex.dev/record": "stray-0"})
-	cloud.Plant(map[string]string{"Name": "somebody's database"})
-	cloud.Behave(fakeec2.Behaviour{Fault: func(_ string, form url.Values) fakeec2.Fault {
-		if form.Has("NextToken") {
-			partial.Add(1)
-			return fakeec2.FailBefore
-		}
-		return fakeec2.None
-	}})
-	harness.Eventually(t, "partial listings", func() error { return harness.Expect(partial.Load() >= 2, partial.Load()) })
-	if got := len(cloud.Live()); got != strays+3 {
-		t.Fatalf("a partial listing left %d VMs", got)
-	}
-	cloud.Behave(fakeec2.Behaviour{})
-	harness.Eventually(t, "the sweep", func() error { return harness.Expect(len(cloud.Live()) == 3, len(cloud.Live())) })
-	f.removePool()
-	if left := cloud.Live(); len(left) != 2 || left[0].Tags["narthex.dev/cluster"] != "another" {
-		t.Errorf("left %+v", left)
-	}
 }

@@ -562,9 +562,15 @@ spec:
                   describes.
                 format: int64
                 type: integer
+              unknownVMs:
+                description: |-
+                  unknownVMs counts the VMs that have this cluster's mark, but that it cannot show it asked for.
+                  Narthex never deletes them by itself; "narthex sweep" does.
+                format: int32
+                type: integer
               used:
-                description: used counts the pods that hold a slot, and the VMs that
-                  have outlived their pods.
+                description: used counts the pods that hold a slot, the VMs that have
+                  outlived their pods, and the unknown VMs.
                 properties:
                   memoryMiB:
                     description: memoryMiB is the sum of their memory.

@@ -217,8 +217,9 @@ func (c *Cloud) describe(form url.Values) string {
 func (c *Cloud) render(index int) string {
 	i := c.instances[index]
 	var out strings.Builder
-	fmt.Fprintf(&out, "<instancesSet><item><instanceId>%s</instanceId><instanceState><name>%s</name></instanceState><privateIpAddress>198.19.%d.%d</privateIpAddress><tagSet>",
+	fmt.Fprintf(&out, "<instancesSet><item><instanceId>%s</instanceId><instanceState><name>%s</name></instanceState><privateIpAddress>198.19.%d.%d</privateIpAddress>",
 		i.ID, c.state(i), index/250, 1+index%250)
+	fmt.Fprintf(&out, "<instanceType>%s</instanceType><tagSet>", i.Request.Get("InstanceType"))
 	for _, key := range slices.Sorted(maps.Keys(i.Tags)) {
 		out.WriteString("<item><key>" + key + "</key><value>")
 		_ = xml.EscapeText(&out, []byte(i.Tags[key])) // a Builder cannot fail

@@ -62,9 +62,10 @@ func (c *Controller) provideClass(ctx context.Context, pool *v1alpha1.VMPool, ma
 	case class.Scheduling != nil && maps.Equal(class.Scheduling.NodeSelector, pool.Spec.NodeSelector):
 		return nil
 	}
+	stored := class.DeepCopy()
 	class.Scheduling = cmp.Or(class.Scheduling, &nodev1.Scheduling{})
 	class.Scheduling.NodeSelector = pool.Spec.NodeSelector
-	return c.Live.Update(ctx, class)
+	return c.Live.Patch(ctx, class, changesSince(stored))
 }
 
 func (c *Controller) removeClass(ctx context.Context, pool *v1alpha1.VMPool) error {

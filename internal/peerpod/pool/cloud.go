@@ -10,10 +10,15 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/narthex-dev/narthex/api/v1alpha1"
+	"github.com/narthex-dev/narthex/internal/peerpod/vm"
 )
 
-// retryVisit is how soon a cloud that had trouble is tried again.
-const retryVisit = 5 * time.Second
+const (
+	// retryVisit is how soon a cloud that had trouble is tried again.
+	retryVisit = 5 * time.Second
+	// recountInterval is how soon unknown VMs are counted again, so that their slots come free once they have gone.
+	recountInterval = 30 * time.Second
+)
 
 // visit is one look at a pool's cloud. It runs beside the reconciler, so that a cloud
 // that hangs does not hold up the pool's status.
@@ -35,16 +40,20 @@ func (c *Controller) visitCloud(ctx context.Context, pool *v1alpha1.VMPool) erro
 		if err != nil {
 			return err
 		}
-		_, err = c.sweep(ctx, pool)
+		_, err = c.sweep(ctx, pool, cloud)
 		return errors.Join(cloud.Check(ctx), err)
 	})
 }
 
-// lastSweep succeeds when the cloud has nothing left of this cluster's without a record.
-// Deleting the pool has raised its generation, so no earlier visit counts.
+// lastSweep succeeds when the cloud has no stray left. Deleting the pool has raised
+// its generation, so no earlier visit counts.
 func (c *Controller) lastSweep(ctx context.Context, pool *v1alpha1.VMPool) error {
 	return c.visit(ctx, pool, func(ctx context.Context, pool *v1alpha1.VMPool) error {
-		strays, err := c.sweep(ctx, pool)
+		cloud, err := c.Clouds.For(ctx, pool)
+		if err != nil {
+			return err
+		}
+		strays, err := c.sweep(ctx, pool, cloud)
 		if err == nil && strays > 0 {
 			return fmt.Errorf("%d VMs without a record are being deleted", strays)
 		}
@@ -52,17 +61,28 @@ func (c *Controller) lastSweep(ctx context.Context, pool *v1alpha1.VMPool) error
 	})
 }
 
-func (c *Controller) sweep(ctx context.Context, pool *v1alpha1.VMPool) (int, error) {
-	cloud, err := c.Clouds.For(ctx, pool)
+// sweep deletes the strays and returns their number. Unknown VMs it only counts and reports.
+func (c *Controller) sweep(ctx context.Context, pool *v1alpha1.VMPool, cloud *vm.Cloud) (int, error) {
+	found, err := cloud.Inventory(ctx, c.Live)
 	if err != nil {
 		return 0, err
 	}
-	strays, err := cloud.Sweep(ctx, c.Live)
-	if len(strays) > 0 {
-		c.Events.Eventf(pool, nil, corev1.EventTypeWarning, "StrayVMs", "Sweep",
-			"Deleting %d VMs of this cluster that have no record, such as that of %s.", len(strays), strays[0])
+	c.Books.SetUnknownVMs(pool, vm.Sizes(pool, found.Unknown))
+	if len(found.Unknown) > 0 {
+		c.Events.Eventf(pool, nil, corev1.EventTypeWarning, "UnknownVMs", "Sweep", "%s.", DescribeUnknown(len(found.Unknown)))
 	}
-	return len(strays), err
+	if len(found.Strays) == 0 {
+		return 0, cloud.PruneIntents(ctx, c.Live)
+	}
+	c.Events.Eventf(pool, nil, corev1.EventTypeWarning, "StrayVMs", "Sweep",
+		"Deleting %d VMs that this cluster asked for and that have no record, such as %s.", len(found.Strays), found.Strays[0].ID)
+	return len(found.Strays), cloud.DeleteAll(ctx, found.Strays)
+}
+
+// DescribeUnknown tells an operator what to do about a pool's unknown VMs.
+func DescribeUnknown(count int) string {
+	return fmt.Sprintf("%d VMs have this cluster's mark, but it cannot show that it asked for them; they count against the limit, "+
+		"and 'narthex sweep' deletes them if no copy of the cluster uses them", count)
 }
 
 func (c *Controller) visit(ctx context.Context, pool *v1alpha1.VMPool, work func(context.Context, *v1alpha1.VMPool) error) error {
@@ -83,12 +103,15 @@ func (c *Controller) visit(ctx context.Context, pool *v1alpha1.VMPool, work func
 		v.running, pool = true, pool.DeepCopy()
 		go func() {
 			err := work(ctx, pool)
+			pause := c.SweepInterval
+			if unknown, _ := c.Books.UnknownVMs(pool.Name); err != nil {
+				pause = min(pause, retryVisit)
+			} else if len(unknown) > 0 {
+				pause = min(pause, recountInterval)
+			}
 			c.mu.Lock()
 			defer c.mu.Unlock()
-			v.result, v.running, v.next = err, false, time.Now().Add(c.SweepInterval)
-			if err != nil {
-				v.next = time.Now().Add(min(retryVisit, c.SweepInterval))
-			}
+			v.result, v.running, v.next = err, false, time.Now().Add(pause)
 		}()
 	}
 	return v.result

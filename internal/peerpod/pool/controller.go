@@ -60,8 +60,8 @@ func (c *Controller) Reconcile(ctx context.Context, req reconcile.Request) (reco
 }
 
 func (c *Controller) tend(ctx context.Context, pool *v1alpha1.VMPool) error {
-	if pool.DeletionTimestamp == nil && controllerutil.AddFinalizer(pool, v1alpha1.VMFinalizer) {
-		if err := c.Live.Update(ctx, pool); err != nil {
+	if stored := pool.DeepCopy(); pool.DeletionTimestamp == nil && controllerutil.AddFinalizer(pool, v1alpha1.VMFinalizer) {
+		if err := c.Live.Patch(ctx, pool, changesSince(stored)); err != nil {
 			return err
 		}
 	}
@@ -69,7 +69,9 @@ func (c *Controller) tend(ctx context.Context, pool *v1alpha1.VMPool) error {
 	if err := c.Cached.List(ctx, &nodes, client.UnsafeDisableDeepCopy); err != nil {
 		return err
 	}
-	before, status := pool.Status.DeepCopy(), &pool.Status
+	stored, status := pool.DeepCopy(), &pool.Status
+	unknown, _ := c.Books.UnknownVMs(pool.Name)
+	status.UnknownVMs = int32(len(unknown))
 	used, waiting := c.Books.Usage(pool.Name)
 	status.ObservedGeneration, status.Used, status.Waiting, status.Nodes = pool.Generation, used, int32(waiting), 0
 	for i := range nodes.Items {
@@ -84,18 +86,24 @@ func (c *Controller) tend(ctx context.Context, pool *v1alpha1.VMPool) error {
 		reason, trouble = "Deleting", c.retire(ctx, pool, nodes.Items)
 		if trouble == nil {
 			controllerutil.RemoveFinalizer(pool, v1alpha1.VMFinalizer)
-			return c.Live.Update(ctx, pool)
+			return c.Live.Patch(ctx, pool, changesSince(stored))
 		}
 	case problem != nil:
 		trouble = problem
+		_ = c.visitCloud(ctx, pool) // its VMs are still to be counted and swept
 	default:
 		reason, trouble = "Incomplete", c.serve(ctx, pool)
 	}
 	setCondition(pool, v1alpha1.ConditionReady, reason, trouble)
-	if equality.Semantic.DeepEqual(before, status) {
+	if equality.Semantic.DeepEqual(&stored.Status, status) {
 		return nil
 	}
-	return c.Live.Status().Update(ctx, pool)
+	return c.Live.Status().Patch(ctx, pool, changesSince(stored))
+}
+
+// changesSince sends only the difference. Writing a whole object would drop the fields that a newer release has stored.
+func changesSince(stored client.Object) client.Patch {
+	return client.MergeFromWithOptions(stored, client.MergeFromWithOptimisticLock{})
 }
 
 func (c *Controller) serve(ctx context.Context, pool *v1alpha1.VMPool) error {
@@ -124,8 +132,8 @@ func setCondition(pool *v1alpha1.VMPool, kind, reason string, trouble error) {
 
 // retire says what a deleted pool still waits for. It stops no pod.
 func (c *Controller) retire(ctx context.Context, pool *v1alpha1.VMPool, nodes []corev1.Node) error {
-	if pool.Status.Used.VMs > 0 {
-		return fmt.Errorf("%d pods or VMs still hold a slot; the pool goes when they have", pool.Status.Used.VMs)
+	if held := pool.Status.Used.VMs - int64(pool.Status.UnknownVMs); held > 0 {
+		return fmt.Errorf("%d pods or VMs still hold a slot; the pool goes when they have", held)
 	}
 	records, pools := &v1alpha1.PodVMList{}, &v1alpha1.VMPoolList{}
 	if err := errors.Join(c.Live.List(ctx, records), c.Cached.List(ctx, pools)); err != nil {
@@ -144,5 +152,12 @@ func (c *Controller) retire(ctx context.Context, pool *v1alpha1.VMPool, nodes []
 	if err := c.lastSweep(ctx, pool); err != nil {
 		return err
 	}
-	return c.removeClass(ctx, pool)
+	if err := c.removeClass(ctx, pool); err != nil {
+		return err
+	}
+	// The pool is the only way to them.
+	if unknown, _ := c.Books.UnknownVMs(pool.Name); len(unknown) > 0 {
+		return fmt.Errorf("%s; to leave them, remove the pool's finalizer", DescribeUnknown(len(unknown)))
+	}
+	return nil
 }

@@ -34,8 +34,8 @@ type Provider interface {
 	// Delete starts to remove all that Create made, and succeeds if there is nothing.
 	// Callers repeat it until Get gives Gone or ErrNotFound.
 	Delete(ctx context.Context, key string) error
-	// List returns the key of every VM that is not Gone, or an error. It never returns a part.
-	List(ctx context.Context) ([]string, error)
+	// List returns every VM that is not Gone, in the order of their keys, or an error. It never returns a part.
+	List(ctx context.Context) ([]ListedVM, error)
 	// Lag is how long a new VM may be missing from Get and List.
 	Lag() time.Duration
 }
@@ -68,6 +68,15 @@ type VM struct {
 	State State
 	// Address is empty until the VM runs and has one.
 	Address string
+}
+
+// ListedVM is what a listing tells of a VM, whose record may be lost.
+type ListedVM struct {
+	Key, ID string
+	// Pod is the Request's, if the cloud still shows it.
+	Pod string
+	// Shape has the instance type, or the size, as far as the cloud tells.
+	Shape v1alpha1.VMShape
 }
 
 // Settings are what a Provider is made from.

@@ -28,6 +28,8 @@ type Books struct {
 	peerPods map[types.UID]*metav1.PartialObjectMetadata
 	// homes is the ledger that each pod and each VM is entered in.
 	homes map[types.UID]*ledger
+	// evidence says which objects make each of Narthex's own VMs count.
+	evidence map[types.UID]vmEvidence
 	// deferred pods could not be released, and sit out a while.
 	deferred map[types.UID]time.Time
 	// changed holds a token after any change.
@@ -39,7 +41,8 @@ func NewBooks() *Books {
 	return &Books{
 		ledgers: map[string]*ledger{}, pools: map[string]v1alpha1.VMPool{}, tenants: map[string]string{},
 		pods: map[types.UID]*corev1.Pod{}, peerPods: map[types.UID]*metav1.PartialObjectMetadata{},
-		homes: map[types.UID]*ledger{}, deferred: map[types.UID]time.Time{}, changed: make(chan struct{}, 1),
+		evidence: map[types.UID]vmEvidence{},
+		homes:    map[types.UID]*ledger{}, deferred: map[types.UID]time.Time{}, changed: make(chan struct{}, 1),
 	}
 }
 

@@ -17,17 +17,48 @@ import (
 // adaptorFinalizer is on a cloud-api-adaptor's PeerPod for as long as its VM exists.
 const adaptorFinalizer = "peer.pod/finalizer"
 
-// PodVM records one of Narthex's own VMs, or that it is gone.
+// vmEvidence is a set of the objects that stand for one VM. The VM counts while it has either.
+type vmEvidence uint8
+
+const (
+	hasRecord vmEvidence = 1 << iota
+	hasIntent
+)
+
+// PodVM records one of Narthex's own VMs, or that its record is gone.
 func (b *Books) PodVM(record *v1alpha1.PodVM, gone bool) {
+	b.setEvidence(record, hasRecord, !gone && record.Status.Phase.Counts())
+}
+
+// Intent records whether a record's intent is open. An intent outlives a record that is removed by force.
+func (b *Books) Intent(record *v1alpha1.PodVM, open bool) { b.setEvidence(record, hasIntent, open) }
+
+func (b *Books) setEvidence(record *v1alpha1.PodVM, kind vmEvidence, present bool) {
 	b.change(func() {
-		if gone || !record.Status.Phase.Counts() {
+		if present {
+			b.evidence[record.UID] |= kind
+			b.homes[record.UID] = b.ledger(record.Status.Pool)
+			b.homes[record.UID].addVM(record.UID, record.Spec.Pod.UID, record.Spec.Pod.Namespace, record.Status.Tenant,
+				limit.Of(record.Status.Shape))
+		} else if b.evidence[record.UID] &^= kind; b.evidence[record.UID] == 0 {
+			delete(b.evidence, record.UID)
 			b.removeVM(record.UID, record.Spec.Pod.UID)
-			return
 		}
-		b.homes[record.UID] = b.ledger(record.Status.Pool)
-		b.homes[record.UID].addVM(record.UID, record.Spec.Pod.UID, record.Spec.Pod.Namespace, record.Status.Tenant,
-			limit.Of(record.Status.Shape))
 	})
+}
+
+// SetUnknownVMs records what the latest listing of a pool's cloud has found. It keeps vms.
+func (b *Books) SetUnknownVMs(pool *v1alpha1.VMPool, vms map[types.UID]limit.Usage) {
+	b.change(func() { b.ledger(pool.Name).setUnknown(pool.UID, vms) })
+}
+
+// UnknownVMs returns the sizes of a pool's unknown VMs by key, and whether its cloud has been listed.
+// The caller must not change the map.
+func (b *Books) UnknownVMs(pool string) (vms map[types.UID]limit.Usage, listed bool) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	l := b.ledger(pool)
+	return l.unknown, l.listed()
 }
 
 func (b *Books) removeVM(id, owner types.UID) {

@@ -1,6 +1,7 @@
 package queue
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,6 +11,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/resourceversion"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/uuid"
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -17,7 +20,12 @@ import (
 
 const grantedAnnotation = "narthex.dev/granted"
 
-var errFenced = errors.New("another replica has taken over the VM slots")
+var (
+	// ErrFenced means that this replica may grant no more slots.
+	ErrFenced = errors.New("another replica has taken over the VM slots")
+	// errFenceLost means that the slots must be counted anew, since others may have been granted meanwhile.
+	errFenceLost = errors.New("the Lease of the VM slots has been deleted, or restored from a snapshot")
+)
 
 // Fence makes the limit hold across a change of leader, which an election alone
 // does not: a deposed leader may run on for a while. Every grant is written here
@@ -31,8 +39,9 @@ type Fence struct {
 	inherited []types.UID
 }
 
-// TakeFence must return before the pods are listed. c must not read from a cache.
-func TakeFence(ctx context.Context, c client.Client, key client.ObjectKey) (*Fence, error) {
+// TakeFence must return before the pods are listed. c must not read from a cache. If this
+// process has held the fence before, previous has its grants, which a deleted Lease has lost.
+func TakeFence(ctx context.Context, c client.Client, key client.ObjectKey, previous *Fence) (*Fence, error) {
 	f := &Fence{
 		client: c,
 		holder: string(uuid.NewUUID()),
@@ -40,6 +49,9 @@ func TakeFence(ctx context.Context, c client.Client, key client.ObjectKey) (*Fen
 	}
 	err := c.Get(ctx, key, f.lease)
 	f.lease.Spec.HolderIdentity = &f.holder
+	if previous != nil {
+		f.setGranted(sets.List(sets.New(f.granted()...).Insert(previous.granted()...)))
+	}
 	if apierrors.IsNotFound(err) {
 		err = c.Create(ctx, f.lease)
 	} else if err == nil {
@@ -48,27 +60,46 @@ func TakeFence(ctx context.Context, c client.Client, key client.ObjectKey) (*Fen
 	if err != nil {
 		return nil, fmt.Errorf("taking the Lease %s: %w", key, err)
 	}
-	for uid := range strings.FieldsSeq(f.lease.Annotations[grantedAnnotation]) {
+	for _, uid := range f.granted() {
 		f.inherited = append(f.inherited, types.UID(uid))
 	}
 	return f, nil
 }
 
+func (f *Fence) granted() []string { return strings.Fields(f.lease.Annotations[grantedAnnotation]) }
+
+func (f *Fence) setGranted(uids []string) {
+	metav1.SetMetaDataAnnotation(&f.lease.ObjectMeta, grantedAnnotation, strings.Join(uids, " "))
+}
+
 // write records every grant whose gate has not been seen to lift.
 func (f *Fence) write(ctx context.Context, uids []string) error {
-	metav1.SetMetaDataAnnotation(&f.lease.ObjectMeta, grantedAnnotation, strings.Join(uids, " "))
+	f.setGranted(uids)
 	err := f.client.Update(ctx, f.lease)
 	if !apierrors.IsConflict(err) && !apierrors.IsNotFound(err) {
 		return err
 	}
 	// An earlier write of our own may have succeeded without our hearing of it.
+	return cmp.Or(f.refresh(ctx), err)
+}
+
+// refresh reads the Lease again, and fails unless it is the one that this replica holds.
+func (f *Fence) refresh(ctx context.Context) error {
 	current := &coordinationv1.Lease{}
-	if err := f.client.Get(ctx, client.ObjectKeyFromObject(f.lease), current); client.IgnoreNotFound(err) != nil {
+	err := f.client.Get(ctx, client.ObjectKeyFromObject(f.lease), current)
+	if client.IgnoreNotFound(err) != nil {
 		return err
 	}
-	if ptr.Deref(current.Spec.HolderIdentity, "") != f.holder {
-		return errFenced
+	order, _ := resourceversion.CompareResourceVersion(current.ResourceVersion, f.lease.ResourceVersion)
+	switch {
+	case apierrors.IsNotFound(err) || order < 0:
+		return errFenceLost
+	case ptr.Deref(current.Spec.HolderIdentity, "") != f.holder:
+		return ErrFenced
 	}
 	f.lease = current
-	return err
+	return nil
 }
+
+// isFinal reports whether err ends this replica's hold on the fence.
+func isFinal(err error) bool { return errors.Is(err, ErrFenced) || errors.Is(err, errFenceLost) }

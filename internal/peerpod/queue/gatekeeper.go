@@ -2,7 +2,6 @@ package queue
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
 	"maps"
@@ -26,6 +25,8 @@ const (
 	// mostUnderWay bounds the gates that are being lifted at one time.
 	mostUnderWay = 16
 	retryPause   = time.Second
+	// fenceCheckInterval is how soon an idle leader notices that the fence is gone.
+	fenceCheckInterval = 2 * time.Second
 	// longestRequest is how long the API server may work on a write.
 	longestRequest = time.Minute
 	// sitOut is how long a pod that admission would not let go stays out of the queue.
@@ -44,7 +45,7 @@ type Gatekeeper struct {
 	underWay map[types.UID]bool
 }
 
-// Run needs books that hold all that existed after the fence was taken. It ends with ctx, or when it is fenced off.
+// Run needs books that hold all that existed after the fence was taken. It ends with ctx, or when it loses the fence.
 func (g *Gatekeeper) Run(ctx context.Context) error {
 	var workers sync.WaitGroup
 	defer workers.Wait()
@@ -56,10 +57,16 @@ func (g *Gatekeeper) Run(ctx context.Context) error {
 	}
 	workers.Go(func() { wait.UntilWithContext(ctx, g.tell, eventInterval) })
 	workers.Go(func() { wait.UntilWithContext(ctx, g.enforceDeadlines, time.Second) })
+	fenceCheck := time.NewTicker(fenceCheckInterval)
+	defer fenceCheck.Stop()
 	for {
 		select {
 		case <-ctx.Done():
 			return nil
+		case <-fenceCheck.C:
+			if err := g.Fence.refresh(ctx); isFinal(err) {
+				return err
+			}
 		case <-g.Books.changed:
 		}
 		grants, all := g.grant()
@@ -113,7 +120,7 @@ func (g *Gatekeeper) grant() (grants []pod, underWay []string) {
 func (g *Gatekeeper) announce(ctx context.Context, uids []string) error {
 	return wait.PollUntilContextCancel(ctx, retryPause, true, func(ctx context.Context) (bool, error) {
 		err := g.Fence.write(ctx, uids)
-		if err == nil || errors.Is(err, errFenced) {
+		if err == nil || isFinal(err) {
 			return true, err
 		}
 		g.Log.Error("could not record the granted slots", "error", err)

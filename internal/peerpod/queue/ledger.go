@@ -67,6 +67,9 @@ type ledger struct {
 	// holders are the claims that count, and untold the waiting ones that have had no event.
 	holders, untold map[types.UID]*claim
 	tally           limit.Tally
+	// unknown are the VMs that the last listing found, which was made for the pool with the UID listedFor.
+	unknown   map[types.UID]limit.Usage
+	listedFor types.UID
 	turns
 }
 
@@ -82,7 +85,39 @@ func newLedger() *ledger {
 
 func (l *ledger) setPool(pool *v1alpha1.VMPool) {
 	l.pool = pool
+	if pool == nil {
+		l.setUnknown("", nil)
+	}
 	l.wakeAll()
+}
+
+// setUnknown counts VMs against the total alone, since they belong to no known namespace.
+func (l *ledger) setUnknown(pool types.UID, vms map[types.UID]limit.Usage) {
+	total := []limit.Scope{{Level: limit.Total}}
+	for _, size := range l.unknown {
+		l.tally.Add(total, -1, size)
+	}
+	for _, size := range vms {
+		l.tally.Add(total, 1, size)
+	}
+	if l.listedFor != pool {
+		l.tellAgain()
+	}
+	l.unknown, l.listedFor = vms, pool
+}
+
+// tellAgain has every waiting pod get a new event, since it may wait for another reason.
+func (l *ledger) tellAgain() {
+	for _, line := range l.lines {
+		for _, c := range line.claims {
+			l.untold[c.uid] = c
+		}
+	}
+}
+
+// listed reports whether the tally has all the pool's VMs. After a restore only the cloud knows of some.
+func (l *ledger) listed() bool {
+	return l.pool != nil && (l.pool.Spec.Provider.External != nil || l.listedFor == l.pool.UID)
 }
 
 // edit changes one claim, and keeps everything that is derived from it in step.
@@ -163,7 +198,9 @@ func (l *ledger) removeVM(id, podUID types.UID) {
 
 func (l *ledger) breach(c *claim) *limit.Breach { return l.tally.Breach(l.pool, c.scopes(), c.size) }
 
-func (l *ledger) open() bool { return l.pool != nil && l.pool.DeletionTimestamp == nil }
+func (l *ledger) open() bool {
+	return l.pool != nil && l.pool.DeletionTimestamp == nil && (l.listed() || l.pool.Spec.Mode == v1alpha1.VMPoolObserve)
+}
 
 // grant gives a slot to the pod whose turn it is, or returns nil.
 func (l *ledger) grant(now time.Time) *claim {
@@ -188,8 +225,11 @@ func (l *ledger) grant(now time.Time) *claim {
 
 // reason says why a waiting pod waits, or is empty if it is about to go.
 func (l *ledger) reason(c *claim) string {
-	if !l.open() {
+	if l.pool == nil || l.pool.DeletionTimestamp != nil {
 		return "its pool is being deleted, or is gone"
+	}
+	if !l.open() {
+		return "the VMs of the pool " + l.pool.Name + " have not been listed yet"
 	}
 	ahead := []*claim{c, l.lines[c.Namespace].claims[0]}
 	if l.ready.Len() > 0 {

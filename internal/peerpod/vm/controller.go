@@ -1,5 +1,5 @@
-// Package vm makes and removes the VM of each PodVM. The record is the only state:
-// every step is written to it before the cloud is called, and can be repeated.
+// Package vm makes and removes the VM of each PodVM. Every step is written to the
+// record before the cloud is called, and can be repeated.
 package vm
 
 import (
@@ -11,6 +11,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/events"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
@@ -22,6 +23,7 @@ import (
 
 // The indexes of PodVMs that the controller needs of its cache.
 const (
+	ByName = "metadata.name"
 	ByPod  = "spec.pod.uid"
 	ByNode = "spec.nodeName"
 )
@@ -41,18 +43,26 @@ type Controller struct {
 	Events events.EventRecorder
 	// AdaptorVMs counts the VMs that a cloud-api-adaptor has made for a pool's pods.
 	AdaptorVMs func(pool string) limit.Tally
+	// UnknownVMs returns the sizes of a pool's unknown VMs by key, and whether its cloud has been listed.
+	UnknownVMs func(pool string) (vms map[types.UID]limit.Usage, listed bool)
 	// PollInterval is how often a VM that waits, boots or goes is looked at.
 	PollInterval time.Duration
 
 	// reserving only spares rivals in this process a wasted try. The limit does not rest on it.
 	reserving sync.Mutex
+	// deletedSecrets holds user data that may have to be put back, by the name of its record.
+	deletedSecrets sync.Map
 }
 
 // Reconcile takes one record as far as it can go for now.
 func (c *Controller) Reconcile(ctx context.Context, req reconcile.Request) (reconcile.Result, error) {
-	record := &v1alpha1.PodVM{}
-	if err := c.Live.Get(ctx, req.NamespacedName, record); err != nil {
-		return reconcile.Result{}, client.IgnoreNotFound(err)
+	record, err := c.readRecord(ctx, req.NamespacedName)
+	if apierrors.IsNotFound(err) {
+		c.deletedSecrets.Delete(req.Name)
+		return reconcile.Result{}, nil
+	}
+	if err != nil {
+		return reconcile.Result{}, err
 	}
 	for {
 		before := record.Status.Phase
@@ -69,8 +79,14 @@ func (c *Controller) Reconcile(ctx context.Context, req reconcile.Request) (reco
 }
 
 // advance does what one phase calls for, and returns how long to leave the record alone.
-func (c *Controller) advance(ctx context.Context, record *v1alpha1.PodVM) (time.Duration, error) {
+func (c *Controller) advance(ctx context.Context, record *trackedRecord) (time.Duration, error) {
 	if err := c.passOnReport(ctx, record); err != nil {
+		return 0, err
+	}
+	if err := c.restoreIntent(ctx, record.PodVM); err != nil {
+		return 0, err
+	}
+	if err := c.restoreUserData(ctx, record.PodVM); err != nil {
 		return 0, err
 	}
 	phase := record.Status.Phase
@@ -78,16 +94,16 @@ func (c *Controller) advance(ctx context.Context, record *v1alpha1.PodVM) (time.
 		return c.tearDown(ctx, record)
 	}
 	if controllerutil.AddFinalizer(record, v1alpha1.VMFinalizer) {
-		if err := c.Live.Update(ctx, record); err != nil {
+		if err := c.patchFinalizers(ctx, record); err != nil {
 			return 0, err
 		}
 	}
-	switch reason, err := c.obsolete(ctx, record); {
+	switch reason, err := c.obsolete(ctx, record.PodVM); {
 	case err != nil:
 		return 0, err
 	case reason != "":
-		c.tell(record, corev1.EventTypeNormal, "VMObsolete", "The VM goes, because "+reason+".")
-		return c.PollInterval, client.IgnoreNotFound(c.Live.Delete(ctx, record, client.Preconditions{UID: &record.UID}))
+		c.tell(record.PodVM, corev1.EventTypeNormal, "VMObsolete", "The VM goes, because "+reason+".")
+		return c.PollInterval, client.IgnoreNotFound(c.Live.Delete(ctx, record.PodVM, client.Preconditions{UID: &record.UID}))
 	}
 	switch phase {
 	case "", v1alpha1.VMPending, v1alpha1.VMReserved:
@@ -105,41 +121,41 @@ func (c *Controller) advance(ctx context.Context, record *v1alpha1.PodVM) (time.
 
 // passOnReport spares agents the right to write events, which nothing could confine to their
 // own pods. A record has a pool only once its pod is known to be on the agent's node.
-func (c *Controller) passOnReport(ctx context.Context, record *v1alpha1.PodVM) error {
+func (c *Controller) passOnReport(ctx context.Context, record *trackedRecord) error {
 	report := fmt.Sprintf("%.*s", longestMessage, record.Annotations[v1alpha1.AgentReportAnnotation])
 	if record.Status.Pool == "" || report == record.Status.AgentReport {
 		return nil
 	}
 	record.Status.AgentReport = report
-	switch err := c.Live.Status().Update(ctx, record); {
+	switch err := c.patchStatus(ctx, record); {
 	case err != nil:
 		return err
 	case report == v1alpha1.AgentReady:
-		c.tell(record, corev1.EventTypeNormal, "VMReady", "The worker has reached the pod's VM.")
+		c.tell(record.PodVM, corev1.EventTypeNormal, "VMReady", "The worker has reached the pod's VM.")
 	default:
-		c.tell(record, corev1.EventTypeWarning, "VMNotReached", report)
+		c.tell(record.PodVM, corev1.EventTypeWarning, "VMNotReached", report)
 	}
 	return nil
 }
 
 // enter writes a phase and its reason. The write fails if anyone else has changed the record.
-func (c *Controller) enter(ctx context.Context, record *v1alpha1.PodVM, phase v1alpha1.VMPhase, message string) error {
+func (c *Controller) enter(ctx context.Context, record *trackedRecord, phase v1alpha1.VMPhase, message string) error {
 	message = fmt.Sprintf("%.*s", longestMessage, message)
 	if record.Status.Phase == phase && record.Status.Message == message {
 		return nil
 	}
 	record.Status.Phase, record.Status.Message = phase, message
-	return c.Live.Status().Update(ctx, record)
+	return c.patchStatus(ctx, record)
 }
 
 // fail gives a VM up. Its slot stays taken until the cloud has let go of it.
-func (c *Controller) fail(ctx context.Context, record *v1alpha1.PodVM, cause string) error {
-	c.tell(record, corev1.EventTypeWarning, "VMFailed", cause)
+func (c *Controller) fail(ctx context.Context, record *trackedRecord, cause string) error {
+	c.tell(record.PodVM, corev1.EventTypeWarning, "VMFailed", cause)
 	return c.enter(ctx, record, v1alpha1.VMDeleting, cause)
 }
 
 // stumble notes a cloud's error in the record, and returns it for the backoff.
-func (c *Controller) stumble(ctx context.Context, record *v1alpha1.PodVM, err error) error {
+func (c *Controller) stumble(ctx context.Context, record *trackedRecord, err error) error {
 	if ctx.Err() != nil {
 		return err
 	}

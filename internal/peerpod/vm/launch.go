@@ -22,7 +22,7 @@ import (
 const defaultBootDeadlineSeconds = 300
 
 // launch makes the VM and waits for its address.
-func (c *Controller) launch(ctx context.Context, record *v1alpha1.PodVM) (time.Duration, error) {
+func (c *Controller) launch(ctx context.Context, record *trackedRecord) (time.Duration, error) {
 	pool := &v1alpha1.VMPool{}
 	if err := c.Cached.Get(ctx, client.ObjectKey{Name: record.Status.Pool}, pool); err != nil {
 		return 0, err
@@ -43,7 +43,7 @@ func (c *Controller) launch(ctx context.Context, record *v1alpha1.PodVM) (time.D
 	switch {
 	case errors.Is(err, provider.ErrRejected) || errors.As(err, new(refusal)):
 		return 0, c.fail(ctx, record, err.Error())
-	case errors.Is(err, provider.ErrNotFound) && unsureFor(record) > 0:
+	case errors.Is(err, provider.ErrNotFound) && unsureFor(record.PodVM) > 0:
 		return c.PollInterval, nil
 	case errors.Is(err, provider.ErrNotFound) || err == nil && vm.State != provider.Active:
 		return 0, c.fail(ctx, record, "The VM stopped before it had an address.")
@@ -55,14 +55,17 @@ func (c *Controller) launch(ctx context.Context, record *v1alpha1.PodVM) (time.D
 		return c.PollInterval, nil
 	}
 	record.Status.Address = vm.Address
-	c.tell(record, corev1.EventTypeNormal, "VMRunning", "The pod's VM is running.")
-	return wait.Jitter(watchInterval, 0.5), c.enter(ctx, record, v1alpha1.VMRunning, "")
+	c.tell(record.PodVM, corev1.EventTypeNormal, "VMRunning", "The pod's VM is running.")
+	if err := c.enter(ctx, record, v1alpha1.VMRunning, ""); err != nil {
+		return 0, err
+	}
+	return wait.Jitter(watchInterval, 0.5), c.restoreIntent(ctx, record.PodVM)
 }
 
 // create first writes down until when the VM may appear unseen. Should this process
 // die or stall, whoever takes over will not believe "not found" before then.
-func (c *Controller) create(ctx context.Context, record *v1alpha1.PodVM, pool *v1alpha1.VMPool, cloud *Cloud) (vm provider.VM, err error) {
-	userData, err := c.userData(ctx, record, pool)
+func (c *Controller) create(ctx context.Context, record *trackedRecord, pool *v1alpha1.VMPool, cloud *Cloud) (vm provider.VM, err error) {
+	userData, err := c.userData(ctx, record.PodVM, pool)
 	if err != nil {
 		return vm, err
 	}
@@ -70,25 +73,27 @@ func (c *Controller) create(ctx context.Context, record *v1alpha1.PodVM, pool *v
 	err = cloud.call(ctx, "create", func(ctx context.Context) (err error) {
 		deadline, _ := ctx.Deadline()
 		status.UnsureUntil = new(metav1.NewMicroTime(deadline.Add(cloud.provider.Lag())))
-		if err := c.Live.Status().Update(ctx, record); err != nil {
+		if err := c.patchStatus(ctx, record); err != nil {
+			return err
+		}
+		if err := c.writeIntent(ctx, record.PodVM); err != nil {
 			return err
 		}
 		vm, err = cloud.provider.Create(ctx, provider.Request{
-			Key: string(record.UID), Pod: podKey(record).String(), Shape: status.Shape, UserData: userData,
+			Key: string(record.UID), Pod: podKey(record.PodVM).String(), Shape: status.Shape, UserData: userData,
 		})
 		return err
 	})
 	// An answer ends the doubt about this call, though not about an earlier one.
 	switch {
 	case err == nil:
-		written := record.DeepCopy()
 		status.InstanceID = vm.ID
 		status.Message = ""
 		status.UnsureUntil = new(metav1.NewMicroTime(time.Now().Add(cloud.provider.Lag())))
 		if earlier != nil && status.UnsureUntil.Before(earlier) {
 			status.UnsureUntil = earlier
 		}
-		return vm, c.noteAnswer(ctx, written, record)
+		return vm, c.noteAnswer(ctx, record)
 	case errors.Is(err, provider.ErrRejected) || errors.Is(err, provider.ErrThrottled):
 		status.UnsureUntil = earlier
 	}
@@ -97,15 +102,17 @@ func (c *Controller) create(ctx context.Context, record *v1alpha1.PodVM, pool *v
 
 // noteAnswer holds even if the record was deleted during the call, or its slot would stay taken
 // until the doubt ran out. It fails if another controller has written the status meanwhile.
-func (c *Controller) noteAnswer(ctx context.Context, written, record *v1alpha1.PodVM) error {
-	err := c.Live.Status().Update(ctx, record)
-	now := &v1alpha1.PodVM{}
-	if !apierrors.IsConflict(err) || c.Live.Get(ctx, client.ObjectKeyFromObject(record), now) != nil || now.UID != record.UID ||
-		!equality.Semantic.DeepEqual(now.Status, written.Status) {
+func (c *Controller) noteAnswer(ctx context.Context, record *trackedRecord) error {
+	err := c.patchStatus(ctx, record)
+	if !apierrors.IsConflict(err) {
+		return err
+	}
+	now, readErr := c.readRecord(ctx, client.ObjectKeyFromObject(record))
+	if readErr != nil || now.UID != record.UID || !equality.Semantic.DeepEqual(now.Status, record.stored.Status) {
 		return err
 	}
 	now.Status = record.Status
-	return cmp.Or(c.Live.Status().Update(ctx, now), err) // the caller's copy is stale all the same
+	return cmp.Or(c.patchStatus(ctx, now), err) // the caller's copy is stale all the same
 }
 
 func unsureFor(record *v1alpha1.PodVM) time.Duration {
@@ -116,13 +123,13 @@ func unsureFor(record *v1alpha1.PodVM) time.Duration {
 }
 
 // watch notices a VM that stops by itself, or that someone else removes.
-func (c *Controller) watch(ctx context.Context, record *v1alpha1.PodVM) (time.Duration, error) {
-	cloud, err := c.cloudOf(ctx, record)
+func (c *Controller) watch(ctx context.Context, record *trackedRecord) (time.Duration, error) {
+	cloud, err := c.cloudOf(ctx, record.PodVM)
 	if err != nil {
 		return 0, err
 	}
 	switch vm, err := cloud.get(ctx, string(record.UID)); {
-	case errors.Is(err, provider.ErrNotFound) && unsureFor(record) <= 0 || err == nil && vm.State != provider.Active:
+	case errors.Is(err, provider.ErrNotFound) && unsureFor(record.PodVM) <= 0 || err == nil && vm.State != provider.Active:
 		return 0, c.fail(ctx, record, "The VM has stopped.")
 	case err != nil && !errors.Is(err, provider.ErrNotFound):
 		return 0, err

@@ -10,6 +10,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -27,9 +28,9 @@ func (r refusal) Error() string { return string(r) }
 // reserve is the limit's last layer. A record first makes itself count, and only then
 // counts the others, as the API server has them. Of two that race for one slot, in
 // whichever processes, at least one sees the other and steps back.
-func (c *Controller) reserve(ctx context.Context, record *v1alpha1.PodVM) (time.Duration, error) {
+func (c *Controller) reserve(ctx context.Context, record *trackedRecord) (time.Duration, error) {
 	if record.Status.Pool == "" {
-		err := c.describe(ctx, record)
+		err := c.describe(ctx, record.PodVM)
 		if refused, ok := errors.AsType[refusal](err); ok {
 			return 0, c.fail(ctx, record, string(refused))
 		}
@@ -39,10 +40,10 @@ func (c *Controller) reserve(ctx context.Context, record *v1alpha1.PodVM) (time.
 	}
 	c.reserving.Lock()
 	defer c.reserving.Unlock()
-	obstacle, err := c.obstacleTo(ctx, c.Cached, record)
+	obstacle, err := c.obstacleTo(ctx, c.Cached, record.PodVM)
 	if obstacle == "" && err == nil {
 		if err = c.enter(ctx, record, v1alpha1.VMReserved, ""); err == nil {
-			obstacle, err = c.obstacleTo(ctx, c.Live, record)
+			obstacle, err = c.obstacleTo(ctx, c.Live, record.PodVM)
 		}
 	}
 	switch {
@@ -51,11 +52,11 @@ func (c *Controller) reserve(ctx context.Context, record *v1alpha1.PodVM) (time.
 	case obstacle != "":
 		message := "Waiting: " + obstacle + "."
 		if message != record.Status.Message {
-			c.tell(record, corev1.EventTypeNormal, "WaitingForVM", message)
+			c.tell(record.PodVM, corev1.EventTypeNormal, "WaitingForVM", message)
 		}
 		return c.PollInterval, c.enter(ctx, record, v1alpha1.VMPending, message)
 	default:
-		c.tell(record, corev1.EventTypeNormal, "VMCreating",
+		c.tell(record.PodVM, corev1.EventTypeNormal, "VMCreating",
 			fmt.Sprintf("Asking for a VM of %d vCPUs and %d MiB.", record.Status.Shape.VCPUs, record.Status.Shape.MemoryMiB))
 		record.Status.StartedAt = new(metav1.Now())
 		return 0, c.enter(ctx, record, v1alpha1.VMCreating, "")
@@ -92,17 +93,29 @@ func (c *Controller) describe(ctx context.Context, record *v1alpha1.PodVM) error
 
 // obstacleTo says what keeps record from having a VM now, or is empty.
 func (c *Controller) obstacleTo(ctx context.Context, reader client.Reader, record *v1alpha1.PodVM) (string, error) {
-	pool, records := &v1alpha1.VMPool{}, &v1alpha1.PodVMList{}
-	err := cmp.Or(reader.Get(ctx, client.ObjectKey{Name: record.Status.Pool}, pool), reader.List(ctx, records))
-	if client.IgnoreNotFound(err) != nil {
+	pool := &v1alpha1.VMPool{}
+	if err := reader.Get(ctx, client.ObjectKey{Name: record.Status.Pool}, pool); client.IgnoreNotFound(err) != nil {
 		return "", err
 	}
 	if pool.DeletionTimestamp != nil || !slices.Contains(pool.Finalizers, v1alpha1.VMFinalizer) {
 		return "the pool is not in service", nil
 	}
+	unknown, listed := c.UnknownVMs(pool.Name)
+	if !listed && pool.Spec.Mode != v1alpha1.VMPoolObserve {
+		return "the pool's VMs have not been listed yet", nil
+	}
+	counted, err := c.countedRecords(ctx, reader)
+	if err != nil {
+		return "", err
+	}
 	tally, onNode := c.AdaptorVMs(pool.Name), int64(0)
-	for _, other := range records.Items {
-		if other.UID == record.UID || other.Status.Pool != pool.Name || !other.Status.Phase.Counts() {
+	for key, size := range unknown {
+		if key != record.UID && counted[key] == nil {
+			tally.Add([]limit.Scope{{Level: limit.Total}}, 1, size)
+		}
+	}
+	for _, other := range counted {
+		if other.UID == record.UID || other.Status.Pool != pool.Name {
 			continue
 		}
 		if other.Spec.Pod.UID == record.Spec.Pod.UID {
@@ -121,4 +134,28 @@ func (c *Controller) obstacleTo(ctx context.Context, reader client.Reader, recor
 		return fmt.Sprintf("the node is at the limit of %d VMs (limits.perNode)", most), nil
 	}
 	return "", nil
+}
+
+// countedRecords returns the records that hold a slot, with those that only an open intent remembers.
+func (c *Controller) countedRecords(ctx context.Context, reader client.Reader) (map[types.UID]*v1alpha1.PodVM, error) {
+	var records v1alpha1.PodVMList
+	if err := reader.List(ctx, &records); err != nil {
+		return nil, err
+	}
+	intents, err := ListIntents(ctx, reader, c.Clouds.SecretNamespace, client.MatchingLabels{IntentLabel: intentOpen})
+	if err != nil {
+		return nil, err
+	}
+	counted := map[types.UID]*v1alpha1.PodVM{}
+	for i := range intents {
+		if record, open := RecordOf(&intents[i]); open {
+			counted[record.UID] = record
+		}
+	}
+	for i, record := range records.Items {
+		if record.Status.Phase.Counts() {
+			counted[record.UID] = &records.Items[i]
+		}
+	}
+	return counted, nil
 }

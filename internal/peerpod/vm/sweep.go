@@ -5,33 +5,128 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/narthex-dev/narthex/api/v1alpha1"
+	"github.com/narthex-dev/narthex/internal/peerpod/limit"
+	"github.com/narthex-dev/narthex/internal/peerpod/provider"
+	"github.com/narthex-dev/narthex/internal/peerpod/sizing"
 )
 
-// Sweep deletes this cluster's VMs that no record accounts for, and returns their
-// keys. records must not read from a cache.
-func (c *Cloud) Sweep(ctx context.Context, records client.Reader) (strays []string, err error) {
-	// A record comes before its VM, so listing in this order cannot take a new VM for a stray.
+// Inventory is the VMs that have this cluster's mark, and no record that holds a slot for them.
+type Inventory struct {
+	// Strays are those that this cluster can show it asked for.
+	Strays []provider.ListedVM
+	// Unknown are the others. A copy of the cluster may have made them, or this one before it was restored.
+	Unknown []provider.ListedVM
+}
+
+// Inventory compares the cloud with the cluster. reader must not read from a cache.
+func (c *Cloud) Inventory(ctx context.Context, reader client.Reader) (found Inventory, err error) {
+	// A record and an intent come before their VM, so listing in this order cannot miss those of a new VM.
+	vms, err := c.list(ctx)
+	if err != nil {
+		return found, err
+	}
+	var records v1alpha1.PodVMList
+	if err := reader.List(ctx, &records); err != nil {
+		return found, fmt.Errorf("listing the records: %w", err)
+	}
+	intents, err := ListIntents(ctx, reader, c.clouds.SecretNamespace)
+	if err != nil {
+		return found, err
+	}
+	inUse, asked := sets.New[string](), sets.New[string]()
+	for _, intent := range intents {
+		asked.Insert(intent.Name)
+	}
+	for _, record := range records.Items {
+		if record.Status.Phase.Counts() {
+			inUse.Insert(string(record.UID))
+		} else if record.Status.StartedAt != nil {
+			asked.Insert(IntentName(record.UID))
+		}
+	}
+	for _, vm := range vms {
+		switch {
+		case inUse.Has(vm.Key):
+		case asked.Has(IntentName(types.UID(vm.Key))):
+			found.Strays = append(found.Strays, vm)
+		default:
+			found.Unknown = append(found.Unknown, vm)
+		}
+	}
+	// A VM that has gone since it was listed has taken its record with it.
+	found.Unknown, err = c.Remaining(ctx, found.Unknown)
+	return found, err
+}
+
+func (c *Cloud) list(ctx context.Context) (vms []provider.ListedVM, err error) {
 	if err := c.call(ctx, "list", func(ctx context.Context) (err error) {
-		strays, err = c.provider.List(ctx)
+		vms, err = c.provider.List(ctx)
 		return err
 	}); err != nil {
 		return nil, fmt.Errorf("listing the VMs: %w", err)
 	}
-	var list v1alpha1.PodVMList
-	if err := records.List(ctx, &list); err != nil {
-		return nil, fmt.Errorf("listing the records: %w", err)
+	return vms, nil
+}
+
+// Remaining returns those of vms that the cloud still lists.
+func (c *Cloud) Remaining(ctx context.Context, vms []provider.ListedVM) ([]provider.ListedVM, error) {
+	if len(vms) == 0 {
+		return nil, nil
 	}
-	accounted := map[string]bool{}
-	for _, record := range list.Items {
-		accounted[string(record.UID)] = record.Status.Phase != v1alpha1.VMFailed
+	keys := sets.New[string]()
+	for _, vm := range vms {
+		keys.Insert(vm.Key)
 	}
-	strays = slices.DeleteFunc(strays, func(key string) bool { return accounted[key] })
-	for _, key := range strays {
-		err = errors.Join(err, c.delete(ctx, key))
+	listed, err := c.list(ctx)
+	return slices.DeleteFunc(listed, func(vm provider.ListedVM) bool { return !keys.Has(vm.Key) }), err
+}
+
+// DeleteAll starts to delete each of vms.
+func (c *Cloud) DeleteAll(ctx context.Context, vms []provider.ListedVM) (err error) {
+	for _, vm := range vms {
+		err = errors.Join(err, c.delete(ctx, vm.Key))
 	}
-	return strays, err
+	return err
+}
+
+// PruneIntents deletes the pool's closed intents once they are old, or the pool is being deleted.
+// Call it only after an inventory without strays.
+func (c *Cloud) PruneIntents(ctx context.Context, live client.Client) error {
+	intents, err := ListIntents(ctx, live, c.clouds.SecretNamespace,
+		client.MatchingLabels{IntentLabel: intentClosed, v1alpha1.VMPoolLabel: c.pool.Name})
+	for _, intent := range intents {
+		closedAt, _ := time.Parse(time.RFC3339, intent.Data[closedAtKey])
+		if c.pool.DeletionTimestamp != nil || time.Since(closedAt) > closedIntentLifetime {
+			err = errors.Join(err, client.IgnoreNotFound(live.Delete(ctx, &intent)))
+		}
+	}
+	return err
+}
+
+// Sizes returns what each of vms counts as in a pool, by key. A type that the pool does not list counts as its largest.
+func Sizes(pool *v1alpha1.VMPool, vms []provider.ListedVM) map[types.UID]limit.Usage {
+	sizes := make(map[types.UID]limit.Usage, len(vms))
+	for _, vm := range vms {
+		shape := vm.Shape
+		for _, t := range pool.Spec.Sizing.InstanceTypes {
+			listed := sizing.ShapeOfType(t)
+			if t.Name == vm.Shape.InstanceType {
+				shape = listed
+				break
+			}
+			if vm.Shape.VCPUs == 0 {
+				shape.VCPUs, shape.MemoryMiB = max(shape.VCPUs, listed.VCPUs), max(shape.MemoryMiB, listed.MemoryMiB)
+			}
+		}
+		key := types.UID(vm.Key)
+		sizes[key] = sizes[key].Plus(1, limit.Of(shape))
+	}
+	return sizes
 }

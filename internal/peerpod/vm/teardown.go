@@ -15,16 +15,21 @@ import (
 
 // tearDown frees the slot once the VM is surely gone. A record that nobody has
 // deleted then stays as Failed, to say why.
-func (c *Controller) tearDown(ctx context.Context, record *v1alpha1.PodVM) (time.Duration, error) {
-	if record.Status.Phase.Counts() && record.Status.UnsureUntil != nil { // without that the cloud has made nothing
+func (c *Controller) tearDown(ctx context.Context, record *trackedRecord) (time.Duration, error) {
+	if mayHaveVM(record.PodVM) {
 		if err := c.enter(ctx, record, v1alpha1.VMDeleting, record.Status.Message); err != nil {
 			return 0, err
 		}
-		if pause, err := c.removeVM(ctx, record); pause > 0 || err != nil {
+		if pause, err := c.removeVM(ctx, record.PodVM); pause > 0 || err != nil {
 			return pause, err
 		}
 	}
-	if err := c.Live.Delete(ctx, c.secretOf(record)); client.IgnoreNotFound(err) != nil {
+	if record.Status.Phase.Counts() {
+		if err := c.closeIntent(ctx, record.PodVM); err != nil {
+			return 0, err
+		}
+	}
+	if err := c.Live.Delete(ctx, c.secretOf(record.PodVM)); client.IgnoreNotFound(err) != nil {
 		return 0, err
 	}
 	if record.DeletionTimestamp == nil {
@@ -34,7 +39,12 @@ func (c *Controller) tearDown(ctx context.Context, record *v1alpha1.PodVM) (time
 	if !controllerutil.RemoveFinalizer(record, v1alpha1.VMFinalizer) {
 		return 0, nil
 	}
-	return c.PollInterval, client.IgnoreNotFound(c.Live.Update(ctx, record))
+	return c.PollInterval, client.IgnoreNotFound(c.patchFinalizers(ctx, record))
+}
+
+// mayHaveVM is false for a record whose every call to the cloud has surely made nothing.
+func mayHaveVM(record *v1alpha1.PodVM) bool {
+	return record.Status.Phase.Counts() && record.Status.UnsureUntil != nil
 }
 
 // removeVM returns no pause and no error when the VM is gone.

@@ -6,11 +6,13 @@ import (
 	"crypto/x509"
 	"fmt"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/narthex-dev/narthex/api/v1alpha1"
 	"github.com/narthex-dev/narthex/internal/peerpod/guest"
@@ -29,6 +31,9 @@ func (c *Controller) userData(ctx context.Context, record *v1alpha1.PodVM, pool 
 	secret := c.secretOf(record)
 	err := c.Live.Get(ctx, client.ObjectKeyFromObject(secret), secret)
 	if apierrors.IsNotFound(err) {
+		if mayHaveVM(record) && record.Status.ServerCertificate != "" {
+			return nil, refusal("The VM's user data has been deleted, and the VM may have keys that cannot be made again.")
+		}
 		if secret.Data, err = c.compose(ctx, record, pool); err != nil {
 			return nil, err
 		}
@@ -43,6 +48,37 @@ func (c *Controller) userData(ctx context.Context, record *v1alpha1.PodVM, pool 
 	}
 	record.Status.ServerCertificate = string(secret.Data[corev1.TLSCertKey])
 	return secret.Data[userDataKey], nil
+}
+
+// SecretDeleted keeps a deleted Secret for its record's next reconcile, and returns the request for that.
+func (c *Controller) SecretDeleted(_ context.Context, secret client.Object) []reconcile.Request {
+	name, isUserData := strings.CutPrefix(secret.GetName(), v1alpha1.UserDataSecretPrefix)
+	if !isUserData {
+		return nil
+	}
+	c.deletedSecrets.Store(name, secret)
+	return []reconcile.Request{{NamespacedName: client.ObjectKey{Name: name}}}
+}
+
+// restoreUserData puts back a Secret that was deleted while its record is in use.
+func (c *Controller) restoreUserData(ctx context.Context, record *v1alpha1.PodVM) error {
+	kept, deleted := c.deletedSecrets.Load(record.Name)
+	if !deleted {
+		return nil
+	}
+	last, phase := kept.(*corev1.Secret), record.Status.Phase
+	ofAnotherRecord := slices.ContainsFunc(last.OwnerReferences, func(owner metav1.OwnerReference) bool {
+		return owner.Kind == v1alpha1.PodVMKind && owner.UID != record.UID
+	})
+	if record.DeletionTimestamp == nil && phase != v1alpha1.VMDeleting && phase != v1alpha1.VMFailed && !ofAnotherRecord {
+		secret := last.DeepCopy()
+		secret.ResourceVersion = ""
+		if err := c.Live.Create(ctx, secret); client.IgnoreAlreadyExists(err) != nil {
+			return fmt.Errorf("restoring the user data: %w", err)
+		}
+	}
+	c.deletedSecrets.CompareAndDelete(record.Name, kept)
+	return nil
 }
 
 // compose takes from the agent only what the worker alone can know.

@@ -24,6 +24,7 @@ import (
 const (
 	clusterTag = "narthex.dev/cluster"
 	recordTag  = "narthex.dev/record"
+	nameTag    = "Name"
 
 	pageSize                  = 200
 	defaultConsistencySeconds = 300
@@ -160,11 +161,14 @@ func (c *cloud) Delete(ctx context.Context, key string) error {
 	return classify("terminating "+strings.Join(ids, ", "), err)
 }
 
-func (c *cloud) List(ctx context.Context) (keys []string, err error) {
+func (c *cloud) List(ctx context.Context) (vms []provider.ListedVM, err error) {
 	found, err := c.instances(ctx, "*")
 	for _, instance := range slices.DeleteFunc(found, isGone) {
-		keys = append(keys, tagOf(instance, recordTag))
+		vms = append(vms, provider.ListedVM{
+			Key: tagOf(instance, recordTag), ID: aws.ToString(instance.InstanceId), Pod: tagOf(instance, nameTag),
+			Shape: v1alpha1.VMShape{InstanceType: string(instance.InstanceType)},
+		})
 	}
-	slices.Sort(keys)
-	return slices.Compact(keys), err
+	slices.SortFunc(vms, func(a, b provider.ListedVM) int { return cmp.Compare(a.Key, b.Key) })
+	return vms, err
 }

@@ -96,7 +96,7 @@ func (c *cloud) rootDisk(ctx context.Context, image string) (types.BlockDeviceMa
 
 // tags are part of the one call that makes the instance, so it is never without them.
 func (c *cloud) tags(r provider.Request) (specifications []types.TagSpecification) {
-	all := map[string]string{"Name": fmt.Sprintf("%.255s", r.Pod)}
+	all := map[string]string{nameTag: fmt.Sprintf("%.255s", r.Pod)}
 	maps.Copy(all, c.Tags)
 	all[clusterTag], all[recordTag] = c.cluster, r.Key
 	var tags []types.Tag

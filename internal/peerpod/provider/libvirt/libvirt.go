@@ -9,6 +9,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"net/netip"
 	"slices"
 	"strings"
@@ -137,25 +138,38 @@ func (on host) remove(name string) error {
 	return nil
 }
 
-func (h *hypervisor) List(ctx context.Context) (keys []string, err error) {
-	add := func(name string) {
-		if key, ours := strings.CutPrefix(name, h.prefix); ours {
-			keys = append(keys, strings.TrimSuffix(strings.TrimSuffix(key, rootSuffix), seedSuffix))
-		}
-	}
-	if err := h.on(ctx, func(on host) error {
+func (h *hypervisor) List(ctx context.Context) ([]provider.ListedVM, error) {
+	byKey := map[string]provider.ListedVM{}
+	err := h.on(ctx, func(on host) error {
 		domains, _, domainsErr := on.ConnectListAllDomains(1, 0)
 		volumes, _, volumesErr := on.StoragePoolListAllVolumes(on.storage, 1, 0)
-		for _, domain := range domains {
-			add(domain.Name)
+		if err := errors.Join(domainsErr, volumesErr); err != nil {
+			return err
 		}
 		for _, volume := range volumes {
-			add(volume.Name)
+			name := strings.TrimSuffix(strings.TrimSuffix(volume.Name, rootSuffix), seedSuffix)
+			if key, ours := strings.CutPrefix(name, h.prefix); ours {
+				byKey[key] = provider.ListedVM{Key: key, ID: name}
+			}
 		}
-		return errors.Join(domainsErr, volumesErr)
-	}); err != nil {
+		for _, domain := range domains {
+			key, ours := strings.CutPrefix(domain.Name, h.prefix)
+			if !ours {
+				continue
+			}
+			_, memoryKiB, _, vcpus, _, err := on.DomainGetInfo(domain)
+			if err := unless(err, libvirt.ErrNoDomain); err != nil {
+				return err
+			}
+			title, _ := on.DomainGetMetadata(domain, int32(libvirt.DomainMetadataTitle), nil, 0) // it may have none
+			byKey[key] = provider.ListedVM{
+				Key: key, ID: domain.Name, Pod: title, Shape: v1alpha1.VMShape{VCPUs: int64(vcpus), MemoryMiB: int64(memoryKiB >> 10)},
+			}
+		}
+		return nil
+	})
+	if err != nil {
 		return nil, err
 	}
-	slices.Sort(keys)
-	return slices.Compact(keys), nil
+	return slices.SortedFunc(maps.Values(byKey), func(a, b provider.ListedVM) int { return cmp.Compare(a.Key, b.Key) }), nil
 }

@@ -62,8 +62,8 @@ func (s Subject) Run(t *testing.T) {
 		}
 		harness.Must(t, theirs.Delete(t.Context(), r.Key))
 		s.WantBoot(t, ours, r)
-		wantKeys(t, ours, r.Key)
-		wantKeys(t, theirs)
+		wantListed(t, ours, provider.ListedVM{Key: r.Key, ID: first.ID, Pod: r.Pod, Shape: r.Shape})
+		wantListed(t, theirs)
 		if _, err := theirs.Get(t.Context(), r.Key); !errors.Is(err, provider.ErrNotFound) {
 			t.Errorf("another cluster got %v", err)
 		}
@@ -117,13 +117,13 @@ func (s Subject) Remove(t *testing.T, p provider.Provider, key string) {
 
 func (s Subject) wantNothing(t *testing.T, p provider.Provider) {
 	t.Helper()
-	wantKeys(t, p)
+	wantListed(t, p)
 	if len(s.Leftovers(t)) > 0 {
 		t.Errorf("the cloud still has %v", s.Leftovers(t))
 	}
 }
 
-func wantKeys(t *testing.T, p provider.Provider, want ...string) {
+func wantListed(t *testing.T, p provider.Provider, want ...provider.ListedVM) {
 	t.Helper()
 	if got, err := p.List(t.Context()); err != nil || !slices.Equal(got, want) {
 		t.Errorf("listed %v and %v, want %v", got, err, want)
