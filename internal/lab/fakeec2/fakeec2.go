@@ -1,6 +1,7 @@
-// Package fakeec2 is the part of EC2 that Narthex calls, with the habits that moto
-// lacks: client tokens, late listings, slow termination, throttling and faults. It
-// counts instances on its own side. The conformance suite holds it to moto's answers.
+// Package fakeec2 is the part of EC2 that Narthex calls, with the habits that moto lacks: client
+// tokens, late listings, slow termination, throttling and faults. Its subnet is a default one, and
+// its account puts tags in instance metadata. It counts instances on its own side. The conformance
+// suite holds it to moto's answers.
 package fakeec2
 
 import (
@@ -40,6 +41,8 @@ type Behaviour struct {
 type Instance struct {
 	ID   string
 	Tags map[string]string
+	// Public is set for an instance with a public address.
+	Public bool
 	// Request is the form that made it.
 	Request url.Values
 
@@ -93,6 +96,7 @@ func (c *Cloud) Plant(tags map[string]string) {
 
 func (c *Cloud) add(tags map[string]string, form url.Values) {
 	i := &Instance{ID: fmt.Sprintf("i-%017x", len(c.instances)), Tags: tags, Request: form, made: time.Now()}
+	i.Public = form.Get("NetworkInterface.1.AssociatePublicIpAddress") != "false"
 	c.instances = append(c.instances, i)
 	c.peak = max(c.peak, len(c.live()))
 }
@@ -184,6 +188,9 @@ func (c *Cloud) run(form url.Values) (body, errorCode string) {
 	if index < 0 {
 		tags, values := map[string]string{}, members(form, "TagSpecification.1.Tag.%d.Value")
 		for n, key := range members(form, "TagSpecification.1.Tag.%d.Key") {
+			if strings.Contains(key, "/") && form.Get("MetadataOptions.InstanceMetadataTags") != "disabled" {
+				return "", "InvalidParameterValue"
+			}
 			tags[key] = values[n]
 		}
 		index = len(c.instances)

@@ -90,3 +90,12 @@ func TestWhatEC2WouldNotAccept(t *testing.T) {
 	}
 	harness.Contains(t, fmt.Sprint(p.Check(t.Context())), "m6a.large has 2 vCPUs, 8192 MiB")
 }
+
+func TestTheAccountsDefaultsNeitherRefuseNorExposeAnInstance(t *testing.T) {
+	cloud, s := start(t)
+	_, err := s.ForCluster(t, "ours").Create(t.Context(), s.Request())
+	harness.Must(t, err)
+	if cloud.Live()[0].Public {
+		t.Error("the instance has a public address")
+	}
+}

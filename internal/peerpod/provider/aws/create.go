@@ -48,11 +48,14 @@ func (c *cloud) Create(ctx context.Context, r provider.Request) (provider.VM, er
 		TagSpecifications:   c.tags(r),
 		NetworkInterfaces: []types.InstanceNetworkInterfaceSpecification{{
 			DeviceIndex: new(int32(0)), SubnetId: &c.SubnetID, Groups: c.SecurityGroupIDs, DeleteOnTermination: new(true),
+			AssociatePublicIpAddress: new(false), // a default subnet would give one
 		}},
 		InstanceInitiatedShutdownBehavior: types.ShutdownBehaviorTerminate,
 		// The user data holds the VM's keys.
 		MetadataOptions: &types.InstanceMetadataOptionsRequest{
 			HttpTokens: types.HttpTokensStateRequired, HttpPutResponseHopLimit: new(int32(1)),
+			// An account may turn these on by default, and EC2 then refuses tag keys with a slash.
+			InstanceMetadataTags: types.InstanceMetadataTagsStateDisabled,
 		},
 	}
 	if c.Confidential {
