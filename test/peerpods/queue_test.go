@@ -59,7 +59,10 @@ func TestAPodThatCannotUseASlotDoesNotKeepOne(t *testing.T) {
 	f := newFixture(t)
 	f.addPool(external, "limits: {total: 1}, schedulingDeadlineSeconds: 3")
 	elsewhere := f.create("gated-elsewhere", "schedulingGates: [{name: example.com/queue}]")
-	homeless, next := f.create("homeless", "nodeSelector: {pool: nowhere}"), f.create("next")
+	homeless := f.create("homeless", "nodeSelector: {pool: nowhere}")
+	f.awaitEvent(homeless, "SlotHeldWithoutNode")
+	f.Reload(t, homeless)
+	next := f.create("next")
 	f.awaitEvent(homeless, "SchedulingDeadline")
 	f.awaitRunning(next)
 	if err := f.Get(t.Context(), client.ObjectKeyFromObject(homeless), homeless); !apierrors.IsNotFound(err) {

@@ -32,6 +32,8 @@ type Books struct {
 	evidence map[types.UID]vmEvidence
 	// deferred pods could not be released, and sit out a while.
 	deferred map[types.UID]time.Time
+	// undeletable pods are past their deadline but could not be deleted, so others go in their place for a while.
+	undeletable map[types.UID]time.Time
 	// changed holds a token after any change.
 	changed chan struct{}
 }
@@ -41,8 +43,8 @@ func NewBooks() *Books {
 	return &Books{
 		ledgers: map[string]*ledger{}, pools: map[string]v1alpha1.VMPool{}, tenants: map[string]string{},
 		pods: map[types.UID]*corev1.Pod{}, peerPods: map[types.UID]*metav1.PartialObjectMetadata{},
-		evidence: map[types.UID]vmEvidence{},
-		homes:    map[types.UID]*ledger{}, deferred: map[types.UID]time.Time{}, changed: make(chan struct{}, 1),
+		evidence: map[types.UID]vmEvidence{}, undeletable: map[types.UID]time.Time{},
+		homes: map[types.UID]*ledger{}, deferred: map[types.UID]time.Time{}, changed: make(chan struct{}, 1),
 	}
 }
 

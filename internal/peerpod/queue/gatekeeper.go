@@ -56,7 +56,8 @@ func (g *Gatekeeper) Run(ctx context.Context) error {
 		workers.Go(func() { g.lift(ctx, p, time.Now().Add(longestRequest)) })
 	}
 	workers.Go(func() { wait.UntilWithContext(ctx, g.tell, eventInterval) })
-	workers.Go(func() { wait.UntilWithContext(ctx, g.enforceDeadlines, time.Second) })
+	workers.Go(func() { wait.UntilWithContext(ctx, g.endDeferrals, time.Second) })
+	workers.Go(func() { wait.UntilWithContext(ctx, g.enforceDeadlines, deadlineInterval) })
 	fenceCheck := time.NewTicker(fenceCheckInterval)
 	defer fenceCheck.Stop()
 	for {

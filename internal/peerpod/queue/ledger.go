@@ -44,6 +44,8 @@ type claim struct {
 	counted limit.Usage
 	// place is its index in its namespace's line, while it waits.
 	place int
+	// warned is set once it has been told that it is past its scheduling deadline.
+	warned bool
 }
 
 func (c *claim) scopes() []limit.Scope { return limit.Scopes(c.Namespace, c.tenant) }
