@@ -17,8 +17,13 @@ type VMProvider struct {
 	AWS *AWSProvider `json:"aws,omitempty"`
 }
 
-// ExternalProvider has no settings.
-type ExternalProvider struct{}
+// ExternalProvider describes the cloud-api-adaptor.
+type ExternalProvider struct {
+	// directVolumes says that the adaptor attaches every claim of the pool's pods to the VM as a disk,
+	// so that writable claims are admitted. Any other claim is copied into the VM, and writes to it are lost.
+	// +optional
+	DirectVolumes bool `json:"directVolumes,omitempty"`
+}
 
 // SecretRef names a Secret in the namespace from which Narthex reads Secrets.
 type SecretRef struct {

@@ -9,7 +9,7 @@ spec:
     objectSelector:
       matchExpressions: [{key: narthex.dev/vm-pool, operator: Exists}]
     resourceRules:
-      - {operations: [UPDATE], apiGroups: [""], apiVersions: [v1], resources: [pods, pods/resize, pods/status]}
+      - {operations: [UPDATE], apiGroups: [""], apiVersions: [v1], resources: [pods, pods/ephemeralcontainers, pods/resize, pods/status]}
   variables:
     - name: byNarthex
       expression: request.userInfo.username == "system:serviceaccount:kube-system:narthex"
@@ -34,6 +34,17 @@ spec:
       reason: Forbidden
     - expression: request.?subResource.orValue("") != "resize"
       message: a peer pod's VM cannot be resized; replace the pod
+      reason: Forbidden
+    # A volume that the pod's own containers mount for writing has passed the webhook.
+    - expression: >-
+        request.?subResource.orValue("") != "ephemeralcontainers"
+        || object.spec.?ephemeralContainers.orValue([]).all(c,
+          oldObject.spec.?ephemeralContainers.orValue([]).exists(old, old.name == c.name)
+          || c.?volumeMounts.orValue([]).all(mount, mount.?readOnly.orValue(false)
+            || object.spec.?volumes.orValue([]).exists(v, v.name == mount.name && has(v.emptyDir))
+            || object.spec.containers.exists(own,
+              own.?volumeMounts.orValue([]).exists(m, m.name == mount.name && !m.?readOnly.orValue(false)))))
+      message: a volume is copied into a peer pod's VM and never written back; mount it readOnly
       reason: Forbidden
 ---
 apiVersion: admissionregistration.k8s.io/v1

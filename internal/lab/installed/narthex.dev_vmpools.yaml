@@ -266,6 +266,12 @@ spec:
                   external:
                     description: external leaves the VMs to a cloud-api-adaptor that
                       is already installed.
+                    properties:
+                      directVolumes:
+                        description: |-
+                          directVolumes says that the adaptor attaches every claim of the pool's pods to the VM as a disk,
+                          so that writable claims are admitted. Any other claim is copied into the VM, and writes to it are lost.
+                        type: boolean
                     type: object
                   libvirt:
                     description: libvirt makes them on one hypervisor.

@@ -41,12 +41,13 @@ func (s step) applies(req *plugin.Request, pod *corev1.Pod) bool {
 	return req.Operation == plugin.Create && ptr.Deref(pod.Spec.RuntimeClassName, "") == s.pool.Spec.RuntimeClassName
 }
 
-// Check is reached with a malformed pod only on files: the API server's own error comes first.
+// Check sees the final pod, with any mount that a later webhook has added.
+// It is reached with a malformed pod only on files: the API server's own error comes first.
 func (s step) Check(_ context.Context, req *plugin.Request, pod *corev1.Pod) error {
 	if !s.applies(req, pod) {
 		return nil
 	}
-	return malformed(pod)
+	return errors.Join(malformed(pod), CheckVolumes(s.pool, pod))
 }
 
 func (s step) Mutate(ctx context.Context, req *plugin.Request, pod *corev1.Pod) error {

@@ -79,6 +79,9 @@ func (c *Controller) describe(ctx context.Context, record *v1alpha1.PodVM) error
 	case pool == nil || pool.Spec.Provider.External != nil:
 		return refusal("No VMPool makes VMs for the pod's runtime class.")
 	}
+	if err := sizing.CheckVolumes(pool, pod); err != nil {
+		return refusal(err.Error())
+	}
 	shape, err := sizing.Shape(pool, pod)
 	if err != nil {
 		return refusal(fmt.Sprintf("The pool has no VM for the pod: %v", err))

@@ -1,0 +1,47 @@
+package sizing
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/narthex-dev/narthex/api/v1alpha1"
+)
+
+func TestAVolumeWhoseWritesWouldBeLostIsRefused(t *testing.T) {
+	const (
+		claim    = "persistentVolumeClaim: {claimName: c}"
+		writable = "containers: [{name: app, volumeMounts: [{name: v, mountPath: /v}]}]"
+		readOnly = "containers: [{name: app, volumeMounts: [{name: v, mountPath: /v, readOnly: true}]}]"
+		lost     = "never written back"
+	)
+	for name, test := range map[string]struct {
+		source, containers, want string
+		directVolumes            bool
+	}{
+		"a claim":             {source: claim, containers: writable, want: "spec.containers[app].volumeMounts[/v]"},
+		"an ephemeral claim":  {source: "ephemeral: {volumeClaimTemplate: {spec: {}}}", containers: writable, want: lost},
+		"a host path":         {source: "hostPath: {path: /a}", containers: writable, want: lost},
+		"NFS":                 {source: "nfs: {server: s, path: /a}", containers: writable, want: lost},
+		"an inline CSI disk":  {source: "csi: {driver: d}", containers: writable, want: lost},
+		"an init container":   {source: claim, containers: "containers: [{name: b}], " + strings.Replace(writable, "c", "initC", 1), want: lost},
+		"a block device":      {source: claim, containers: "containers: [{name: app, volumeDevices: [{name: v, devicePath: /d}]}]", want: "block device"},
+		"a claim template":    {source: "emptyDir: {}", containers: strings.Replace(writable, "name: v", "name: data", 1), want: lost},
+		"a read-only mount":   {source: "hostPath: {path: /a}", containers: readOnly},
+		"a read-only claim":   {source: "persistentVolumeClaim: {claimName: c, readOnly: true}", containers: writable},
+		"read-only CSI":       {source: "csi: {driver: d, readOnly: true}", containers: writable},
+		"no mount":            {source: claim, containers: "containers: [{name: app}]"},
+		"an empty folder":     {source: "emptyDir: {}", containers: writable},
+		"a ConfigMap":         {source: "configMap: {name: c}", containers: writable},
+		"a Secret":            {source: "secret: {secretName: s}", containers: writable},
+		"a projection":        {source: "projected: {}", containers: writable},
+		"an adaptor's disk":   {source: claim, containers: writable, directVolumes: true},
+		"a path beside disks": {source: "hostPath: {path: /a}", containers: writable, directVolumes: true, want: lost},
+	} {
+		pool := poolOf(t, "")
+		pool.Spec.Provider.External = &v1alpha1.ExternalProvider{DirectVolumes: test.directVolumes}
+		_, got := admit(t, pool, nil, "", "volumes: [{name: v, "+test.source+"}], "+test.containers)
+		if !strings.Contains(got, test.want) || (got == "") != (test.want == "") {
+			t.Errorf("%s: got %q, want %q", name, got, test.want)
+		}
+	}
+}
