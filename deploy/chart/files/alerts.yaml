@@ -80,6 +80,13 @@ groups:
         annotations:
           summary: Pods have long been waiting for a VM slot.
           description: Their events name the limit.
+      - alert: NarthexUnknownVMs
+        expr: max by (pool) (narthex_vms_unknown) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: A pool's cloud has VMs with this cluster's mark that it cannot show it asked for. They take slots, and are not deleted.
+          description: Run "narthex sweep" to list them, and to delete them if no other copy of the cluster uses them.
       - alert: NarthexCloudErrors
         expr: sum by (pool) (rate(narthex_cloud_calls_total{result="error"}[10m])) > 0
         for: 20m
