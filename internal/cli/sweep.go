@@ -56,15 +56,16 @@ func (o *removalOptions) sweep(cmd *cobra.Command, pools []string) error {
 	if err != nil {
 		return err
 	}
-	unknown, err := o.peers.UnknownVMs(cmd.Context(), c, pools...)
+	vms, err := o.peers.Inventory(cmd.Context(), c, pools...)
 	if err != nil {
 		return err
 	}
+	unknown := vms.Unknown
 	if len(unknown) == 0 {
 		fmt.Fprintln(cmd.ErrOrStderr(), "There are no unknown VMs.")
 		return nil
 	}
-	if err := printVMs(cmd.OutOrStdout(), unknown); err != nil || o.stages.DryRun {
+	if err := printVMs(cmd.OutOrStdout(), unknownVMsHeading, unknown); err != nil || o.stages.DryRun {
 		return err
 	}
 	if !o.yes {
@@ -73,13 +74,19 @@ func (o *removalOptions) sweep(cmd *cobra.Command, pools []string) error {
 		}
 	}
 	var stages []uninstall.Stage
-	for _, vms := range unknown {
-		stages = append(stages, vms.Delete)
+	for _, pool := range unknown {
+		stages = append(stages, pool.Delete)
 	}
 	return o.stages.Run(cmd.Context(), c, cmd.OutOrStdout(), stages...)
 }
 
-func printVMs(out io.Writer, all []peerpod.PoolVMs) error {
+const unknownVMsHeading = "These VMs have this cluster's mark, but it cannot show that it asked for them:"
+
+func printVMs(out io.Writer, heading string, all []peerpod.PoolVMs) error {
+	if len(all) == 0 {
+		return nil
+	}
+	fmt.Fprintln(out, heading)
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "POOL\tVM\tPOD")
 	for _, pool := range all {

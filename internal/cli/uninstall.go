@@ -1,20 +1,24 @@
 package cli
 
 import (
+	"errors"
 	"fmt"
-	"time"
 
 	"github.com/spf13/cobra"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/narthex-dev/narthex/internal/admission/operate"
 	"github.com/narthex-dev/narthex/internal/peerpod"
 	"github.com/narthex-dev/narthex/internal/tenant"
-	"github.com/narthex-dev/narthex/internal/uninstall"
 )
 
+type uninstallOptions struct {
+	removalOptions
+	keepUnknownVMs bool
+}
+
 func uninstallCommand() *cobra.Command {
-	var o uninstall.Options
-	peers := peerpod.Options{CloudTimeout: time.Minute, CloudRate: 10, PollInterval: time.Second}
+	var o uninstallOptions
 	cmd := &cobra.Command{
 		Use:   "uninstall",
 		Short: "Clear what Narthex has left in a cluster, and delete its VMs",
@@ -25,29 +29,63 @@ the webhooks and compiled policies, and lifts gates and finalizers. Peer pods th
 those VMs end. PodPolicies, Tenants and tenants' pods stay. It needs no running Narthex, but
 must be able to reach the pools' clouds. If it stops, run it again.
 
+It first lists the VMs that it will end, and asks. Without a terminal it needs --yes.
+
 Exit status: 0 done, 1 not.`,
 		Args:   cobra.NoArgs,
 		PreRun: quietLibraries,
+		RunE:   action(o.run),
 	}
-	cluster := addClusterFlags(cmd)
-	cmd.Flags().BoolVar(&o.DryRun, "dry-run", false, "only print what would be done")
-	cmd.Flags().DurationVar(&o.Patience, "timeout", 10*time.Minute, "how long to go on trying any one step")
-	cmd.Flags().StringVar(&peers.SecretNamespace, "secret-namespace", "narthex-secrets", "the namespace of the pools' credentials")
-	cmd.RunE = action(func(cmd *cobra.Command, _ []string) error {
-		c, err := cluster.client()
-		if err == nil {
-			err = o.Run(cmd.Context(), c, cmd.OutOrStdout(),
-				operate.StopReplicas, peers.RemoveVMs, peerpod.WithdrawCapacity, operate.Unregister, peerpod.LiftGates, tenant.Release,
-				peers.RemovePools)
-		}
-		switch {
-		case err != nil:
-		case o.DryRun:
-			fmt.Fprintln(cmd.ErrOrStderr(), "Nothing was changed.")
-		default:
-			fmt.Fprintln(cmd.ErrOrStderr(), "Done. Remove the rest with: helm uninstall narthex")
-		}
-		return err
-	})
+	o.addFlags(cmd)
+	cmd.Flags().BoolVar(&o.keepUnknownVMs, "keep-unknown-vms", false,
+		"leave running the VMs that this cluster cannot show it asked for, instead of stopping at them")
 	return cmd
+}
+
+func (o *uninstallOptions) run(cmd *cobra.Command, _ []string) error {
+	c, err := o.cluster.client()
+	if err != nil {
+		return err
+	}
+	switch err := o.showVMs(cmd, c); {
+	case err != nil && o.stages.DryRun:
+		fmt.Fprintln(cmd.ErrOrStderr(), "A real run would stop here:", err)
+	case err != nil:
+		return err
+	case !o.yes && !o.stages.DryRun:
+		if err := confirm(cmd, "Stop Narthex, and end every VM that it has made for this cluster?"); err != nil {
+			return err
+		}
+	}
+	if err := o.stages.Run(cmd.Context(), c, cmd.OutOrStdout(),
+		operate.StopReplicas, o.peers.RemoveVMs, peerpod.WithdrawCapacity, operate.Unregister, peerpod.LiftGates, tenant.Release,
+		o.peers.RemovePools,
+	); err != nil {
+		return err
+	}
+	if o.stages.DryRun {
+		fmt.Fprintln(cmd.ErrOrStderr(), "Nothing was changed.")
+	} else {
+		fmt.Fprintln(cmd.ErrOrStderr(), "Done. Remove the rest with: helm uninstall narthex")
+	}
+	return nil
+}
+
+// showVMs fails at unknown VMs, since nothing could find them once their pool has gone.
+func (o *uninstallOptions) showVMs(cmd *cobra.Command, c client.Client) error {
+	vms, err := o.peers.Inventory(cmd.Context(), c)
+	if err != nil {
+		return fmt.Errorf("could not delete the VMs, since they cannot be listed: %w", err)
+	}
+	if err := printVMs(cmd.OutOrStdout(), "These VMs will end, and the pods on them:", vms.Own); err != nil {
+		return err
+	}
+	if err := printVMs(cmd.OutOrStdout(), unknownVMsHeading, vms.Unknown); err != nil {
+		return err
+	}
+	if len(vms.Unknown) > 0 && !o.keepUnknownVMs {
+		return errors.New("there are unknown VMs; delete them with 'narthex sweep', " +
+			"or pass --keep-unknown-vms if another copy of the cluster uses them")
+	}
+	return nil
 }

@@ -2,6 +2,7 @@ package peerpod
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -20,21 +21,26 @@ type PoolVMs struct {
 	cloud *vm.Cloud
 }
 
-// UnknownVMs returns the VMs that have this cluster's mark, but that it cannot show it asked for.
-// It looks in the clouds of the named pools, or of all, and leaves out a pool that has none.
-func (o Options) UnknownVMs(ctx context.Context, c client.Client, names ...string) (all []PoolVMs, err error) {
-	var pools v1alpha1.VMPoolList
-	if err := uninstall.List(ctx, c, &pools); err != nil {
-		return nil, err
+// Inventory is the VMs that have this cluster's mark. It leaves out a pool that has none.
+type Inventory struct {
+	// Own are those that this cluster asked for, and Unknown those for which it cannot show that.
+	Own, Unknown []PoolVMs
+}
+
+// Inventory looks in the clouds of the named pools, or of all.
+func (o Options) Inventory(ctx context.Context, c client.Client, names ...string) (all Inventory, err error) {
+	pools, records := &v1alpha1.VMPoolList{}, &v1alpha1.PodVMList{}
+	if err := errors.Join(uninstall.List(ctx, c, pools), uninstall.List(ctx, c, records)); err != nil {
+		return all, err
 	}
 	for _, name := range names {
 		if !slices.ContainsFunc(pools.Items, func(pool v1alpha1.VMPool) bool { return pool.Name == name }) {
-			return nil, fmt.Errorf("there is no VMPool %q", name)
+			return all, fmt.Errorf("there is no VMPool %q", name)
 		}
 	}
 	clouds, err := o.newClouds(ctx, c)
 	if err != nil {
-		return nil, err
+		return all, err
 	}
 	for _, pool := range pools.Items {
 		if pool.Spec.Provider.External != nil || len(names) > 0 && !slices.Contains(names, pool.Name) {
@@ -42,17 +48,29 @@ func (o Options) UnknownVMs(ctx context.Context, c client.Client, names ...strin
 		}
 		cloud, err := clouds.For(ctx, &pool)
 		if err != nil {
-			return nil, fmt.Errorf("could not reach the cloud of VMPool %s: %w", pool.Name, err)
+			return all, fmt.Errorf("VMPool %s: %w", pool.Name, err)
 		}
 		found, err := cloud.Inventory(ctx, c)
 		if err != nil {
-			return nil, fmt.Errorf("could not list the VMs of VMPool %s: %w", pool.Name, err)
+			return all, fmt.Errorf("VMPool %s: %w", pool.Name, err)
+		}
+		if own := append(recordedVMs(pool.Name, records.Items), found.Strays...); len(own) > 0 {
+			all.Own = append(all.Own, PoolVMs{Pool: pool.Name, VMs: own, cloud: cloud})
 		}
 		if len(found.Unknown) > 0 {
-			all = append(all, PoolVMs{Pool: pool.Name, VMs: found.Unknown, cloud: cloud})
+			all.Unknown = append(all.Unknown, PoolVMs{Pool: pool.Name, VMs: found.Unknown, cloud: cloud})
 		}
 	}
 	return all, nil
+}
+
+func recordedVMs(pool string, records []v1alpha1.PodVM) (vms []provider.ListedVM) {
+	for _, r := range records {
+		if r.Status.Pool == pool && r.Status.Phase.Counts() {
+			vms = append(vms, provider.ListedVM{Key: string(r.UID), ID: r.Status.InstanceID, Pod: r.Spec.Pod.Namespace + "/" + r.Spec.Pod.Name})
+		}
+	}
+	return vms
 }
 
 // Delete is the stage that deletes these VMs and no others, and waits until they have gone.

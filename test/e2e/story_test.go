@@ -172,10 +172,10 @@ func (s *story) uninstall(t *testing.T) {
 	harness.Contains(t, plan, "delete the VM of pod "+s.shop.pod.Namespace, "lift the gate of pod default/queued",
 		"delete MutatingAdmissionPolicy narthex")
 	// Without the way to the cloud it must stop while the record and the webhooks are still there.
-	harness.Contains(t, fmt.Sprint(succeeds(t, "narthex", "uninstall", "--secret-namespace=wrong", "--timeout=1s")),
+	harness.Contains(t, fmt.Sprint(succeeds(t, "narthex", "uninstall", "--yes", "--secret-namespace=wrong", "--timeout=1s")),
 		"could not delete the VM")
 	s.must(harness.Expect(left() == before, left()))
-	harness.Run(t, "narthex", "uninstall")
+	harness.Run(t, "narthex", "uninstall", "--yes")
 	s.awaitNothingLeft()
 	marks := harness.Run(t, "kubectl", "get", "nodes,pods,tenants", "-A", "-o",
 		"jsonpath={.items[*].status.capacity} {.items[*].spec.schedulingGates} {.items[*].metadata.finalizers}")
@@ -183,5 +183,5 @@ func (s *story) uninstall(t *testing.T) {
 	if left() != "" || strings.Contains(marks, "peerpods") || strings.Contains(marks, "narthex.dev") || s.queued.Spec.NodeName != "" {
 		t.Errorf("left: %s %s, and the queued pod is on %q", left(), marks, s.queued.Spec.NodeName)
 	}
-	s.must(harness.Expect(harness.Run(t, "narthex", "uninstall") == "", "a second run has work to do"))
+	s.must(harness.Expect(harness.Run(t, "narthex", "uninstall", "--yes") == "", "a second run has work to do"))
 }
