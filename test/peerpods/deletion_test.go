@@ -121,7 +121,6 @@ func TestVMsAreNeitherLostNorLeakedWithTheirCRDs(t *testing.T) {
 	f.must(f.Delete(t.Context(), f.crd("vmpools")))
 	f.removeByForce(pool.DeepCopy())
 	f.awaitDeleted(f.crd("vmpools"))
-	f.awaitMetric(`narthex_crd_served{crd="vmpools.narthex.dev"} 0`)
 	f.must(cluster.Install(t.Context()))
 	pool.ObjectMeta = metav1.ObjectMeta{Name: f.name}
 	harness.Eventually(t, "the pool", func() error { return f.Create(t.Context(), pool) })

@@ -117,11 +117,11 @@ func TestAVMThatIsListedOnlyAfterItsRecordHasGone(t *testing.T) {
 	f.awaitDeleted(record)
 
 	// A listing that is cut short deletes nothing.
-	for i := range 60 {
+	for i := range 2 {
 		f.plant(cloud, fmt.Sprint("unknown-", i))
 	}
 	var partial atomic.Int32
-	cloud.Behave(fakeec2.Behaviour{Fault: func(_ string, form url.Values) fakeec2.Fault {
+	cloud.Behave(fakeec2.Behaviour{PageSize: 2, Fault: func(_ string, form url.Values) fakeec2.Fault {
 		if form.Has("NextToken") {
 			partial.Add(1)
 			return fakeec2.FailBefore
@@ -129,11 +129,11 @@ func TestAVMThatIsListedOnlyAfterItsRecordHasGone(t *testing.T) {
 		return fakeec2.None
 	}})
 	harness.Eventually(t, "partial listings", func() error { return harness.Expect(partial.Load() >= 2, partial.Load()) })
-	f.must(harness.Expect(len(cloud.Live()) == 61, len(cloud.Live())))
+	f.must(harness.Expect(len(cloud.Live()) == 3, len(cloud.Live())))
 
 	cloud.Behave(fakeec2.Behaviour{})
-	f.awaitUnknown(60)
-	f.awaitLive(cloud, 60)
+	f.awaitUnknown(2)
+	f.awaitLive(cloud, 2)
 	if cloud.Live()[0].Tags["narthex.dev/record"] == string(record.UID) {
 		t.Error("the sweep has deleted another VM than the one that was asked for")
 	}

@@ -5,6 +5,7 @@
 package fakeec2
 
 import (
+	"cmp"
 	"encoding/xml"
 	"fmt"
 	"maps"
@@ -33,6 +34,8 @@ const (
 type Behaviour struct {
 	// Lag hides a new instance from listings. Boot and Shutdown are how long those states last.
 	Lag, Boot, Shutdown time.Duration
+	// PageSize is the most instances in one page of a listing. The default is 50.
+	PageSize int
 	// Fault is called with the cloud locked. It may be nil.
 	Fault func(action string, form url.Values) Fault
 }
@@ -201,7 +204,7 @@ func (c *Cloud) run(form url.Values) (body, errorCode string) {
 
 // describe gives small pages, which EC2 is free to do.
 func (c *Cloud) describe(form url.Values) string {
-	const pageSize = 50
+	pageSize := cmp.Or(c.behaviour.PageSize, 50)
 	from, _ := strconv.Atoi(form.Get("NextToken"))
 	var items []string
 	next := ""

@@ -83,12 +83,6 @@ func (c *Controller) advance(ctx context.Context, record *trackedRecord) (time.D
 	if err := c.passOnReport(ctx, record); err != nil {
 		return 0, err
 	}
-	if err := c.restoreIntent(ctx, record.PodVM); err != nil {
-		return 0, err
-	}
-	if err := c.restoreUserData(ctx, record.PodVM); err != nil {
-		return 0, err
-	}
 	phase := record.Status.Phase
 	if record.DeletionTimestamp != nil {
 		return c.tearDown(ctx, record)
@@ -105,6 +99,16 @@ func (c *Controller) advance(ctx context.Context, record *trackedRecord) (time.D
 		c.tell(record.PodVM, corev1.EventTypeNormal, "VMObsolete", "The VM goes, because "+reason+".")
 		return c.PollInterval, client.IgnoreNotFound(c.Live.Delete(ctx, record.PodVM, client.Preconditions{UID: &record.UID}))
 	}
+	if phase == v1alpha1.VMDeleting {
+		return c.tearDown(ctx, record)
+	}
+	if phase == v1alpha1.VMFailed {
+		return 0, nil
+	}
+	// These come after every way to the VM's deletion, which their failure must not hold up.
+	if err := errors.Join(c.restoreIntent(ctx, record.PodVM), c.restoreUserData(ctx, record.PodVM)); err != nil {
+		return 0, err
+	}
 	switch phase {
 	case "", v1alpha1.VMPending, v1alpha1.VMReserved:
 		return c.reserve(ctx, record)
@@ -112,8 +116,6 @@ func (c *Controller) advance(ctx context.Context, record *trackedRecord) (time.D
 		return c.launch(ctx, record)
 	case v1alpha1.VMRunning:
 		return c.watch(ctx, record)
-	case v1alpha1.VMDeleting:
-		return c.tearDown(ctx, record)
 	default:
 		return 0, nil
 	}

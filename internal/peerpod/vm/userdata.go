@@ -66,11 +66,11 @@ func (c *Controller) restoreUserData(ctx context.Context, record *v1alpha1.PodVM
 	if !deleted {
 		return nil
 	}
-	last, phase := kept.(*corev1.Secret), record.Status.Phase
+	last := kept.(*corev1.Secret)
 	ofAnotherRecord := slices.ContainsFunc(last.OwnerReferences, func(owner metav1.OwnerReference) bool {
 		return owner.Kind == v1alpha1.PodVMKind && owner.UID != record.UID
 	})
-	if record.DeletionTimestamp == nil && phase != v1alpha1.VMDeleting && phase != v1alpha1.VMFailed && !ofAnotherRecord {
+	if !ofAnotherRecord {
 		secret := last.DeepCopy()
 		secret.ResourceVersion = ""
 		if err := c.Live.Create(ctx, secret); client.IgnoreAlreadyExists(err) != nil {
