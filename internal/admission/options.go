@@ -32,6 +32,8 @@ type Options struct {
 	URL string
 
 	WebhookAddress, MetricsAddress, HealthAddress string
+	// WebhookToken puts a secret in the registered paths, without which the webhook server answers nobody.
+	WebhookToken bool
 	// ClientCAFile, if set, makes the webhook server demand a client certificate.
 	ClientCAFile string
 

@@ -47,6 +47,8 @@ type registrar struct {
 	lost     func() bool
 	endpoint registration.Endpoint
 	secret   client.ObjectKey
+	// tokens is nil if they are switched off.
+	tokens *registration.TokenRotator
 	// failing is set while the latest registration has failed.
 	failing *atomic.Bool
 }
@@ -97,6 +99,10 @@ func (r *registrar) register(
 	if err := registration.Recreate(ctx, r.client, r.live); err != nil {
 		return compiled.Progress{}, err
 	}
+	var err error
+	if endpoint.Token, err = r.token(ctx, now); err != nil {
+		return compiled.Progress{}, err
+	}
 	progress, err := r.mover.Step(ctx, endpoint, entries, now)
 	if err != nil {
 		return progress, err
@@ -110,6 +116,21 @@ func (r *registrar) register(
 		log.FromContext(ctx).Error(err, "a webhook configuration still depends on Narthex's ClusterRole")
 	}
 	return progress, current.SetPoliciesLost(ctx, r.client, lost)
+}
+
+func (r *registrar) token(ctx context.Context, now time.Time) (registration.Token, error) {
+	if r.tokens == nil {
+		return "", nil
+	}
+	current, err := registration.Read(ctx, r.client)
+	if client.IgnoreNotFound(err) != nil {
+		return "", err
+	}
+	own, err := registration.ReadOwn(ctx, r.client, r.endpoint)
+	if err != nil {
+		return "", err
+	}
+	return r.tokens.Next(current, own, now), nil
 }
 
 // report writes the statuses that are out of date, and says whether it got to them all.

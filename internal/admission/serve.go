@@ -54,10 +54,10 @@ func Serve(ctx context.Context, config *rest.Config, catalog *policy.Catalog, o 
 	if err != nil {
 		return err
 	}
-	server := &webhook.Server{TLS: tlsConfig, DrainDelay: o.DrainDelay, Log: log, Handler: (&webhook.Handler{
+	server := &webhook.Server{TLS: tlsConfig, DrainDelay: o.DrainDelay, Log: log, Handler: state.callers.Wrap((&webhook.Handler{
 		Chain: state.chain, Catalog: catalog, Syncer: o.User(), Metrics: webhook.NewMetrics(metrics.Registry), Log: log,
 		Cluster: &cluster{cached: mgr.GetCache(), live: mgr.GetAPIReader(), namespaces: &state.namespaces, endpoint: o.endpoint()},
-	}).Routes()}
+	}).Routes())}
 	if err := errors.Join(
 		metrics.Registry.Register(state),
 		mgr.Add(crds.NewMonitor(mgr.GetAPIReader(), metrics.Registry, log)),
@@ -107,6 +107,10 @@ func addControllers(mgr manager.Manager, state *state, o Options) error {
 			Watches(&corev1.ServiceAccount{}, enqueue).
 			Watches(&corev1.LimitRange{}, enqueue)
 	}
+	var tokens *registration.TokenRotator
+	if o.WebhookToken {
+		tokens = &registration.TokenRotator{}
+	}
 	return errors.Join(
 		named("certificate").Complete(&certs.Rotator{
 			Client: mgr.GetClient(), Namespace: o.SecretNamespace, Settings: o.certificates(), Holder: &state.certificate,
@@ -117,7 +121,7 @@ func addControllers(mgr manager.Manager, state *state, o Options) error {
 		}),
 		registering.Complete(&registrar{
 			client: mgr.GetClient(), events: mgr.GetEventRecorder("narthex"), policies: state.policies, synced: state.synced,
-			live: mgr.GetAPIReader(), lost: state.retainer.lost.Load, failing: &state.registrationFailing,
+			live: mgr.GetAPIReader(), lost: state.retainer.lost.Load, failing: &state.registrationFailing, tokens: tokens,
 			mover:    &compiled.Mover{Client: mgr.GetClient(), Live: mgr.GetAPIReader(), Enabled: o.Compile, Settle: o.CompileSettle},
 			endpoint: o.endpoint(), secret: client.ObjectKey{Namespace: o.SecretNamespace, Name: certs.SecretName},
 		}))

@@ -20,11 +20,13 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/event"
 	"sigs.k8s.io/controller-runtime/pkg/healthz"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/metrics"
 
 	"github.com/narthex-dev/narthex/api/v1alpha1"
 	"github.com/narthex-dev/narthex/internal/admission/certs"
 	"github.com/narthex-dev/narthex/internal/admission/registration"
 	"github.com/narthex-dev/narthex/internal/admission/store"
+	"github.com/narthex-dev/narthex/internal/admission/webhook"
 	"github.com/narthex-dev/narthex/internal/policy"
 )
 
@@ -34,6 +36,7 @@ type state struct {
 	pools       poolSteps
 	namespaces  namespaceLabels
 	certificate certs.Holder
+	callers     *webhook.Authenticator
 	// policiesChanged fires after the store has changed, never before.
 	policiesChanged chan event.GenericEvent
 
@@ -49,6 +52,9 @@ func watch(ctx context.Context, mgr manager.Manager, catalog *policy.Catalog, o 
 	s.namespaces.byName = map[string]map[string]string{}
 	s.cached = informers
 	s.pools.build, s.pools.byName = o.PoolSteps, map[string]v1alpha1.VMPool{}
+	s.callers = webhook.NewAuthenticator(func(ctx context.Context) (registration.Configurations, error) {
+		return registration.Read(ctx, mgr.GetAPIReader())
+	}, o.CertificateOverlap, metrics.Registry)
 	notify := func() { signal(s.policiesChanged, event.GenericEvent{Object: store.NewObject()}) }
 	s.retainer = &retainer{
 		policies: s.policies, live: mgr.GetAPIReader(), log: log, watched: s.watched, changed: notify,
@@ -73,8 +79,8 @@ func watch(ctx context.Context, mgr manager.Manager, catalog *policy.Catalog, o 
 		// during a rollback, which may withdraw the right to list them.
 		follow(ctx, s, informers, &admissionv1.ValidatingAdmissionPolicy{}, nil, nil),
 		follow(ctx, s, informers, &admissionv1.ValidatingAdmissionPolicyBinding{}, nil, nil),
-		follow(ctx, s, informers, &admissionv1.MutatingWebhookConfiguration{}, nil, nil),
-		follow(ctx, s, informers, &admissionv1.ValidatingWebhookConfiguration{}, nil, nil))
+		follow(ctx, s, informers, &admissionv1.MutatingWebhookConfiguration{}, s.callers.ObserveMutating, nil),
+		follow(ctx, s, informers, &admissionv1.ValidatingWebhookConfiguration{}, s.callers.ObserveValidating, nil))
 }
 
 // follow caches one kind and counts it toward readiness. put and remove may be nil.

@@ -14,6 +14,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/narthex-dev/narthex/internal/admission/registration"
 	"github.com/narthex-dev/narthex/internal/kinds"
 	"github.com/narthex-dev/narthex/internal/policy"
 )
@@ -84,6 +85,7 @@ func (c clusterFlags) config() (*rest.Config, error) {
 		return nil, errors.New("no cluster is configured; set KUBECONFIG or pass --kubeconfig")
 	}
 	config.QPS, config.UserAgent = -1, "narthex/"+buildVersion()
+	config.Wrap(registration.RedactTokens)
 	return config, nil
 }
 

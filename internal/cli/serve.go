@@ -38,12 +38,13 @@ func serveCommand(catalog *policy.Catalog) *cobra.Command {
 	flags.StringVar(&o.WebhookAddress, "webhook-address", ":9443", "where the webhooks listen")
 	flags.StringVar(&o.MetricsAddress, "metrics-address", ":8080", "where /metrics listens, or 0 for nowhere")
 	flags.StringVar(&o.HealthAddress, "health-address", ":8081", "where /healthz and /readyz listen")
+	flags.BoolVar(&o.WebhookToken, registration.TokenFlag, true, "answer only the API server, by a secret in the registered paths")
 	flags.StringVar(&o.ClientCAFile, "client-ca-file", "", "accept only webhook clients with a certificate from this CA")
 	flags.DurationVar(&o.WebhookTimeout, "webhook-timeout", 10*time.Second, "how long the API server waits for an answer")
 	flags.DurationVar(&o.CertificateLifetime, "certificate-lifetime", 365*24*time.Hour,
 		"how long a serving certificate lasts; it is replaced after two thirds")
 	flags.DurationVar(&o.CertificateOverlap, "certificate-overlap", time.Minute,
-		"how long a certificate is trusted before and after it is served")
+		"how long a certificate is trusted before and after it is served, and a token after it is replaced")
 	flags.DurationVar(&o.DrainDelay, "drain-delay", 5*time.Second, "how long to go on serving after a signal to stop")
 	flags.BoolVar(&o.Compile, "compile", true, "compile policies into the API server's own, where that is exact")
 	flags.DurationVar(&o.CompileSettle, "compile-settle", compiled.DefaultSettle,

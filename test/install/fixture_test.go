@@ -128,7 +128,9 @@ func (f *fixture) start(flags ...string) {
 
 // watchForUnjudgedPods fails the test if a pod is admitted without a pool before stop is called.
 func (f *fixture) watchForUnjudgedPods() (stop func()) {
-	return f.probe(func(pool string, err error) error { return harness.Expect(err != nil || pool != "", "a pod that no policy saw") })
+	return f.probe(func(pool string, err error) error {
+		return harness.Expect(err != nil || pool != "", "a pod that no policy saw")
+	})
 }
 
 // probe creates pods as dry runs until stop is called, and fails the test if judge objects to one.

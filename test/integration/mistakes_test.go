@@ -54,7 +54,7 @@ func TestANewerFieldStaysWithItsContainer(t *testing.T) {
 	f.must(json.Unmarshal([]byte(fetch(t, &http.Client{
 		Transport: &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots}, DisableKeepAlives: true},
 	},
-		http.MethodPost, "https://"+replica.WebhookAddress+registration.MutatePath,
+		http.MethodPost, *configurations.Mutating.Webhooks[0].ClientConfig.URL,
 		fmt.Sprintf(`{"request":{"resource":{"version":"v1","resource":"pods"},"operation":"CREATE","namespace":%q,"object":%s}}`,
 			f.name, pod))), &review))
 	patch, err := jsonpatch.DecodePatch(review.Response.Patch)

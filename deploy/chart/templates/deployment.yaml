@@ -56,6 +56,8 @@ spec:
             - --namespace={{ include "narthex.namespace" . | trimAll "\"" }}
             - --secret-namespace={{ .Values.secretNamespace }}
             - --webhook-address=:{{ .Values.webhook.port }}
+            {{- /* The default, but the leader reads it here to know that every new pod understands tokens. */}}
+            - --webhook-token
             - --webhook-timeout={{ .Values.webhook.timeoutSeconds }}s
             - --step-timeout={{ .Values.webhook.stepTimeout }}
             - --drain-delay={{ .Values.webhook.drainSeconds }}s

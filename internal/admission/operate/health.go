@@ -51,7 +51,7 @@ func Health(ctx context.Context, c client.Client) []health.Check {
 			health.Of("registration", health.Failed, "the webhook configurations are out of date; if Narthex is down, run: narthex repair"))
 	}
 	endpoint, _ := current.Endpoint()
-	checks = append(checks, checkCertificate(endpoint.CABundle, time.Now()), checkAnswer(ctx, c))
+	checks = append(checks, checkCertificate(endpoint.CABundle, time.Now()), checkAnswer(ctx, c), checkCallers(endpoint))
 	if endpoint.Service != nil {
 		checks = append(checks, checkDeployment(ctx, c, endpoint)...)
 	}
@@ -104,6 +104,14 @@ func checkAnswer(ctx context.Context, c client.Client) health.Check {
 	default:
 		return health.Of("webhook", health.Failed, err.Error())
 	}
+}
+
+func checkCallers(endpoint registration.Endpoint) health.Check {
+	if endpoint.Token == "" {
+		return health.Of("callers", health.Warning, "the registered paths have no token, so the webhook's port tells anybody what "+
+			"the policies add; an upgrade adds one when its last old replica has gone")
+	}
+	return health.Of("callers", health.OK, "only the API server is answered")
 }
 
 func checkPolicies(policies []store.Record) health.Check {

@@ -30,11 +30,13 @@ type Endpoint struct {
 	Service *admissionv1.ServiceReference
 	// URL is the server's base, for a Narthex that runs outside the cluster.
 	URL            string
+	Token          Token
 	CABundle       []byte
 	TimeoutSeconds int32
 }
 
 func (e Endpoint) client(path string) admissionv1.WebhookClientConfig {
+	path = e.Token.prefix() + path
 	if e.Service == nil {
 		return admissionv1.WebhookClientConfig{URL: new(e.URL + path), CABundle: e.CABundle}
 	}
@@ -48,8 +50,9 @@ func (c Configurations) Endpoint() (Endpoint, bool) {
 	for _, webhook := range c.Validating.Webhooks {
 		if webhook.Name == PolicyWebhook {
 			config := webhook.ClientConfig
+			_, url := CutToken(ptr.Deref(config.URL, ""))
 			return Endpoint{
-				Service: config.Service, URL: strings.TrimSuffix(ptr.Deref(config.URL, ""), PolicyPath),
+				Service: config.Service, URL: strings.TrimSuffix(url, PolicyPath), Token: TokenOf(config),
 				CABundle: config.CABundle, TimeoutSeconds: ptr.Deref(webhook.TimeoutSeconds, 0),
 			}, true
 		}
