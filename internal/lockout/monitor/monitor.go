@@ -102,15 +102,7 @@ func (m *monitor) check(ctx context.Context) (err error) {
 			err = fmt.Errorf("panic: %v\n%s", cause, debug.Stack())
 		}
 	}()
-	assumptions, err := m.assumptions()
-	if err != nil {
-		return err
-	}
-	cluster, err := live.Read(ctx, m.lister, nil, "")
-	if err != nil {
-		return err
-	}
-	result, err := cluster.Check(lockout.Options{Assumptions: assumptions, Now: time.Now()})
+	result, err := m.evaluate(ctx)
 	if err != nil {
 		return err
 	}
@@ -123,6 +115,23 @@ func (m *monitor) check(ctx context.Context) (err error) {
 	m.checked.WithLabelValues().SetToCurrentTime()
 	m.announce(ctx, result)
 	return nil
+}
+
+func (m *monitor) evaluate(ctx context.Context) (*lockout.Result, error) {
+	assumptions, err := m.assumptions()
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := withinMemory(ctx)
+	defer cancel()
+	cluster, err := live.Read(ctx, m.lister, nil, "")
+	if errors.Is(context.Cause(ctx), errTooLarge) {
+		return &lockout.Result{Verdict: lockout.Unknown, Findings: []lockout.Finding{{Level: lockout.Unknown, Message: tooLargeMessage}}}, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	return cluster.Check(lockout.Options{Assumptions: assumptions, Now: time.Now()})
 }
 
 // announce repeats a bad verdict with every check, since events expire.
