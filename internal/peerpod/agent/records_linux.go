@@ -21,6 +21,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/narthex-dev/narthex/api/v1alpha1"
+	"github.com/narthex-dev/narthex/internal/crds"
 	"github.com/narthex-dev/narthex/internal/kinds"
 )
 
@@ -35,11 +36,20 @@ type records struct {
 
 // watchRecords returns when it has read them, or ctx ends. It goes on watching until life ends.
 func watchRecords(ctx, life context.Context, config *rest.Config, node string) (*records, error) {
+	httpClient, err := rest.HTTPClientFor(config)
+	if err != nil {
+		return nil, err
+	}
+	// With this mapper the cache waits for a missing CRD, instead of failing.
+	mapper, err := crds.NewMapper(config, httpClient)
+	if err != nil {
+		return nil, err
+	}
 	brief := rest.CopyConfig(config)
 	brief.Timeout = requestTimeout
 	live, liveErr := client.New(brief, client.Options{Scheme: kinds.Scheme(), FieldOwner: "narthex-agent"})
 	own, err := cache.New(config, cache.Options{
-		Scheme: kinds.Scheme(), DefaultFieldSelector: fields.OneTermEqualSelector("spec.nodeName", node),
+		Scheme: kinds.Scheme(), Mapper: mapper, DefaultFieldSelector: fields.OneTermEqualSelector("spec.nodeName", node),
 	})
 	if err := cmp.Or(liveErr, err); err != nil {
 		return nil, err
