@@ -140,6 +140,10 @@ type PodVMStatus struct {
 	// address is the VM's private IP address.
 	// +optional
 	Address string `json:"address,omitempty"`
+	// cloudIdentity stands for the credentials with which the running VM was last seen. Others may be of
+	// another account, so their failure to find the VM does not show that it is gone.
+	// +optional
+	CloudIdentity string `json:"cloudIdentity,omitempty"`
 	// serverCertificate is what the VM proves itself with, in PEM. Its key is only in the user data.
 	// +optional
 	ServerCertificate string `json:"serverCertificate,omitempty"`

@@ -102,7 +102,6 @@ func TestAVMWhoseRecordIsRemovedByForceKeepsItsSlotUntilItHasGone(t *testing.T) 
 		}
 		next := f.awaitPhase(f.request(pod), v1alpha1.VMPending, "has not gone yet")
 		cloud.Behave(fakeec2.Behaviour{Shutdown: 200 * time.Millisecond})
-		f.awaitDeleted(intentOf(record))
 		record = f.awaitPhase(next, v1alpha1.VMRunning, "")
 	}
 	f.awaitUnknown(0)

@@ -249,6 +249,11 @@ spec:
                 description: agentReport is the last of the agent's reports that the
                   pod has been told of.
                 type: string
+              cloudIdentity:
+                description: |-
+                  cloudIdentity stands for the credentials with which the running VM was last seen. Others may be of
+                  another account, so their failure to find the VM does not show that it is gone.
+                type: string
               instanceID:
                 description: instanceID is the cloud's name for the VM.
                 type: string

@@ -18,6 +18,9 @@ import (
 	"time"
 )
 
+// OtherAccountKey is the access key of an account in which no instance is listed.
+const OtherAccountKey = "other-account"
+
 // Fault is what becomes of one call.
 type Fault int
 
@@ -130,6 +133,9 @@ func (c *Cloud) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		body, code = c.perform(action, r.Form)
 	}
 	c.mu.Unlock()
+	if action == "DescribeInstances" && strings.Contains(r.Header.Get("Authorization"), "Credential="+OtherAccountKey+"/") {
+		body = ""
+	}
 	status := http.StatusBadRequest
 	switch fault {
 	case Throttle:

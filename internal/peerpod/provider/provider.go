@@ -36,6 +36,9 @@ type Provider interface {
 	Delete(ctx context.Context, key string) error
 	// List returns every VM that is not Gone, in the order of their keys, or an error. It never returns a part.
 	List(ctx context.Context) ([]ListedVM, error)
+	// Identity changes whenever the credentials may be another account's, in which the pool's VMs would
+	// not be found. It is no secret, and is empty if the pool's own fields fix where the VMs are.
+	Identity(ctx context.Context) (string, error)
 	// Lag is how long a new VM may be missing from Get and List.
 	Lag() time.Duration
 }

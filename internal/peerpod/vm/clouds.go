@@ -122,12 +122,22 @@ func (c *Cloud) call(ctx context.Context, name string, do func(context.Context) 
 // Check is provider.Provider's.
 func (c *Cloud) Check(ctx context.Context) error { return c.call(ctx, "check", c.provider.Check) }
 
-func (c *Cloud) get(ctx context.Context, key string) (vm provider.VM, err error) {
+var errOtherIdentity = errors.New("the pool's new credentials do not find the VM, and may be of another account; " +
+	"restore the old ones, or if the VM is surely gone, delete its PodVM and remove the finalizer")
+
+// get also returns the identity that it looked with. It says ErrNotFound only to the identity that last saw the VM.
+func (c *Cloud) get(ctx context.Context, record *v1alpha1.PodVM) (vm provider.VM, identity string, err error) {
 	err = c.call(ctx, "get", func(ctx context.Context) (err error) {
-		vm, err = c.provider.Get(ctx, key)
+		if identity, err = c.provider.Identity(ctx); err != nil {
+			return err
+		}
+		vm, err = c.provider.Get(ctx, string(record.UID))
+		if last := record.Status.CloudIdentity; errors.Is(err, provider.ErrNotFound) && last != "" && last != identity {
+			return errOtherIdentity
+		}
 		return err
 	})
-	return vm, err
+	return vm, identity, err
 }
 
 func (c *Cloud) delete(ctx context.Context, key string) error {

@@ -19,7 +19,7 @@ import (
 
 // An intent is a ConfigMap that shows that this cluster asked for a VM, even after the VM's record has
 // gone. The VM's own marks cannot show that, since a restored copy of the cluster makes the same ones.
-// An open intent holds a slot, as its record does. A closed one is for a VM that the cloud never showed.
+// An open intent holds a slot, as its record does. A closed one is for a VM that may yet turn up.
 const (
 	// IntentLabel is on every intent, and says whether it is open or closed.
 	IntentLabel  = "narthex.dev/vm-intent"
@@ -62,9 +62,7 @@ func summarize(record *v1alpha1.PodVM) string {
 	data, _ := json.Marshal(v1alpha1.PodVM{ // a PodVM always encodes
 		ObjectMeta: metav1.ObjectMeta{Name: record.Name, UID: record.UID},
 		Spec:       spec,
-		Status: v1alpha1.PodVMStatus{
-			Pool: status.Pool, Tenant: status.Tenant, Shape: status.Shape, UnsureUntil: status.UnsureUntil, Address: status.Address,
-		},
+		Status:     v1alpha1.PodVMStatus{Pool: status.Pool, Tenant: status.Tenant, Shape: status.Shape, UnsureUntil: status.UnsureUntil},
 	})
 	return string(data)
 }
@@ -98,8 +96,8 @@ func (c *Controller) restoreIntent(ctx context.Context, record *v1alpha1.PodVM) 
 	return c.writeIntent(ctx, record)
 }
 
-// closeIntent gives up the intent's slot. If the cloud may have made the VM but never
-// showed it, the intent stays, so that the sweep knows that VM should it appear after all.
+// closeIntent gives up the intent's slot. If the cloud may have made the VM but the record
+// never had its address, the intent stays, so that the sweep knows that VM should it appear.
 func (c *Controller) closeIntent(ctx context.Context, record *v1alpha1.PodVM) error {
 	if record.Status.UnsureUntil == nil || record.Status.Address != "" {
 		return client.IgnoreNotFound(c.Live.Delete(ctx, c.intentOf(record)))

@@ -38,7 +38,7 @@ func (c *Controller) launch(ctx context.Context, record *trackedRecord) (time.Du
 	case record.Status.InstanceID == "":
 		vm, err = c.create(ctx, record, pool, cloud)
 	default:
-		vm, err = cloud.get(ctx, string(record.UID))
+		vm, _, err = cloud.get(ctx, record.PodVM)
 	}
 	switch {
 	case errors.Is(err, provider.ErrRejected) || errors.As(err, new(refusal)):
@@ -53,6 +53,9 @@ func (c *Controller) launch(ctx context.Context, record *trackedRecord) (time.Du
 		return 0, c.stumble(ctx, record, err)
 	case vm.Address == "":
 		return c.PollInterval, nil
+	}
+	if record.Status.CloudIdentity, err = cloud.provider.Identity(ctx); err != nil {
+		return 0, err
 	}
 	record.Status.Address = vm.Address
 	c.tell(record.PodVM, corev1.EventTypeNormal, "VMRunning", "The pod's VM is running.")
@@ -128,11 +131,16 @@ func (c *Controller) watch(ctx context.Context, record *trackedRecord) (time.Dur
 	if err != nil {
 		return 0, err
 	}
-	switch vm, err := cloud.get(ctx, string(record.UID)); {
+	switch vm, identity, err := cloud.get(ctx, record.PodVM); {
 	case errors.Is(err, provider.ErrNotFound) && unsureFor(record.PodVM) <= 0 || err == nil && vm.State != provider.Active:
 		return 0, c.fail(ctx, record, "The VM has stopped.")
+	case errors.Is(err, errOtherIdentity):
+		return 0, c.stumble(ctx, record, err)
 	case err != nil && !errors.Is(err, provider.ErrNotFound):
 		return 0, err
+	case err == nil && (identity != record.Status.CloudIdentity || record.Status.Message != ""):
+		record.Status.CloudIdentity, record.Status.Message = identity, ""
+		return wait.Jitter(watchInterval, 0.5), c.patchStatus(ctx, record)
 	default:
 		return wait.Jitter(watchInterval, 0.5), nil
 	}

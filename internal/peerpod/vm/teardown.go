@@ -57,7 +57,7 @@ func (c *Controller) removeVM(ctx context.Context, record *v1alpha1.PodVM) (time
 	}
 	var vm provider.VM
 	if err == nil {
-		vm, err = cloud.get(ctx, key)
+		vm, _, err = cloud.get(ctx, record)
 	}
 	switch {
 	case errors.Is(err, provider.ErrNotFound):

@@ -4,6 +4,7 @@ package aws
 import (
 	"cmp"
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"slices"
@@ -67,6 +68,16 @@ func New(ctx context.Context, s provider.Settings) (provider.Provider, error) {
 
 func (c *cloud) Lag() time.Duration {
 	return time.Duration(cmp.Or(c.ConsistencySeconds, defaultConsistencySeconds)) * time.Second
+}
+
+// Identity is the account if the credentials name it, and else a digest of their key's id. Asking STS
+// would need a route to it.
+func (c *cloud) Identity(ctx context.Context) (string, error) {
+	found, err := c.client.Options().Credentials.Retrieve(ctx)
+	if err != nil {
+		return "", fmt.Errorf("finding the AWS credentials: %w", err)
+	}
+	return cmp.Or(found.AccountID, fmt.Sprintf("key-%.8x", sha256.Sum256([]byte(found.AccessKeyID)))), nil
 }
 
 func codeOf(err error) string {

@@ -40,6 +40,8 @@ func New(_ context.Context, s provider.Settings) (_ provider.Provider, err error
 	return h, err
 }
 
+func (*hypervisor) Identity(context.Context) (string, error) { return "", nil }
+
 func (*hypervisor) Lag() time.Duration { return 0 }
 
 // host is a connection, with the storage pool looked up.
