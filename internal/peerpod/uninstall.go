@@ -121,14 +121,12 @@ func (o Options) RemovePools(ctx context.Context, c client.Client) (tasks []unin
 	if err != nil {
 		return nil, err
 	}
-	for _, pool := range pools.Items {
-		intents, err := vm.ListIntents(ctx, c, o.SecretNamespace, client.MatchingLabels{v1alpha1.VMPoolLabel: pool.Name})
-		if err != nil {
-			return nil, err
-		}
-		for _, intent := range intents {
-			tasks = append(tasks, uninstall.Delete(c, "ConfigMap", &intent))
-		}
+	intents, err := vm.ListIntents(ctx, c, o.SecretNamespace)
+	if err != nil {
+		return nil, err
+	}
+	for _, intent := range intents {
+		tasks = append(tasks, uninstall.Delete(c, "ConfigMap", &intent))
 	}
 	for _, class := range classes.Items {
 		tasks = append(tasks, uninstall.Delete(c, "RuntimeClass", &class))
