@@ -24,10 +24,11 @@ const (
 
 // Namespace is the namespace that a pod is in.
 type Namespace struct {
-	Name   string
-	Labels map[string]string
-	// LabelsUnknown is set when files are rendered without their Namespace. A
-	// step that needs the labels then returns [ErrLabelsUnknown].
+	Name        string
+	Labels      map[string]string
+	Annotations map[string]string
+	// LabelsUnknown is set when files are rendered without their Namespace. A step
+	// that needs the labels or the annotations then returns [ErrLabelsUnknown].
 	LabelsUnknown bool
 }
 

@@ -29,6 +29,8 @@ const (
 	ReasonInvalid = "Invalid"
 	// ReasonHeld means that the last good spec stands in for an invalid one.
 	ReasonHeld = "HeldAtLastGood"
+	// ReasonTypeErrors means that the spec stays in force, though an expression in it fails this release's type check.
+	ReasonTypeErrors = "ActiveWithTypeErrors"
 	// ReasonRefusing means that no version loads, so matching pods are refused.
 	ReasonRefusing = "RefusingPods"
 	// ReasonUnregistered means that the webhook configurations could not be updated.

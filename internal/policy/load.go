@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/narthex-dev/narthex/api/v1alpha1"
+	"github.com/narthex-dev/narthex/internal/policy/typecheck"
 	"github.com/narthex-dev/narthex/internal/typedjson"
 	"github.com/narthex-dev/narthex/plugin"
 )
@@ -31,6 +32,8 @@ type Policy struct {
 	SuspendedUntil time.Time
 	// Problems is why the policy did not load. Such a policy refuses the pods it matches.
 	Problems field.ErrorList
+	// TypeErrors are the mistakes in expressions that LoadAccepted has let pass.
+	TypeErrors field.ErrorList
 
 	order int32
 	steps []*step
@@ -57,6 +60,16 @@ type StepRef struct {
 // Load reads a PodPolicy's spec from JSON. It always returns a policy, so that a
 // caller who overlooks its Problems fails closed.
 func (c *Catalog) Load(name string, specJSON []byte) *Policy {
+	p := c.LoadAccepted(name, specJSON)
+	if len(p.TypeErrors) > 0 {
+		p.Problems, p.TypeErrors, p.steps = p.TypeErrors, nil, nil
+	}
+	return p
+}
+
+// LoadAccepted is Load for a spec that has been in force. Another build may have accepted an expression
+// that fails this one's type check. It runs as before: to drop it would fail open, and to refuse would stop pods.
+func (c *Catalog) LoadAccepted(name string, specJSON []byte) *Policy {
 	at := field.NewPath("spec")
 	var spec v1alpha1.PodPolicySpec
 	errs := typedjson.Decode(specJSON, &spec, at)
@@ -80,8 +93,10 @@ func (c *Catalog) Load(name string, specJSON []byte) *Policy {
 			errs = append(errs, p.exempt(exemption, at.Child("exemptions").Index(i))...)
 		}
 	}
-	if len(errs) > 0 {
+	if slices.ContainsFunc(errs, func(err *field.Error) bool { return err.Origin != typecheck.Origin }) {
 		p.Problems, p.steps = errs, nil
+	} else {
+		p.TypeErrors = errs
 	}
 	return p
 }

@@ -183,7 +183,7 @@ func (r *pass) runtimeClass(ctx context.Context, name string) (*nodev1.RuntimeCl
 // isolate gives a plugin copies, so that a stray write reaches no other step or pod.
 func isolate(req *plugin.Request) {
 	req.Original, req.Old = req.Original.DeepCopy(), req.Old.DeepCopy()
-	req.Namespace.Labels = maps.Clone(req.Namespace.Labels)
+	req.Namespace.Labels, req.Namespace.Annotations = maps.Clone(req.Namespace.Labels), maps.Clone(req.Namespace.Annotations)
 	if req.Tenant != nil {
 		req.Tenant = &plugin.Tenant{Name: req.Tenant.Name, Labels: maps.Clone(req.Tenant.Labels)}
 	}

@@ -38,7 +38,7 @@ var compilableSteps = []string{
 	`{uses: images, with: {allow: [example.com, "*.example.org", docker.io/library]}}`,
 	`{uses: images, with: {allow: [example.com/WORD, example.com/app, docker.io/team], requireDigest: false}}`,
 	`{uses: require, with: {expression: 'object.spec.restartPolicy == "Always" || namespaceObject.metadata.labels.pool == "WORD" // why', message: 'no "jobs" \ here', field: spec}}`,
-	`{uses: require, with: {expression: 'request.operation == "CREATE" && !has(request.userInfo) && oldObject == null', message: never}}`,
+	`{uses: require, with: {expression: 'request.operation == "CREATE" && !has(dyn(request).userInfo) && !("frozen" in namespaceObject.metadata.annotations) && oldObject == null', message: never}}`,
 }
 
 func fillAll(t *rapid.T, text string) string {

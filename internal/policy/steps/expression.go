@@ -3,11 +3,13 @@ package steps
 import (
 	"context"
 	"fmt"
+	"reflect"
 	"strings"
 	"sync"
 
 	"github.com/google/cel-go/cel"
 	"github.com/google/cel-go/common/types/ref"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/apimachinery/pkg/util/version"
 	celconfig "k8s.io/apiserver/pkg/apis/cel"
@@ -16,6 +18,7 @@ import (
 	"k8s.io/apiserver/pkg/cel/library"
 	"k8s.io/apiserver/pkg/cel/mutation"
 
+	"github.com/narthex-dev/narthex/internal/policy/typecheck"
 	"github.com/narthex-dev/narthex/internal/typedjson"
 	"github.com/narthex-dev/narthex/plugin"
 )
@@ -28,11 +31,36 @@ const (
 	tenantVar    = "tenant"
 )
 
+// schemas describe the variables, which evaluate fills in.
+var schemas = func() map[string]reflect.Type {
+	type NamespaceMetadata struct {
+		Name        string            `json:"name"`
+		Labels      map[string]string `json:"labels"`
+		Annotations map[string]string `json:"annotations"`
+	}
+	type Namespace struct {
+		Metadata NamespaceMetadata `json:"metadata"`
+	}
+	type Request struct {
+		Operation   string `json:"operation"`
+		Namespace   string `json:"namespace"`
+		SubResource string `json:"subResource"`
+	}
+	type Tenant struct {
+		Name   string            `json:"name"`
+		Labels map[string]string `json:"labels"`
+	}
+	return map[string]reflect.Type{
+		objectVar: reflect.TypeFor[corev1.Pod](), oldObjectVar: reflect.TypeFor[corev1.Pod](),
+		namespaceVar: reflect.TypeFor[Namespace](), requestVar: reflect.TypeFor[Request](), tenantVar: reflect.TypeFor[Tenant](),
+	}
+}()
+
 // celEnvironment is that of the API server's admission policies. Its version is
 // pinned so that a library upgrade does not change which policies load.
 var celEnvironment = sync.OnceValues(func() (*cel.Env, error) {
 	options := []cel.EnvOption{common.ResolverEnvOption(&mutation.DynamicTypeResolver{}), library.JSONPatch()}
-	for _, name := range []string{objectVar, oldObjectVar, namespaceVar, requestVar, tenantVar} {
+	for name := range schemas {
 		options = append(options, cel.Variable(name, cel.DynType))
 	}
 	set, err := environment.MustBaseEnvSet(version.MajorMinor(1, 34)).
@@ -50,6 +78,7 @@ type expression struct {
 }
 
 // compile compiles source, whose result must be able to have the type want.
+// If the only errors are those of the type check, it also returns the expression.
 func compile(at *field.Path, source string, want *cel.Type) (*expression, field.ErrorList) {
 	if strings.TrimSpace(source) == "" {
 		return nil, field.ErrorList{field.Required(at, "")}
@@ -60,9 +89,7 @@ func compile(at *field.Path, source string, want *cel.Type) (*expression, field.
 	}
 	ast, issues := env.Compile(source)
 	if issues.Err() != nil {
-		first := issues.Errors()[0]
-		return nil, field.ErrorList{typedjson.Problem(at, fmt.Sprintf("CEL line %d, column %d: %s",
-			max(first.Location.Line(), 1), max(first.Location.Column(), 0)+1, first.Message))}
+		return nil, field.ErrorList{celProblem(at, issues.Errors()[0])}
 	}
 	if got := ast.OutputType(); got != cel.DynType && !want.IsAssignableType(got) {
 		return nil, field.ErrorList{typedjson.Problem(at, fmt.Sprintf("must give %s, not %s", want, got))}
@@ -74,7 +101,18 @@ func compile(at *field.Path, source string, want *cel.Type) (*expression, field.
 	for _, reference := range ast.NativeRep().ReferenceMap() {
 		e.reads[reference.Name] = true
 	}
-	return e, nil
+	var errs field.ErrorList
+	for _, mistake := range typecheck.Check(env, ast, schemas, want) {
+		errs = append(errs, celProblem(at, mistake).WithOrigin(typecheck.Origin))
+	}
+	return e, errs[:min(len(errs), maxTypeErrors)]
+}
+
+const maxTypeErrors = 10
+
+func celProblem(at *field.Path, err *cel.Error) *field.Error {
+	return typedjson.Problem(at,
+		fmt.Sprintf("CEL line %d, column %d: %s", max(err.Location.Line(), 1), max(err.Location.Column(), 0)+1, err.Message))
 }
 
 // evaluate runs the expression on object. An error in CEL itself is a Refusal
@@ -85,7 +123,9 @@ func (e *expression) evaluate(ctx context.Context, req *plugin.Request, object m
 	}
 	vars := map[string]any{
 		objectVar: object, oldObjectVar: nil, tenantVar: nil, requestVar: requestValue(req),
-		namespaceVar: map[string]any{"metadata": map[string]any{"name": req.Namespace.Name, "labels": req.Namespace.Labels}},
+		namespaceVar: map[string]any{"metadata": map[string]any{
+			"name": req.Namespace.Name, "labels": req.Namespace.Labels, "annotations": req.Namespace.Annotations,
+		}},
 	}
 	if req.Tenant != nil {
 		vars[tenantVar] = map[string]any{"name": req.Tenant.Name, "labels": req.Tenant.Labels}

@@ -71,7 +71,8 @@ func (s *require) CompileCheck(p plugin.Program) error {
 	}
 	met := "(\n" + s.Expression + "\n)"
 	for _, hidden := range [][2]string{
-		{namespaceVar, `{"metadata": {"name": dyn(request.namespace), "labels": dyn(namespaceObject.metadata.labels)}}`},
+		{namespaceVar, `{"metadata": {"name": dyn(request.namespace), "labels": dyn(namespaceObject.metadata.labels),` +
+			` "annotations": dyn(namespaceObject.metadata.?annotations.orValue({}))}}`},
 		{requestVar, `{"namespace": dyn(request.namespace), "operation": dyn("CREATE")}`},
 	} {
 		if s.compiled.reads[hidden[0]] {

@@ -277,7 +277,7 @@ func TestCEL(t *testing.T) {
 		"a misspelt path": {
 			steps: patch(`[JSONPatch{op: "add", path: "/spec/hostnam", value: "h"}]`), refusal: []string{`did you mean "hostname"`},
 		},
-		"a newer field": {steps: require(`!has(object.spec.containers[0].newer)`), given: app("newer: 1"), refusal: []string{"unmet"}},
+		"a newer field": {steps: require(`!has(dyn(object.spec.containers[0]).newer)`), given: app("newer: 1"), refusal: []string{"unmet"}},
 		"the request": {
 			steps: require(`request.operation == "CREATE" && oldObject == null && tenant == null && quantity("1Gi").isGreaterThan(quantity("1G"))`),
 		},
@@ -288,7 +288,7 @@ value: object.spec.?imagePullSecrets.orValue([]) + [{"name": "mirror"}]}]`),
 			given: "spec: {imagePullSecrets: [{name: own}]}", want: "spec: {imagePullSecrets: [{name: own}, {name: mirror}]}",
 		},
 		"a missing field": {steps: require(`object.spec.hostname == "h"`), refusal: []string{"failed on this pod (no such key: hostname)"}},
-		"not a bool":      {steps: require(`object.spec`), refusal: []string{"not bool"}},
+		"not a bool":      {steps: require(`dyn(object.spec)`), refusal: []string{"not bool"}},
 		"too costly": {
 			steps: require(`lists.range(2000).all(a, lists.range(2000).all(b, a + b >= 0))`), refusal: []string{"cost limit exceeded"},
 		},
