@@ -22,6 +22,7 @@ type CheckCompiler interface {
 //
 // A chain's edits become one patch, so no step may use a path that lies inside or around
 // one that is set: use either a whole map or its entries. Lists are used whole.
+// The exception is metadata.labels, which can always be read whole.
 type Program interface {
 	// Get returns a field as the steps so far have left it.
 	Get(path ...string) string

@@ -74,27 +74,5 @@ func applyRuntimeClass(spec *corev1.PodSpec, class *nodev1.RuntimeClass) {
 		spec.NodeSelector = map[string]string{}
 	}
 	maps.Copy(spec.NodeSelector, class.Scheduling.NodeSelector)
-	// Of the merged list the server keeps only what no other entry takes in.
-	all := slices.Concat(spec.Tolerations, class.Scheduling.Tolerations)
-	spec.Tolerations = nil
-	for i, t := range all {
-		earlier := func(other corev1.Toleration) bool { return takesIn(other, t) }
-		later := func(other corev1.Toleration) bool { return takesIn(other, t) && !sameToleration(other, t) }
-		if !slices.ContainsFunc(spec.Tolerations, earlier) && !slices.ContainsFunc(all[i+1:], later) {
-			spec.Tolerations = append(spec.Tolerations, t)
-		}
-	}
-}
-
-func sameToleration(a, b corev1.Toleration) bool {
-	return a.MatchToleration(&b) && ptr.Equal(a.TolerationSeconds, b.TolerationSeconds)
-}
-
-func takesIn(wide, t corev1.Toleration) bool {
-	exists := wide.Operator == corev1.TolerationOpExists
-	shorter := wide.Effect == corev1.TaintEffectNoExecute && wide.TolerationSeconds != nil &&
-		(t.TolerationSeconds == nil || *t.TolerationSeconds > *wide.TolerationSeconds)
-	return sameToleration(wide, t) ||
-		(wide.Key == t.Key || wide.Key == "" && exists) && (wide.Effect == t.Effect || wide.Effect == "") && !shorter &&
-			(exists || t.Operator == corev1.TolerationOpEqual && t.Value == wide.Value)
+	spec.Tolerations = MergeTolerations(spec.Tolerations, class.Scheduling.Tolerations)
 }

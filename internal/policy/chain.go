@@ -34,7 +34,9 @@ type Input struct {
 func (c *Chain) Mutate(ctx context.Context, in Input) Result {
 	run := c.plan(&in, in.Pod, in.Pod.Pod, v1alpha1.ModeEnforce)
 	result := run.mutate(ctx)
-	if in.Operation != plugin.Create {
+	if in.Operation == plugin.Create {
+		result.Warnings = append(result.Warnings, replacedBySidecars(in.Pod.Pod, result)...)
+	} else {
 		result = confine(&in, result)
 	}
 	if len(result.Failures) > 0 {

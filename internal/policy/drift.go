@@ -36,6 +36,25 @@ func drift(pod *corev1.Pod, result Result, word func(podjson.Kind) (Cause, strin
 	return found
 }
 
+// replacedBySidecars reports each init container that lost something to a sidecar of its name.
+// It compares the ends of the pass too, since later steps edit a sidecar again on each one.
+func replacedBySidecars(pod *corev1.Pod, result Result) (found []Finding) {
+	for i, name := range result.Sidecars {
+		if !slices.ContainsFunc(pod.Spec.InitContainers, func(c corev1.Container) bool { return c.Name == name }) {
+			continue
+		}
+		at := podjson.Field("spec.initContainers[" + name + "]")
+		if slices.ContainsFunc(podjson.Changes(pod, result.Pod), func(c podjson.Change) bool {
+			return c.Field.Within(at) && (c.Kind == podjson.Changed || c.Kind == podjson.Removed || c.Field == at+".restartPolicy")
+		}) {
+			found = append(found, Finding{
+				StepRef: result.placedBy[i], Cause: Noted, Field: at, Message: "replaced the init container " + name + ", whose name is reserved",
+			})
+		}
+	}
+	return found
+}
+
 // enforced and proposed word a change without its value, which may be a secret.
 func enforced(kind podjson.Kind) (Cause, string) {
 	return Refused, "is not as the policy sets it; the step would " + string(kind) + " it"

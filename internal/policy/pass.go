@@ -79,6 +79,9 @@ func (r *pass) mutateFrom(ctx context.Context, pod *corev1.Pod) Result {
 		if onlyConflicts(failures) {
 			result.accept(Record{StepRef: s.ref, Before: result.Pod, After: edited})
 			result.Warnings = append(result.Warnings, notes(s.ref, req)...)
+			for range req.Sidecars[min(len(result.Sidecars), len(req.Sidecars)):] {
+				result.placedBy = append(result.placedBy, s.ref)
+			}
 			result.Sidecars = req.Sidecars
 		}
 		result.Failures = append(result.Failures, failures...)

@@ -25,6 +25,9 @@ type Result struct {
 	Failures []Finding
 	// Warnings do not.
 	Warnings []Finding
+
+	// placedBy has the step that placed each of Sidecars.
+	placedBy []StepRef
 }
 
 // Record holds the pod on both sides of one step.

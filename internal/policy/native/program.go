@@ -55,6 +55,8 @@ type run struct {
 	writers  map[pointer]string
 	failures []failure
 	read     map[pointer]bool
+	// readsLabels is set once a step has read the labels whole.
+	readsLabels bool
 }
 
 func (r *run) RuntimeClasses() []*nodev1.RuntimeClass { return r.classes }
@@ -102,12 +104,35 @@ type program struct {
 
 func (p *program) Get(path ...string) string {
 	at := pointerTo(path...)
+	if at == labelsPointer && p.edits[at] == "" && p.values[at] == "" {
+		return p.labels()
+	}
 	p.read[at] = true
 	value := cmp.Or(p.edits[at], p.get(at))
 	if !strings.HasPrefix(value, "variables.") {
 		return "dyn(" + value + ")" // or it could not be compared with null
 	}
 	return value
+}
+
+const labelsPointer pointer = "/metadata/labels"
+
+// labels returns the pod's labels whole, with the entries that steps have set so far.
+func (p *program) labels() string {
+	p.readsLabels = true
+	set := maps.Clone(p.values)
+	maps.Copy(set, p.edits)
+	var entries []string
+	for _, at := range slices.Sorted(maps.Keys(set)) {
+		if at.inside(labelsPointer) {
+			entries = append(entries, plugin.Literal(at.parts()[2])+": dyn("+set[at]+")")
+		}
+	}
+	if entries == nil {
+		return p.Original(labelsPointer.parts()...)
+	}
+	merged := plugin.Merge(labelsOf(scope.Pod)+".orValue({})", "{"+strings.Join(entries, ", ")+"}")
+	return p.Let(merged + ".transformMap(key, value, value != null, value)")
 }
 
 func (p *program) Set(value string, path ...string) {

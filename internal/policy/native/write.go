@@ -62,6 +62,7 @@ func (s *Split) write(policies []*policy.Policy, given scope.Scope, spared []sco
 			return w, errors.New("it may write a label that a podSelector reads")
 		}
 	}
+	w.reactive = edits.readsLabels
 	for at := range edits.read {
 		w.reactive = w.reactive || edits.values[at] == "" || wholeLists[at] || at.inside("/spec/affinity")
 	}

@@ -31,7 +31,10 @@ var compilableSteps = []string{
 	`{uses: priorityClass, with: {name: gen-WORD, onConflict: CONFLICT}}`,
 	`{uses: metadata, with: {labels: {example.com/tier: VALUE}, annotations: {example.com/note: AWKWARD, empty: ""}, onConflict: CONFLICT}}`,
 	`{uses: env, with: {vars: [{name: MODE, value: VALUE}, {name: NOTE, value: AWKWARD}, {name: NODE, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}], onConflict: CONFLICT}}`,
-	`{uses: spread, with: {required: true, topologyKey: example.com/WORD, labelKeys: [app, example.com/none]}}`,
+	`{uses: env, with: {vars: [{name: MODE, value: VALUE}, {name: ADDRESS, value: "$(MODE):$$(NOTE)"}]}}`,
+	`{uses: securityDefaults, with: {pod: {runAsNonRoot: true}}}`,
+	`{uses: tolerations, with: {allow: [{operator: Exists, effect: NoSchedule}]}}`,
+	`{uses: spread, with: {required: true, maxSkew: 3, topologyKey: example.com/WORD, labelKeys: [app, example.com/none]}}`,
 	`{uses: spread, with: {required: true, using: AntiAffinity, topologyKey: example.com/WORD, labelKeys: [app]}}`,
 	`{uses: securityDefaults}`,
 	`{uses: securityDefaults, with: {pod: {fsGroup: 7}, container: {runAsUser: 9, readOnlyRootFilesystem: true}}}`,
@@ -85,11 +88,13 @@ func VariedPod() *rapid.Generator[string] {
 			return pick("name: "+name+`, image: "`+image+`"`,
 				[]string{
 					"env: [{name: MODE, value: WORD}, {name: OTHER}, {name: MODE, value: WORD}]", "env: [{name: NOTE, value: AWKWARD}]",
+					`env: [{name: OTHER, value: "$$(MODE)"}, {name: USER, value: "$(ADDRESS) $(NODE)"}, {name: MODE}, {name: MODE, value: "$(MODE)x"}]`,
 				},
+				[]string{"envFrom: [{configMapRef: {name: narthex-a}}, {prefix: MO, secretRef: {name: s}}]", "envFrom: [{configMapRef: {name: c}}]"},
 				[]string{"ports: [{containerPort: 8080}], resources: {limits: {cpu: 500m, memory: 1Gi}}"},
 				[]string{
 					"securityContext: {capabilities: {add: [CHOWN]}}", "securityContext: {privileged: true}",
-					"securityContext: {runAsUser: 0, capabilities: {drop: [KILL]}}",
+					"securityContext: {runAsUser: 0, capabilities: {drop: [KILL]}}", "securityContext: {runAsUser: 0, runAsNonRoot: true}",
 				})
 		}
 		metadata := pick("name: generated", []string{"labels: {app: WORD}", "labels: {app: WORD, example.com/tier: WORD}"},
@@ -97,13 +102,18 @@ func VariedPod() *rapid.Generator[string] {
 		spec := pick("automountServiceAccountToken: false, containers: ["+container("app")+"]",
 			[]string{"initContainers: [" + container("first") + ", " + container("second") + "]"},
 			[]string{"nodeSelector: {pool: WORD}"}, []string{"runtimeClassName: gen-WORD"}, []string{"priorityClassName: gen-WORD"},
-			[]string{"restartPolicy: Never"},
-			[]string{"securityContext: {runAsUser: 5, runAsNonRoot: false}"},
+			[]string{"restartPolicy: Never", "nodeName: node-1"},
+			[]string{"securityContext: {runAsUser: 5, runAsNonRoot: false}", "securityContext: {runAsUser: 0}"},
 			[]string{
 				"tolerations: [{key: WORD, operator: Exists, effect: NoExecute, tolerationSeconds: 5}, {key: pool, value: WORD}]",
 				"tolerations: [{operator: Exists}]",
+				"tolerations: [{key: node.kubernetes.io/memory-pressure, operator: Exists, effect: NoSchedule}]",
 			},
-			[]string{"topologySpreadConstraints: [{topologyKey: example.com/WORD, maxSkew: 9, whenUnsatisfiable: DoNotSchedule}]"},
+			[]string{
+				"topologySpreadConstraints: [{topologyKey: example.com/WORD, maxSkew: 9, whenUnsatisfiable: DoNotSchedule}]",
+				"topologySpreadConstraints: [{topologyKey: example.com/WORD, maxSkew: 2, whenUnsatisfiable: DoNotSchedule, minDomains: 2, " +
+					"labelSelector: {matchLabels: {app: WORD}, matchExpressions: [{key: example.com/tier, operator: NotIn, values: [WORD]}]}}]",
+			},
 			[]string{"affinity: {nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution: {nodeSelectorTerms: [{matchExpressions: [{key: rack, operator: In, values: [WORD]}]}, " +
 				"{matchFields: [{key: metadata.name, operator: In, values: [node-1]}]}]}}}"})
 		return fillAll(t, "{apiVersion: v1, kind: Pod, metadata: "+metadata+", spec: "+spec+"}")

@@ -50,3 +50,8 @@ func editContainers(p plugin.Program, edited string) {
 func containerField(list, rest string) string {
 	return plugin.Literal("spec."+list+"[") + " + c.name + " + plugin.Literal("]."+rest)
 }
+
+// allContainers is the list of a new pod's init and regular containers.
+func allContainers(p plugin.Program) string {
+	return p.Let(orElse(p.Get("spec", containerLists[0]), "[]") + " + " + orElse(p.Get("spec", containerLists[1]), "[]"))
+}

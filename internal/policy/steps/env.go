@@ -3,7 +3,6 @@ package steps
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -55,35 +54,91 @@ func (s *env) Mutate(_ context.Context, req *plugin.Request, pod *corev1.Pod) er
 	}
 	var errs []error
 	for at, c := range plugin.Containers(pod) {
+		var ours []corev1.EnvVar
 		for _, v := range s.Vars {
 			at := at.Child("env").Key(v.Name)
 			value, err := req.Resolve(v.Value, at)
 			if err == nil {
 				wanted := corev1.EnvVar{Name: v.Name, Value: value, ValueFrom: v.ValueFrom}
-				err = s.force(at, wanted, c, original[c.Name])
+				ours, err = append(ours, wanted), s.force(req, at, wanted, c, original[c.Name])
 			}
 			errs = append(errs, err)
 		}
+		resolveReferences(c.Env, ours)
 	}
 	return errors.Join(errs...)
 }
 
-func (s *env) force(at *field.Path, wanted corev1.EnvVar, c *corev1.Container, original []corev1.EnvVar) error {
-	named := func(v corev1.EnvVar) bool { return v.Name == wanted.Name }
-	set := slices.ContainsFunc(c.Env, named)
-	other := slices.ContainsFunc(original, func(v corev1.EnvVar) bool { return named(v) && !sameVar(v, wanted) })
+func (s *env) force(req *plugin.Request, at *field.Path, wanted corev1.EnvVar, c *corev1.Container, original []corev1.EnvVar) error {
+	other := slices.ContainsFunc(original, func(v corev1.EnvVar) bool { return v.Name == wanted.Name && !isForced(v, wanted) })
+	set := indexOfVar(c.Env, wanted.Name) >= 0
 	write, err := s.OnConflict.decide(setting{at: at, set: set, chosenOther: other})
-	if !set {
-		c.Env = append(c.Env, *wanted.DeepCopy())
-	}
-	// A name may repeat. The last entry wins, but those between can read the earlier ones.
-	for i := range c.Env {
-		if write && named(c.Env[i]) {
-			c.Env[i] = *wanted.DeepCopy()
-		}
+	switch {
+	case !set:
+		s.add(req, at, wanted, c)
+	case write && extends(wanted):
+		c.Env = extend(c.Env, wanted)
+	case write:
+		c.Env = replaceVar(c.Env, wanted)
 	}
 	return err
 }
+
+// add sets a variable that has no entry. Admission cannot read what the container's envFrom holds.
+func (s *env) add(req *plugin.Request, at *field.Path, wanted corev1.EnvVar, c *corev1.Container) {
+	entries, sources := []corev1.EnvVar{standalone(*wanted.DeepCopy())}, sourcesOf(c, wanted.Name)
+	switch {
+	case len(sources) == 0:
+	case s.OnConflict == keep:
+		req.Warn(at.String() + ": is left unset, since the container's envFrom may set it; if it does not, set it in env")
+		return
+	case s.OnConflict == deny:
+		req.Warn(at.String() + ": hides any value that the container's envFrom has for it")
+	case extends(wanted):
+		// The kubelet skips an optional key that is missing, so wanted extends the author's value or else the empty one.
+		entries = []corev1.EnvVar{{Name: wanted.Name}}
+		for _, source := range sources {
+			entries = append(entries, corev1.EnvVar{Name: wanted.Name, ValueFrom: source})
+		}
+		entries = append(entries, wanted)
+	}
+	place := len(c.Env)
+	if user := indexOfUser(c.Env, wanted.Name); user >= 0 && extends(wanted) {
+		place = user
+	}
+	c.Env = slices.Insert(c.Env, place, entries...)
+}
+
+// replaceVar writes every entry of a name, since those between two of them can read the first.
+// It drops those that extend the first, which a later step adds again on each pass.
+func replaceVar(env []corev1.EnvVar, wanted corev1.EnvVar) (replaced []corev1.EnvVar) {
+	first := indexOfVar(env, wanted.Name)
+	for i, v := range env {
+		switch {
+		case v.Name != wanted.Name:
+			replaced = append(replaced, v)
+		case i == first || !extends(v):
+			replaced = append(replaced, *wanted.DeepCopy())
+		}
+	}
+	return replaced
+}
+
+// extend puts wanted after the last entry of its name, unless the final value is built on it already.
+func extend(env []corev1.EnvVar, wanted corev1.EnvVar) []corev1.EnvVar {
+	last, applied := 0, false
+	for i, v := range env {
+		if v.Name == wanted.Name {
+			last, applied = i, isForced(v, wanted) || applied && extends(v)
+		}
+	}
+	if applied {
+		return env
+	}
+	return slices.Insert(env, last+1, wanted)
+}
+
+func isForced(v, wanted corev1.EnvVar) bool { return sameVar(v, wanted) || v == standalone(wanted) }
 
 // sameVar compares two variables apart from the API server's defaults.
 func sameVar(a, b corev1.EnvVar) bool {
@@ -92,34 +147,4 @@ func sameVar(a, b corev1.EnvVar) bool {
 		return v
 	}
 	return equality.Semantic.DeepEqual(defaulted(a.DeepCopy()), defaulted(b.DeepCopy()))
-}
-
-func (s *env) CompileMutation(p plugin.Program) error {
-	for _, v := range s.Vars {
-		inEach := func(read func(...string) string, list, filter, text string) string {
-			return fmt.Sprintf("%s.map(c, %s, %s)", orElse(read("spec", list), "[]"), filter, containerField(list, "env["+v.Name+"]"+text))
-		}
-		value := p.Resolve(v.Value, "("+inEach(p.Get, containerLists[0], "true", "")+" + "+inEach(p.Get, containerLists[1], "true", "")+")")
-		fixed := &corev1.EnvVar{Name: v.Name, Value: v.Value.Text, ValueFrom: v.ValueFrom.DeepCopy()}
-		poddefault.EnvVar(fixed)
-		wanted, resolved := plugin.Literal(fixed), "true"
-		if !v.Value.Literal() {
-			wanted, resolved = withMember(fixed, "value", value), value+` != ""`
-		}
-		wanted = p.Let(wanted)
-		const own = "c.?env.orValue([])"
-		named, forced := "e.name == "+plugin.Literal(v.Name), own
-		if s.OnConflict != keep {
-			forced = fmt.Sprintf("%s.map(e, %s ? %s : e)", own, named, wanted)
-		}
-		editContainers(p, plugin.Merge("c",
-			fmt.Sprintf(`{"env": %[1]s.exists(e, %[2]s) ? %[3]s : %[1]s + [%[4]s]}`, own, named, forced, wanted)))
-		for _, list := range containerLists {
-			if s.OnConflict == deny {
-				differs := fmt.Sprintf("%s && %s.exists(e, %s && e != %s)", resolved, own, named, wanted)
-				p.Conflict(inEach(p.Original, list, differs, ": "+conflicting), "spec", list)
-			}
-		}
-	}
-	return nil
 }

@@ -1,9 +1,12 @@
 package steps
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"reflect"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
@@ -41,12 +44,20 @@ func (s *securityDefaults) Mutate(_ context.Context, _ *plugin.Request, pod *cor
 		forPod = &corev1.PodSecurityContext{RunAsNonRoot: forPod.RunAsNonRoot, WindowsOptions: forPod.WindowsOptions}
 		forContainers = &corev1.SecurityContext{RunAsNonRoot: forContainers.RunAsNonRoot, WindowsOptions: forContainers.WindowsOptions}
 	}
+	root := rootContainers(pod)
+	if len(root) > 0 && ptr.Deref(forPod.RunAsNonRoot, false) {
+		// The kubelet would start no root container under the pod's setting, so each of the others gets its own.
+		forPod.RunAsNonRoot, forContainers.RunAsNonRoot = nil, cmp.Or(forContainers.RunAsNonRoot, forPod.RunAsNonRoot)
+	}
 	fillUnset(&pod.Spec.SecurityContext, forPod)
 	if shared := pod.Spec.SecurityContext; shared != nil {
 		dropInherited(forContainers, shared)
 	}
 	for _, c := range plugin.Containers(pod) {
 		defaults := forContainers.DeepCopy()
+		if root[c.Name] && ptr.Deref(defaults.RunAsNonRoot, false) {
+			defaults.RunAsNonRoot = nil
+		}
 		if own := c.SecurityContext; own != nil {
 			if ptr.Deref(own.Privileged, false) || own.Capabilities != nil && slices.Contains(own.Capabilities.Add, "CAP_SYS_ADMIN") {
 				defaults.AllowPrivilegeEscalation = nil // the API server refuses false beside either
@@ -58,6 +69,44 @@ func (s *securityDefaults) Mutate(_ context.Context, _ *plugin.Request, pod *cor
 		fillUnset(&c.SecurityContext, defaults)
 	}
 	return nil
+}
+
+const (
+	windowsRoot = "containeradministrator"
+	cannotStart = "runs as root, but runAsNonRoot is true, so it could never start; set runAsNonRoot to false in the container"
+)
+
+// rootContainers names the containers that state root as their user, or inherit it from the pod.
+func rootContainers(pod *corev1.Pod) map[string]bool {
+	root, shared := map[string]bool{}, cmp.Or(pod.Spec.SecurityContext, &corev1.PodSecurityContext{})
+	name := func(options *corev1.WindowsSecurityContextOptions) *string {
+		return ptr.Deref(options, corev1.WindowsSecurityContextOptions{}).RunAsUserName
+	}
+	for _, c := range plugin.Containers(pod) {
+		own := ptr.Deref(c.SecurityContext, corev1.SecurityContext{})
+		if ptr.Deref(cmp.Or(own.RunAsUser, shared.RunAsUser), -1) == 0 ||
+			strings.EqualFold(ptr.Deref(cmp.Or(name(own.WindowsOptions), name(shared.WindowsOptions)), ""), windowsRoot) {
+			root[c.Name] = true
+		}
+	}
+	return root
+}
+
+// Check is for a root container that comes after the pod has got runAsNonRoot, from another webhook or to debug it.
+// Mutate cannot tell that setting from the author's, and so must not lift it.
+func (s *securityDefaults) Check(_ context.Context, _ *plugin.Request, pod *corev1.Pod) error {
+	if !ptr.Deref(s.Pod.RunAsNonRoot, false) {
+		return nil
+	}
+	root, shared := rootContainers(pod), cmp.Or(pod.Spec.SecurityContext, &corev1.PodSecurityContext{})
+	var errs []error
+	for at, c := range plugin.Containers(pod) {
+		own := ptr.Deref(c.SecurityContext, corev1.SecurityContext{})
+		if root[c.Name] && ptr.Deref(cmp.Or(own.RunAsNonRoot, shared.RunAsNonRoot), false) {
+			errs = append(errs, plugin.Refuse(at.Child("securityContext"), cannotStart))
+		}
+	}
+	return errors.Join(errs...)
 }
 
 // dropInherited removes the container defaults that would mask a pod-level setting.

@@ -18,7 +18,7 @@ import (
 )
 
 // sidecar adds a native sidecar and its volumes. Nothing in a pod proves who
-// wrote it, so whatever already has their names is replaced on every pass.
+// wrote it, so whatever already has their names is replaced on every pass, or refused.
 type sidecar struct {
 	Container corev1.Container `json:"container"`
 	Volumes   []corev1.Volume  `json:"volumes"`
@@ -62,24 +62,17 @@ func (s *sidecar) Mutate(_ context.Context, req *plugin.Request, pod *corev1.Pod
 		return plugin.Refuse(specPath.Child("containers").Key(ours.Name), "that name is reserved; rename the container")
 	}
 	if i := slices.IndexFunc(pod.Spec.InitContainers, named); i >= 0 {
-		existing := &pod.Spec.InitContainers[i]
-		if existing.Image != ours.Image && !slices.Contains(req.Sidecars, ours.Name) {
-			req.Warn("replaced the init container " + ours.Name + ", whose name is reserved")
-		}
-		s.carryOver(existing, &ours)
+		s.carryOver(&pod.Spec.InitContainers[i], &ours)
 	}
 	req.AddSidecar(pod, ours)
+	var errs []error
 	for _, v := range s.Volumes {
-		if i := slices.IndexFunc(pod.Spec.Volumes, func(other corev1.Volume) bool { return other.Name == v.Name }); i >= 0 {
-			pod.Spec.Volumes[i] = *v.DeepCopy()
-		} else {
-			pod.Spec.Volumes = append(pod.Spec.Volumes, *v.DeepCopy())
-		}
+		errs = append(errs, addVolume(req, pod, v))
 	}
-	if req.Operation != plugin.Create {
-		return nil
+	if req.Operation == plugin.Create {
+		errs = append(errs, fitPodResources(pod, &ours))
 	}
-	return fitPodResources(pod, &ours)
+	return errors.Join(errs...)
 }
 
 // carryOver keeps what is added to the sidecar between passes: the service

@@ -3,13 +3,12 @@ package steps
 import (
 	"cmp"
 	"context"
-	"errors"
-	"fmt"
 	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
@@ -70,7 +69,7 @@ func (s *spread) Mutate(_ context.Context, req *plugin.Request, pod *corev1.Pod)
 	case s.Using == antiAffinity:
 		s.repel(ensure(&ensure(&pod.Spec.Affinity).PodAntiAffinity), peers)
 	default:
-		s.constrain(&pod.Spec, peers)
+		return s.constrain(req, pod, peers)
 	}
 	return nil
 }
@@ -90,46 +89,38 @@ func (s *spread) repel(anti *corev1.PodAntiAffinity, peers *metav1.LabelSelector
 		corev1.WeightedPodAffinityTerm{Weight: heaviestPreference, PodAffinityTerm: term})
 }
 
-func (s *spread) constrain(spec *corev1.PodSpec, peers *metav1.LabelSelector) {
+func (s *spread) constrain(req *plugin.Request, pod *corev1.Pod, peers *metav1.LabelSelector) error {
 	wanted := corev1.TopologySpreadConstraint{
 		MaxSkew: *s.MaxSkew, TopologyKey: s.TopologyKey, WhenUnsatisfiable: corev1.ScheduleAnyway, LabelSelector: peers,
 	}
 	if s.Required {
 		wanted.WhenUnsatisfiable = corev1.DoNotSchedule
 	}
-	// The API server allows one constraint for each key and strength.
-	if i := slices.IndexFunc(spec.TopologySpreadConstraints, func(c corev1.TopologySpreadConstraint) bool {
+	// The API server allows one constraint for each key and strength, so the author's has to serve for both.
+	i := slices.IndexFunc(pod.Spec.TopologySpreadConstraints, func(c corev1.TopologySpreadConstraint) bool {
 		return c.TopologyKey == wanted.TopologyKey && c.WhenUnsatisfiable == wanted.WhenUnsatisfiable
-	}); i >= 0 {
-		spec.TopologySpreadConstraints[i] = wanted
-		return
-	}
-	spec.TopologySpreadConstraints = append(spec.TopologySpreadConstraints, wanted)
-}
-
-func (s *spread) CompileMutation(p plugin.Program) error {
-	if !s.Required {
-		return errors.New("unless it is required it may warn, which a mutation in the server cannot")
-	}
-	var members []string
-	for _, key := range slices.Compact(slices.Sorted(slices.Values(s.LabelKeys))) {
-		members = append(members, plugin.Literal(key)+": dyn("+p.Get("metadata", "labels", key)+")")
-	}
-	labels := p.Let("{" + strings.Join(members, ", ") + "}.transformMap(key, value, value != null, value)")
-	p.Refuse(plugin.FailureIf("size("+labels+") == 0", nil, s.unlabelled().Error()))
-	peers := `{"matchLabels": ` + labels + "}"
-	if s.Using == antiAffinity {
-		path := []string{"spec", "affinity", "podAntiAffinity", "requiredDuringSchedulingIgnoredDuringExecution"}
-		term := withMember(corev1.PodAffinityTerm{TopologyKey: s.TopologyKey}, "labelSelector", peers)
-		p.Set(withItem(orElse(p.Get(path...), "[]"), p.Let(term)), path...)
+	})
+	if i < 0 {
+		pod.Spec.TopologySpreadConstraints = append(pod.Spec.TopologySpreadConstraints, wanted)
 		return nil
 	}
-	wanted := p.Let(withMember(corev1.TopologySpreadConstraint{
-		MaxSkew: *s.MaxSkew, TopologyKey: s.TopologyKey, WhenUnsatisfiable: corev1.DoNotSchedule,
-	}, "labelSelector", peers))
-	same := fmt.Sprintf("c.topologyKey == %[1]s.topologyKey && c.whenUnsatisfiable == %[1]s.whenUnsatisfiable", wanted)
-	have := orElse(p.Get("spec", "topologySpreadConstraints"), "[]")
-	p.Set(fmt.Sprintf("%[1]s.exists(c, %[2]s) ? %[1]s.map(c, %[2]s ? %[3]s : c) : %[1]s + [%[3]s]", have, same, wanted), "spec",
-		"topologySpreadConstraints")
+	own := &pod.Spec.TopologySpreadConstraints[i]
+	if s := own.LabelSelector; len(own.MatchLabelKeys) == 0 && (s == nil || len(s.MatchLabels)+len(s.MatchExpressions) == 0) {
+		own.LabelSelector = peers // the scheduler counts no pods for a constraint that names no label
+	}
+	selector, err := metav1.LabelSelectorAsSelector(own.LabelSelector)
+	switch {
+	case err == nil && selector.Matches(labels.Set(pod.Labels)):
+		own.MaxSkew = min(own.MaxSkew, wanted.MaxSkew)
+	case s.Required:
+		return s.otherPods()
+	default:
+		req.Warn(s.otherPods().Error())
+	}
 	return nil
+}
+
+func (s *spread) otherPods() error {
+	return plugin.Refuse(specPath.Child("topologySpreadConstraints").Key(s.TopologyKey),
+		"does not select the pod itself, and so cannot spread it; a pod has room for only one such constraint")
 }

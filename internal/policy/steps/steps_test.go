@@ -19,6 +19,8 @@ type stepCase struct {
 	given, want string
 	// refusal has a part of each failure, in order.
 	refusal []string
+	// warnings has a part of each warning, if it is given.
+	warnings []string
 }
 
 const basePod = `{spec: {containers: [{name: app, image: example.com/app}]}}`
@@ -49,6 +51,11 @@ func run(t *testing.T, cases map[string]stepCase) {
 			}
 			if len(test.refusal) > 0 {
 				return
+			}
+			for _, warning := range test.warnings {
+				if got := policytest.Lines(result.Warnings); len(got) != len(test.warnings) || !strings.Contains(fmt.Sprint(got), warning) {
+					t.Errorf("got the warnings %q, want %q", got, test.warnings)
+				}
 			}
 			got, _ := yaml.JSONToYAML(policytest.Patched(t, given, in.Pod, result.Pod))
 			want, _ := yaml.JSONToYAML(merge(t, given, test.want))
@@ -169,7 +176,7 @@ func TestEnv(t *testing.T) {
 func TestSpread(t *testing.T) {
 	const labelled, peers = "metadata: {labels: {app: web, other: x}}", "labelSelector: {matchLabels: {app: web}}"
 	run(t, map[string]stepCase{
-		"replaces a constraint of the same kind": {
+		"completes a constraint that selects nothing": {
 			steps: "{uses: spread, with: {topologyKey: zone, required: true}}",
 			given: labelled + ", spec: {topologySpreadConstraints: [{topologyKey: zone, whenUnsatisfiable: DoNotSchedule, maxSkew: 99}]}",
 			want:  "spec: {topologySpreadConstraints: [{topologyKey: zone, whenUnsatisfiable: DoNotSchedule, maxSkew: 1, " + peers + "}]}",

@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
+	"github.com/narthex-dev/narthex/api/v1alpha1"
 	"github.com/narthex-dev/narthex/internal/poddefault"
 	"github.com/narthex-dev/narthex/plugin"
 )
@@ -120,9 +121,18 @@ func (s *tolerations) Check(ctx context.Context, req *plugin.Request, pod *corev
 			allowed = append(allowed, class.Scheduling.Tolerations...)
 		}
 	}
+	allowed = append(allowed, unasked(pod)...)
+	isAllowed := func(t corev1.Toleration) bool {
+		return slices.ContainsFunc(allowed, func(a corev1.Toleration) bool { return covers(a, t) })
+	}
 	var errs []error
+	// No kubelet runs a mirror pod: it stands for a static one.
+	if _, mirror := pod.Annotations[corev1.MirrorPodAnnotationKey]; req.Operation == plugin.Create && pod.Spec.NodeName != "" &&
+		!mirror && !isAllowed(everyNoSchedule) {
+		errs = append(errs, plugin.Refuse(specPath.Child("nodeName"), skipsTaints))
+	}
 	for i, t := range pod.Spec.Tolerations {
-		if poddefault.IsNodeFailureToleration(t) || slices.ContainsFunc(allowed, func(a corev1.Toleration) bool { return covers(a, t) }) {
+		if poddefault.IsNodeFailureToleration(t) || isAllowed(t) {
 			continue
 		}
 		at := tolerationsPath.Key(t.Key)
@@ -133,6 +143,25 @@ func (s *tolerations) Check(ctx context.Context, req *plugin.Request, pod *corev
 			t.Key, operatorOf(t), t.Value, t.Effect))
 	}
 	return errors.Join(errs...)
+}
+
+// everyNoSchedule is what a pod that names its node has in effect, since only the scheduler heeds such taints.
+var everyNoSchedule = poddefault.NoScheduleToleration("")
+
+const skipsTaints = "would get the pod past its node's taints; use node affinity"
+
+// unasked returns what admission plugins give a pod though its author asked for nothing special. The toleration
+// of a device, such as a GPU, is not among them: to keep pods off those nodes may be why there is an allow-list.
+func unasked(pod *corev1.Pod) (given []corev1.Toleration) {
+	if !poddefault.IsBestEffort(pod) {
+		given = append(given, poddefault.NoScheduleToleration(corev1.TaintNodeMemoryPressure))
+	}
+	for _, c := range plugin.Containers(pod) {
+		if slots := c.Resources.Requests[v1alpha1.VMResource]; !slots.IsZero() {
+			return append(given, poddefault.NoScheduleToleration(string(v1alpha1.VMResource)))
+		}
+	}
+	return given
 }
 
 // covers reports whether broad tolerates all that narrow does, for at least as long.

@@ -6,6 +6,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/narthex-dev/narthex/api/v1alpha1"
+	"github.com/narthex-dev/narthex/internal/poddefault"
 	"github.com/narthex-dev/narthex/plugin"
 )
 
@@ -76,13 +78,26 @@ func (s *tolerations) CompileCheck(p plugin.Program) error {
 	}
 	allowed = p.Let(fmt.Sprintf(`%s + (%s ? %s : []) + dyn(%s)[?%s].orValue([])`,
 		allowed, addResolved, added, plugin.Literal(ofClass), orElse(p.Get("spec", "runtimeClassName"), `""`)))
+	isMirror := p.Get("metadata", "annotations", corev1.MirrorPodAnnotationKey) + " != null"
+	p.Refuse(plugin.FailureIf(fmt.Sprintf("%s != null && !(%s) && %s && !%s.exists(a, %s)", p.Get("spec", "nodeName"), isMirror,
+		allowResolved, allowed, fmt.Sprintf(coversCEL, "a", p.Let(plugin.Literal(everyNoSchedule)))), specPath.Child("nodeName"), skipsTaints))
 	forFailure := fmt.Sprintf(`t.?key.orValue("") in %s && t.?effect.orValue("") == "NoExecute"`,
 		plugin.Literal([]string{corev1.TaintNodeNotReady, corev1.TaintNodeUnreachable}))
 	const text = `"spec.tolerations[" + t.?key.orValue(string(%[1]s.indexOf(t))) + "]: the toleration {key: \"" + t.?key.orValue("")` +
 		` + "\", operator: " + t.?operator.orValue("Equal")` +
 		` + ", value: \"" + t.?value.orValue("") + "\", effect: \"" + t.?effect.orValue("") + "\"} is not allowed"`
 	have := p.Let(orElse(p.Get("spec", "tolerations"), "[]"))
-	p.Refuse(fmt.Sprintf("%s.map(t, %s && !(%s) && !%s.exists(a, %s), %s)",
-		have, allowResolved, forFailure, allowed, fmt.Sprintf(coversCEL, "a", "t"), fmt.Sprintf(text, have)))
+	p.Refuse(fmt.Sprintf("%s.map(t, %s && !(%s) && !%s.exists(a, %[6]s) && !%[5]s.exists(a, %[6]s), %[7]s)",
+		have, allowResolved, forFailure, allowed, compileUnasked(p), fmt.Sprintf(coversCEL, "a", "t"), fmt.Sprintf(text, have)))
 	return nil
+}
+
+func compileUnasked(p plugin.Program) string {
+	resources := p.Let(fmt.Sprintf("%s.map(c, c.?resources.orValue({})) + [%s]", allContainers(p), orElse(p.Get("spec", "resources"), "{}")))
+	givenFor := func(key string, lists []string, names ...corev1.ResourceName) string {
+		return fmt.Sprintf(`(%s.exists(r, %s.exists(list, %s.exists(name, r[?list][?name].orValue("0") != "0"))) ? %s : [])`,
+			resources, plugin.Literal(lists), plugin.Literal(names), listOf(plugin.Literal(poddefault.NoScheduleToleration(key))))
+	}
+	return p.Let(givenFor(corev1.TaintNodeMemoryPressure, []string{"requests", "limits"}, corev1.ResourceCPU, corev1.ResourceMemory) +
+		" + " + givenFor(string(v1alpha1.VMResource), []string{"requests"}, v1alpha1.VMResource))
 }
