@@ -43,6 +43,8 @@ type Program interface {
 	Conflict(failures string, path ...string)
 	// RuntimeClasses returns those that have scheduling rules, by name.
 	RuntimeClasses() []*nodev1.RuntimeClass
+	// UnchosenPriorityClass returns what the [Request]'s member of that name does.
+	UnchosenPriorityClass() string
 }
 
 // FailureIf returns a list for [Program.Refuse], which has one failure if condition holds. at may be nil.

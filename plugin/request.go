@@ -57,6 +57,9 @@ type Request struct {
 	OldObject func() (map[string]any, error)
 	// RuntimeClass returns the named class, or nil if there is none.
 	RuntimeClass func(ctx context.Context, name string) (*nodev1.RuntimeClass, error)
+	// UnchosenPriorityClass names the cluster's default class, which the API server gives
+	// a pod before any step. It is empty if there is none, or if the pod's author named a class.
+	UnchosenPriorityClass func(ctx context.Context) (string, error)
 
 	// Sidecars names the containers that AddSidecar has placed in this pass.
 	Sidecars []string

@@ -26,10 +26,15 @@ type labelled struct {
 	Labels map[string]string `json:"labels"`
 }
 
+type namespace struct {
+	labelled
+	Annotations map[string]string `json:"annotations"`
+}
+
 type testCase struct {
 	metav1.TypeMeta
 	Metadata  metav1.ObjectMeta `json:"metadata"`
-	Namespace labelled          `json:"namespace"`
+	Namespace namespace         `json:"namespace"`
 	Tenant    *labelled         `json:"tenant"`
 	Input     json.RawMessage   `json:"input"`
 	Expect    expectation       `json:"expect"`
@@ -109,6 +114,7 @@ func run(ctx context.Context, renderer render.Renderer, o *manifest.Object) (pro
 	if renderer.NamespaceLabels == nil {
 		renderer.NamespaceLabels = map[string]string{}
 	}
+	renderer.NamespaceAnnotations = c.Namespace.Annotations
 	if c.Tenant != nil {
 		renderer.Tenant = new(plugin.Tenant(*c.Tenant))
 	}

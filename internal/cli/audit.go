@@ -102,8 +102,8 @@ func (o auditOptions) run(cmd *cobra.Command, catalog *policy.Catalog) (audit.Re
 			err = errors.Join(err, object.Remove([]string{"spec", "mode"}))
 		}
 	}
-	current, currentErr := chainOf(ctx, catalog, present)
-	next, nextErr := chainOf(ctx, catalog, proposed)
+	current, currentErr := chainOf(ctx, catalog.LoadAccepted, present)
+	next, nextErr := chainOf(ctx, catalog.LoadAccepted, proposed)
 	if err := cmp.Or(err, currentErr, nextErr); err != nil {
 		return audit.Report{}, err
 	}

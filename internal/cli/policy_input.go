@@ -24,8 +24,8 @@ func policyFlag(cmd *cobra.Command, target *[]string) {
 }
 
 // chainOf returns the policies among objects, followed by the steps of the pools among them.
-func chainOf(ctx context.Context, catalog *policy.Catalog, objects []*manifest.Object) (*policy.Chain, error) {
-	chain, chainErr := render.LoadChain(ctx, catalog, objects)
+func chainOf(ctx context.Context, load render.Loader, objects []*manifest.Object) (*policy.Chain, error) {
+	chain, chainErr := render.LoadChain(ctx, load, objects)
 	pools, poolErr := sizing.Load(objects)
 	if err := errors.Join(chainErr, poolErr); err != nil {
 		return nil, err
@@ -35,7 +35,7 @@ func chainOf(ctx context.Context, catalog *policy.Catalog, objects []*manifest.O
 
 // loadChain is chainOf for the files of -p, which must have something.
 func loadChain(ctx context.Context, catalog *policy.Catalog, objects []*manifest.Object) (*policy.Chain, error) {
-	chain, err := chainOf(ctx, catalog, objects)
+	chain, err := chainOf(ctx, catalog.Load, objects)
 	if err == nil && len(chain.Policies()) == 0 &&
 		!slices.ContainsFunc(objects, func(o *manifest.Object) bool { return o.Kind == v1alpha1.VMPoolKind }) {
 		err = errors.New("no PodPolicy or VMPool was given; name a file or folder that has one with -p")

@@ -4,11 +4,13 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+	"slices"
 	"strconv"
 	"sync"
 
 	"github.com/go-json-experiment/json"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	utiljson "k8s.io/apimachinery/pkg/util/json"
 	"k8s.io/apimachinery/pkg/util/validation/field"
@@ -21,6 +23,7 @@ type Document struct {
 	// Pod is the typed view. Edits are made to copies of it.
 	Pod *corev1.Pod
 
+	managed []metav1.ManagedFieldsEntry
 	tree    func() (map[string]any, error)
 	unknown func() []typedjson.Unknown
 }
@@ -39,7 +42,7 @@ func Decode(data []byte) (*Document, error) {
 		return nil, errors.New("decoding the pod: it is null")
 	}
 	// The API server's bookkeeping is large, and is nothing for a step to read or edit.
-	doc.Pod.ManagedFields = nil
+	doc.managed, doc.Pod.ManagedFields = doc.Pod.ManagedFields, nil
 	// Most requests need neither of these, and each costs another pass over data.
 	doc.tree = sync.OnceValues(func() (map[string]any, error) {
 		var tree map[string]any
@@ -62,6 +65,19 @@ func Of(pod *corev1.Pod) *Document {
 		Pod: pod, unknown: func() []typedjson.Unknown { return nil },
 		tree: sync.OnceValues(func() (map[string]any, error) { return runtime.DefaultUnstructuredConverter.ToUnstructured(pod) }),
 	}
+}
+
+// IsManaged reports whether a client wrote a field. The API server notes that before admission, which adds to no client's fields.
+func (d *Document) IsManaged(path ...string) bool {
+	keys := make([]string, len(path))
+	for i, name := range path {
+		keys[i] = "f:" + name
+	}
+	return slices.ContainsFunc(d.managed, func(entry metav1.ManagedFieldsEntry) bool {
+		var fields map[string]any
+		data, err := json.Marshal(entry.FieldsV1)
+		return err == nil && json.Unmarshal(data, &fields) == nil && find(fields, keys) != nil
+	})
 }
 
 // Edits returns the changes that turn the document's JSON into edited, in the

@@ -23,6 +23,10 @@ type Input struct {
 	Old       *podjson.Document
 	Namespace plugin.Namespace
 	Tenant    *plugin.Tenant
+	// Controller is nil for a pod that has none, and for every operation but Create.
+	Controller *Controller
+	// DefaultPriorityClass names the cluster's default class. It is nil for a pod that no API server has filled in.
+	DefaultPriorityClass func(ctx context.Context) (string, error)
 	// RuntimeClass returns the named class, or nil if there is none.
 	RuntimeClass func(ctx context.Context, name string) (*nodev1.RuntimeClass, error)
 	// Now decides which exemptions and suspensions have ended.
@@ -32,18 +36,25 @@ type Input struct {
 // Mutate runs the enforcing policies' mutations once. If one of them refuses
 // the pod the checks run too, so that the result lists every failure.
 func (c *Chain) Mutate(ctx context.Context, in Input) Result {
-	run := c.plan(&in, in.Pod, in.Pod.Pod, v1alpha1.ModeEnforce)
-	result := run.mutate(ctx)
-	if in.Operation == plugin.Create {
-		result.Warnings = append(result.Warnings, replacedBySidecars(in.Pod.Pod, result)...)
-	} else {
-		result = confine(&in, result)
-	}
+	run, result := c.mutate(ctx, &in)
 	if len(result.Failures) > 0 {
 		failed, _ := run.check(ctx, withDefaults(result.Pod))
 		result.Failures = append(result.Failures, failed...)
 	}
 	return result
+}
+
+func (c *Chain) mutate(ctx context.Context, in *Input) (*pass, Result) {
+	run := c.plan(in, in.Pod, in.Pod.Pod, v1alpha1.ModeEnforce)
+	result := run.mutate(ctx)
+	if in.Operation != plugin.Create {
+		return run, confine(in, result)
+	}
+	result.Warnings = append(result.Warnings, replacedBySidecars(in.Pod.Pod, result)...)
+	if len(result.Failures) == 0 {
+		result.Failures = run.controllerFailures(ctx, result)
+	}
+	return run, result
 }
 
 // Check judges a final pod by the enforcing policies. It lists every edit that
@@ -76,6 +87,9 @@ func (c *Chain) warn(ctx context.Context, in *Input, final *corev1.Pod) []Findin
 		return nil
 	}
 	trial := run.mutate(ctx)
+	if len(trial.Failures) == 0 {
+		trial.Failures = run.controllerFailures(ctx, trial)
+	}
 	failed, _ := run.check(ctx, withDefaults(trial.Pod))
 	found := run.answerable(ctx, append(trial.Failures, drift(final, trial, proposed)...), failed)
 	found = slices.DeleteFunc(found, func(f Finding) bool { return !warning[f.Policy] })

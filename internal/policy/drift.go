@@ -63,3 +63,7 @@ func enforced(kind podjson.Kind) (Cause, string) {
 func proposed(kind podjson.Kind) (Cause, string) {
 	return Noted, "would " + string(kind) + " it"
 }
+
+func overruled(podjson.Kind) (Cause, string) {
+	return Noted, "is set by the policy, and not as the request has it"
+}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/validation"
@@ -39,14 +40,18 @@ type Policy struct {
 	steps []*step
 	// probeLabels holds a stand-in for each namespace label that the steps read.
 	probeLabels map[string]string
+	// forcedLabels gives the step that writes each label of the probe pod. It is nil for a policy from Fixed.
+	forcedLabels func() map[string]StepRef
 }
 
 type step struct {
-	ref        StepRef
-	path       *field.Path
-	mutator    plugin.Mutator
-	checker    plugin.Checker
-	guard      guard
+	ref     StepRef
+	path    *field.Path
+	mutator plugin.Mutator
+	checker plugin.Checker
+	guard   guard
+	// fixed is set for a step from Fixed.
+	fixed      bool
 	exemptions []v1alpha1.Exemption
 }
 
@@ -98,6 +103,10 @@ func (c *Catalog) LoadAccepted(name string, specJSON []byte) *Policy {
 	} else {
 		p.TypeErrors = errs
 	}
+	p.forcedLabels = sync.OnceValue(func() map[string]StepRef {
+		_, result := probe(context.Background(), p)
+		return labelsWritten(result)
+	})
 	return p
 }
 

@@ -25,9 +25,15 @@ type Chain struct {
 	closing []*Policy
 }
 
+// Restorer is a step from Fixed that takes out of a pod what the policies' checks are meant to judge.
+type Restorer interface {
+	// Restore returns a copy of pod with that put back, or pod itself if there is nothing to put back.
+	Restore(pod *corev1.Pod) *corev1.Pod
+}
+
 // Fixed returns a policy of one built-in step that no PodPolicy declares.
 func Fixed(ref StepRef, only plugin.Step) *Policy {
-	s := &step{ref: ref}
+	s := &step{ref: ref, fixed: true}
 	s.mutator, _ = only.(plugin.Mutator)
 	s.checker, _ = only.(plugin.Checker)
 	return &Policy{Name: ref.Policy, Outline: Outline{Mode: v1alpha1.ModeEnforce}, steps: []*step{s}}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"sync"
 
 	corev1 "k8s.io/api/core/v1"
 	nodev1 "k8s.io/api/node/v1"
@@ -134,13 +135,20 @@ func (r *pass) overreach(before, after *corev1.Pod) error {
 
 // check runs every check on pod.
 func (r *pass) check(ctx context.Context, pod *corev1.Pod) (failures, warnings []Finding) {
+	restored := sync.OnceValue(func() *corev1.Pod { return r.restore(pod) })
 	for _, s := range r.steps {
 		if s.checker == nil {
 			continue
 		}
 		req, judged := r.request(s), pod
+		if !s.fixed {
+			judged = restored()
+		}
+		if old := r.restore(req.Old); old != req.Old {
+			req.Old, req.OldObject = old, func() (map[string]any, error) { return r.in.Old.Object(old) }
+		}
 		if !s.guard.trusted() {
-			judged = pod.DeepCopy()
+			judged = judged.DeepCopy()
 		}
 		err := s.guard.run(ctx, func(ctx context.Context) error { return s.checker.Check(ctx, req, judged) })
 		failures = append(failures, findings(s.ref, err)...)
@@ -151,10 +159,19 @@ func (r *pass) check(ctx context.Context, pod *corev1.Pod) (failures, warnings [
 	return failures, warnings
 }
 
+func (r *pass) restore(pod *corev1.Pod) *corev1.Pod {
+	for _, p := range r.chain.closing {
+		if restorer, restores := p.steps[0].mutator.(Restorer); restores && pod != nil {
+			pod = restorer.Restore(pod)
+		}
+	}
+	return pod
+}
+
 func (r *pass) request(s *step) *plugin.Request {
 	req := &plugin.Request{
 		Operation: r.in.Operation, Namespace: r.in.Namespace, Tenant: r.in.Tenant, Original: r.original,
-		Object: r.source.Object, OldObject: r.oldObject, RuntimeClass: r.runtimeClass,
+		Object: r.source.Object, OldObject: r.oldObject, RuntimeClass: r.runtimeClass, UnchosenPriorityClass: r.unchosenPriorityClass,
 	}
 	if r.in.Old != nil {
 		req.Old = r.in.Old.Pod
@@ -181,6 +198,13 @@ func (r *pass) runtimeClass(ctx context.Context, name string) (*nodev1.RuntimeCl
 		return nil, fmt.Errorf("reading RuntimeClass %q: %w", name, err)
 	}
 	return class.DeepCopy(), nil
+}
+
+func (r *pass) unchosenPriorityClass(ctx context.Context) (string, error) {
+	if r.in.DefaultPriorityClass == nil || r.source.IsManaged("spec", "priorityClassName") {
+		return "", nil
+	}
+	return r.in.DefaultPriorityClass(ctx)
 }
 
 // isolate gives a plugin copies, so that a stray write reaches no other step or pod.

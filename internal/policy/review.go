@@ -139,19 +139,19 @@ func troubles(ctx context.Context, policies ...*Policy) []trouble {
 			text: fmt.Sprintf("pods would be refused, because %s changes %s again on a second pass", f.StepRef, f.Field), inherent: true,
 		})
 	}
-	if noNodeFits(&final.Spec) {
+	if noNodeFits(final) {
 		found = append(found, trouble{text: "no node can meet the forced node selector and node affinity together", inherent: true})
 	}
 	return found
 }
 
-func noNodeFits(spec *corev1.PodSpec) bool {
-	if spec.Affinity == nil || spec.Affinity.NodeAffinity == nil ||
-		spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution == nil {
+func noNodeFits(pod *corev1.Pod) bool {
+	required := requiredNodes(pod)
+	if required == nil {
 		return false
 	}
 	fits := func(term corev1.NodeSelectorTerm) bool {
-		selector := &metav1.LabelSelector{MatchLabels: spec.NodeSelector}
+		selector := &metav1.LabelSelector{MatchLabels: pod.Spec.NodeSelector}
 		for _, e := range term.MatchExpressions {
 			if e.Operator != corev1.NodeSelectorOpGt && e.Operator != corev1.NodeSelectorOpLt {
 				selector.MatchExpressions = append(selector.MatchExpressions,
@@ -160,5 +160,5 @@ func noNodeFits(spec *corev1.PodSpec) bool {
 		}
 		return !scope.FromSelector(scope.Pod, selector).Empty()
 	}
-	return !slices.ContainsFunc(spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms, fits)
+	return !slices.ContainsFunc(required.NodeSelectorTerms, fits)
 }

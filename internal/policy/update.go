@@ -17,16 +17,20 @@ import (
 
 var labelsPath = field.NewPath("metadata", "labels")
 
-// confine keeps the edits that the operation allows: restoring the labels and
-// annotations that an update changed, and editing new ephemeral containers.
+// confine keeps the edits that the operation allows: those to what an update
+// changed, and those to new ephemeral containers.
 // Refusals about the rest are left to Check, which knows what was asked for.
 func confine(in *Input, result Result) Result {
 	old, asked, mutated := in.Old.Pod, in.Pod.Pod, result.Pod
 	pod := asked.DeepCopy()
+	if len(result.Records) == 0 {
+		return Result{Pod: pod, Exempted: result.Exempted}
+	}
 	switch in.Operation {
 	case plugin.Update:
 		pod.Labels = restore(old.Labels, pod.Labels, mutated.Labels)
 		pod.Annotations = restore(old.Annotations, pod.Annotations, mutated.Annotations)
+		restoreSpec(&old.Spec, &pod.Spec, &withDefaults(mutated).Spec, result.Sidecars)
 	case plugin.AddEphemeralContainers:
 		edited := map[string]corev1.EphemeralContainer{}
 		for _, c := range plugin.NewEphemeralContainers(old, mutated) {
@@ -44,7 +48,7 @@ func confine(in *Input, result Result) Result {
 	if slices.ContainsFunc(result.Failures, func(f Finding) bool { return f.conflict && touched.Touches(f.Field) }) {
 		pod = asked
 	}
-	return Result{Pod: pod, Exempted: result.Exempted}
+	return Result{Pod: pod, Exempted: result.Exempted, Warnings: drift(asked, Result{Pod: pod, Records: result.Records}, overruled)}
 }
 
 func restore(old, asked, mutated map[string]string) map[string]string {

@@ -8,6 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	nodev1 "k8s.io/api/node/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
@@ -19,7 +20,7 @@ import (
 
 // facts is what a cluster would know, as far as the files tell.
 type facts struct {
-	namespaces     map[string]map[string]string
+	namespaces     map[string]plugin.Namespace
 	tenants        map[string]map[string]string
 	runtimeClasses map[string]*nodev1.RuntimeClass
 	// fallbackLabels is nil if the labels of other namespaces are unknown.
@@ -28,7 +29,7 @@ type facts struct {
 
 func gatherFacts(objects []*manifest.Object, fallbackLabels map[string]string) (*facts, error) {
 	f := &facts{
-		namespaces:     map[string]map[string]string{},
+		namespaces:     map[string]plugin.Namespace{},
 		tenants:        map[string]map[string]string{},
 		runtimeClasses: map[string]*nodev1.RuntimeClass{},
 		fallbackLabels: fallbackLabels,
@@ -37,12 +38,7 @@ func gatherFacts(objects []*manifest.Object, fallbackLabels map[string]string) (
 	for _, o := range objects {
 		switch o.GroupKind() {
 		case schema.GroupKind{Kind: "Namespace"}:
-			var labels map[string]string
-			errs = append(errs, decodeField(o, &labels, "metadata", "labels"))
-			if earlier, repeated := f.namespaces[o.Name]; repeated && !maps.Equal(earlier, labels) {
-				errs = append(errs, o.Position("metadata.labels").Errorf("%s was given before with other labels", o))
-			}
-			f.namespaces[o.Name] = labels
+			errs = append(errs, f.addNamespace(o))
 		case v1alpha1.GroupVersion.WithKind(v1alpha1.TenantKind).GroupKind():
 			var labels map[string]string
 			errs = append(errs, decodeField(o, &labels, "metadata", "labels"))
@@ -55,6 +51,22 @@ func gatherFacts(objects []*manifest.Object, fallbackLabels map[string]string) (
 		}
 	}
 	return f, errors.Join(errs...)
+}
+
+// addNamespace joins the annotations of a repeated Namespace, since tools add their own to each copy.
+func (f *facts) addNamespace(o *manifest.Object) error {
+	var namespace plugin.Namespace
+	if err := errors.Join(decodeField(o, &namespace.Labels, "metadata", "labels"),
+		decodeField(o, &namespace.Annotations, "metadata", "annotations")); err != nil {
+		return err
+	}
+	earlier, repeated := f.namespaces[o.Name]
+	if repeated && !maps.Equal(earlier.Labels, namespace.Labels) {
+		return o.Position("metadata.labels").Errorf("%s was given before with other labels", o)
+	}
+	namespace.Annotations = labels.Merge(earlier.Annotations, namespace.Annotations)
+	f.namespaces[o.Name] = namespace
+	return nil
 }
 
 // RuntimeClasses returns those among objects.
@@ -71,15 +83,13 @@ func decodeField[T any](o *manifest.Object, target *T, path ...string) error {
 	return o.FieldErrors(typedjson.Decode(data, target, field.NewPath(path[0], path[1:]...)))
 }
 
-func (f *facts) namespace(name string) plugin.Namespace {
-	given, declared := f.namespaces[name]
+func (f *facts) namespace(name string, fallbackAnnotations map[string]string) plugin.Namespace {
+	namespace, declared := f.namespaces[name]
 	if !declared {
-		given = f.fallbackLabels
+		namespace = plugin.Namespace{Labels: f.fallbackLabels, Annotations: fallbackAnnotations, LabelsUnknown: f.fallbackLabels == nil}
 	}
-	labels := map[string]string{}
-	maps.Copy(labels, given)
-	labels[corev1.LabelMetadataName] = name
-	return plugin.Namespace{Name: name, Labels: labels, LabelsUnknown: !declared && f.fallbackLabels == nil}
+	namespace.Name, namespace.Labels = name, labels.Merge(namespace.Labels, labels.Set{corev1.LabelMetadataName: name})
+	return namespace
 }
 
 func (f *facts) tenantOf(namespace plugin.Namespace) *plugin.Tenant {

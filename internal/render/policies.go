@@ -26,8 +26,11 @@ func MeantAs(o *manifest.Object, kind string) bool {
 	return o.Kind == kind || o.GroupKind().Group == v1alpha1.GroupVersion.Group && !slices.Contains(known, o.Kind)
 }
 
+// Loader is a catalog's Load, or its LoadAccepted for the policies that a cluster has.
+type Loader func(name string, specJSON []byte) *policy.Policy
+
 // LoadChain loads the PodPolicies among objects and reports every mistake in them.
-func LoadChain(ctx context.Context, catalog *policy.Catalog, objects []*manifest.Object) (*policy.Chain, error) {
+func LoadChain(ctx context.Context, load Loader, objects []*manifest.Object) (*policy.Chain, error) {
 	var policies []*policy.Policy
 	var errs []error
 	sources := map[string]*manifest.Object{}
@@ -35,7 +38,7 @@ func LoadChain(ctx context.Context, catalog *policy.Catalog, objects []*manifest
 		if !MeantAs(o, v1alpha1.PodPolicyKind) {
 			continue
 		}
-		p, err := loadPolicy(catalog, o)
+		p, err := loadPolicy(load, o)
 		switch first, repeated := sources[o.Name]; {
 		case err != nil:
 			errs = append(errs, err)
@@ -53,7 +56,7 @@ func LoadChain(ctx context.Context, catalog *policy.Catalog, objects []*manifest
 	return chain, errors.Join(errs...)
 }
 
-func loadPolicy(catalog *policy.Catalog, o *manifest.Object) (*policy.Policy, error) {
+func loadPolicy(load Loader, o *manifest.Object) (*policy.Policy, error) {
 	if o.Kind != v1alpha1.PodPolicyKind {
 		return nil, o.Position("kind").Errorf("unknown kind %q%s", o.Kind,
 			typedjson.Suggest(o.Kind, []string{v1alpha1.PodPolicyKind, v1alpha1.VMPoolKind}))
@@ -77,7 +80,7 @@ func loadPolicy(catalog *policy.Catalog, o *manifest.Object) (*policy.Policy, er
 	if envelope.Spec == nil {
 		return nil, o.Missing("spec")
 	}
-	p := catalog.Load(envelope.Metadata.Name, envelope.Spec)
+	p := load(envelope.Metadata.Name, envelope.Spec)
 	problems := p.Problems
 	if len(validation.IsDNS1123Subdomain(p.Name)) > 0 {
 		problems = append(problems, field.Invalid(field.NewPath("metadata", "name"), p.Name, "must be a lower-case DNS name"))

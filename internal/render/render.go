@@ -6,9 +6,10 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strconv"
+	"strings"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
@@ -29,6 +30,8 @@ type Renderer struct {
 	// NamespaceLabels are the labels of every namespace that has no object. When
 	// nil they are unknown, and a policy that needs them cannot be judged.
 	NamespaceLabels map[string]string
+	// NamespaceAnnotations are the annotations of those namespaces.
+	NamespaceAnnotations map[string]string
 	// Tenant, if set, has all the pods. Otherwise a namespace's label names its tenant.
 	Tenant *plugin.Tenant
 	Now    time.Time
@@ -106,49 +109,41 @@ func (r Renderer) judgeOne(ctx context.Context, known *facts, w manifest.Workloa
 		pod.Spec.NodeName, pod.Spec.EphemeralContainers = "", nil
 	}
 	poddefault.Apply(pod)
-	namespace := known.namespace(pod.Namespace)
-	result := r.Chain.Run(ctx, policy.Input{
+	namespace := known.namespace(pod.Namespace, r.NamespaceAnnotations)
+	in := policy.Input{
 		Operation: plugin.Create, Pod: doc, Namespace: namespace,
 		Tenant: cmp.Or(r.Tenant, known.tenantOf(namespace)), RuntimeClass: known.runtimeClass, Now: r.Now,
-	})
-	if len(result.Failures) == 0 {
-		if result.Failures, err = orphaning(w, result.Records); err != nil {
-			return err
-		}
 	}
-	return report(Outcome{Workload: w, Before: doc, Result: result})
+	if w.Kind == "Pod" {
+		return report(Outcome{Workload: w, Before: doc, Result: r.Chain.Run(ctx, in)})
+	}
+	template, err := templateOf(w, in)
+	if err != nil {
+		return err
+	}
+	return report(Outcome{Workload: w, Before: doc, Result: r.Chain.RunTemplate(ctx, template)})
 }
 
-// orphaning refuses a label edit that takes the pods out of their workload's selector.
-func orphaning(w manifest.Workload, records []policy.Record) ([]policy.Finding, error) {
-	if len(records) == 0 || !w.Has("spec", "selector") {
-		return nil, nil
-	}
-	var declared metav1.LabelSelector
-	var err error
-	if w.Kind == "ReplicationController" {
-		err = decodeField(w.Object, &declared.MatchLabels, "spec", "selector")
-	} else {
-		err = decodeField(w.Object, &declared, "spec", "selector")
-	}
+// templateOf adds what the workload says of its pods beside their template.
+func templateOf(w manifest.Workload, in policy.Input) (t policy.Template, err error) {
+	beside := w.TemplatePath()
+	beside = slices.Clip(beside[:len(beside)-1])
+	selectorPath := append(beside, "selector")
+	data, err := w.JSON(selectorPath...)
 	if err != nil {
-		return nil, err
+		return t, err
 	}
-	selector, err := metav1.LabelSelectorAsSelector(&declared)
+	selector, err := policy.ParseSelector(data)
 	if err != nil {
-		return nil, w.Position("spec.selector").Errorf("%s: spec.selector: %v", w, err)
+		at := strings.Join(selectorPath, ".")
+		return t, w.Position(at).Errorf("%s: %s: %v", w, at, err)
 	}
-	selects := func(pod *corev1.Pod) bool { return selector.Matches(labels.Set(pod.Labels)) }
-	if selects(records[len(records)-1].After) {
-		return nil, nil
+	t.Input = in
+	t.Controller = &policy.Controller{
+		Kind: w.Kind, Name: w.Name, Selector: func(context.Context) (labels.Selector, error) { return selector, nil },
 	}
-	for _, record := range slices.Backward(records) {
-		if selects(record.Before) {
-			return []policy.Finding{{
-				StepRef: record.StepRef, Cause: policy.Refused, Field: podjson.Field("metadata.labels"),
-				Message: "the step changes a label that the workload's selector needs",
-			}}, nil
-		}
+	for i := 0; w.Kind == "StatefulSet" && w.Has("spec", "volumeClaimTemplates", strconv.Itoa(i)); i++ {
+		t.Claims = append(t.Claims, w.Text("spec", "volumeClaimTemplates", strconv.Itoa(i), "metadata", "name"))
 	}
-	return nil, nil
+	return t, nil
 }

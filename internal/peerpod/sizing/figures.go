@@ -121,3 +121,26 @@ func malformed(pod *corev1.Pod) error {
 	}
 	return errors.Join(errs...)
 }
+
+// restore puts the figures back in place of the zeros.
+func (f figures) restore(pod *corev1.Pod) {
+	if len(namesIn(&f.Pod)) > 0 {
+		pod.Spec.Resources = &f.Pod
+	}
+	for _, c := range plugin.Containers(pod) {
+		own := f.Containers[c.Name]
+		c.Resources.Requests, c.Resources.Limits = withKept(own.Requests, c.Resources.Requests), withKept(own.Limits, c.Resources.Limits)
+	}
+}
+
+// withKept returns own, and what the worker provides of onWorker.
+func withKept(own, onWorker corev1.ResourceList) corev1.ResourceList {
+	list := corev1.ResourceList{}
+	maps.Copy(list, own)
+	for name, quantity := range onWorker {
+		if staysOnWorker(name) || name == v1alpha1.VMResource {
+			list[name] = quantity
+		}
+	}
+	return list
+}

@@ -90,6 +90,20 @@ func (s step) Mutate(ctx context.Context, req *plugin.Request, pod *corev1.Pod) 
 	return nil
 }
 
+// Restore lets the policies' checks judge the resources that the pod's author wrote.
+func (s step) Restore(pod *corev1.Pod) *corev1.Pod {
+	if ptr.Deref(pod.Spec.RuntimeClassName, "") != s.pool.Spec.RuntimeClassName || pod.Annotations[v1alpha1.ResourcesAnnotation] == "" {
+		return pod
+	}
+	stated, err := figuresOf(pod)
+	if err != nil {
+		return pod // Mutate refuses it
+	}
+	pod = pod.DeepCopy()
+	stated.restore(pod)
+	return pod
+}
+
 func (s step) enforces() bool { return s.pool.Spec.Mode != v1alpha1.VMPoolObserve }
 
 func hasSlot(list corev1.ResourceList) bool {

@@ -27,13 +27,17 @@ type Target struct {
 	// MutatingVersion is v1 or v1beta1. It is empty if MutatingAdmissionPolicy is not served.
 	MutatingVersion string
 	RuntimeClasses  []*nodev1.RuntimeClass
-	Now             time.Time
+	// DefaultPriorityClass is empty if the cluster has none.
+	DefaultPriorityClass string
+	Now                  time.Time
 }
 
 // Placement says where a policy runs for new pods.
 type Placement struct {
 	Policy   string
 	InServer bool
+	// SetsLabels is true of a policy in the server whose labels may break a controller's selector, which only the webhook can read.
+	SetsLabels bool
 	// Reason says why it does not run in the server.
 	Reason string
 }
@@ -58,7 +62,7 @@ func Divide(chain *policy.Chain, target Target) *Split {
 	s := &Split{chain: chain, target: target}
 	ended, steps := "", 0
 	for _, p := range chain.Policies() {
-		mutates, err := s.try(p)
+		alone, mutates, err := s.try(p)
 		switch {
 		case err != nil:
 		case mutates && target.MutatingVersion == "":
@@ -74,6 +78,7 @@ func Divide(chain *policy.Chain, target Target) *Split {
 		if err == nil {
 			s.inServer = append(s.inServer, p)
 			steps += len(p.Sources())
+			placement.SetsLabels = alone.setsLabels
 		} else if placement.Reason = err.Error(); mutates && ended == "" {
 			ended = p.Name
 		}
@@ -83,23 +88,22 @@ func Divide(chain *policy.Chain, target Target) *Split {
 }
 
 // try compiles a policy by itself. One that fails may mutate if any step can.
-func (s *Split) try(p *policy.Policy) (mutates bool, err error) {
+func (s *Split) try(p *policy.Policy) (alone written, mutates bool, err error) {
 	mayMutate := slices.ContainsFunc(p.Sources(), func(step policy.StepSource) bool { return step.Mutation != nil })
 	switch {
 	case s.target.Now.Before(p.SuspendedUntil):
-		return false, errors.New("it is suspended")
+		return alone, false, errors.New("it is suspended")
 	case p.Mode == v1alpha1.ModeWarn:
-		return false, errors.New("it only warns, which needs no answer from Narthex")
+		return alone, false, errors.New("it only warns, which needs no answer from Narthex")
 	case len(p.Problems) > 0:
-		return true, errors.New("it is invalid")
+		return alone, true, errors.New("it is invalid")
 	case p.Scope.Reads(scope.Tenant):
-		return mayMutate, errTenantLabels
+		return alone, mayMutate, errTenantLabels
 	}
-	written, err := s.write([]*policy.Policy{p}, nil, nil)
-	if err != nil {
-		return mayMutate, err
+	if alone, err = s.write([]*policy.Policy{p}, nil, nil); err != nil {
+		return alone, mayMutate, err
 	}
-	return written.patch != "", nil
+	return alone, alone.patch != "", nil
 }
 
 var errTenantLabels = errors.New("the API server cannot read a Tenant's labels")

@@ -48,7 +48,7 @@ type failure struct {
 // run is one pass of the chain. In place of a pod it has an expression for each field that is set.
 type run struct {
 	*variables
-	classes []*nodev1.RuntimeClass
+	target Target
 
 	values map[pointer]string
 	// writers gives the name of the last step to change each field.
@@ -59,7 +59,15 @@ type run struct {
 	readsLabels bool
 }
 
-func (r *run) RuntimeClasses() []*nodev1.RuntimeClass { return r.classes }
+func (r *run) RuntimeClasses() []*nodev1.RuntimeClass { return r.target.RuntimeClasses }
+
+func (r *run) UnchosenPriorityClass() string {
+	if r.target.DefaultPriorityClass == "" {
+		return `""`
+	}
+	const isManaged = `object.metadata.?managedFields.orValue([]).exists(entry, entry.?fieldsV1[?"f:spec"][?"f:priorityClassName"].hasValue())`
+	return r.Let(choose(isManaged, `""`, plugin.Literal(r.target.DefaultPriorityClass)))
+}
 
 func (r *run) Original(path ...string) string {
 	expression := "object"

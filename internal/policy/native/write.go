@@ -19,7 +19,8 @@ type written struct {
 	// exempted lists the steps that an exemption skips.
 	exempted string
 	// reactive is set if the edits depend on what other webhooks commonly add, such as containers or labels.
-	reactive bool
+	reactive   bool
+	setsLabels bool
 }
 
 type step struct {
@@ -37,7 +38,7 @@ func (s *Split) write(policies []*policy.Policy, given scope.Scope, spared []sco
 	begin := func() *run {
 		return &run{
 			variables: w.variables,
-			classes:   s.target.RuntimeClasses,
+			target:    s.target,
 			values:    map[pointer]string{},
 			writers:   map[pointer]string{},
 			read:      map[pointer]bool{},
@@ -49,18 +50,26 @@ func (s *Split) write(policies []*policy.Policy, given scope.Scope, spared []sco
 	if err := trial.through(steps, mutation); err != nil {
 		return w, err
 	}
+	trial.leaveControllersLabels()
 	edits.clearStale(trial)
-	if err := cmp.Or(edits.through(steps, mutation), edits.overlap(),
-		checks.through(steps, func(s step) func(plugin.Program) error { return s.Check })); err != nil {
+	if err := edits.through(steps, mutation); err != nil {
+		return w, err
+	}
+	if err := edits.overlap(); err != nil {
+		return w, err
+	}
+	edits.leaveControllersLabels()
+	if err := checks.through(steps, func(s step) func(plugin.Program) error { return s.Check }); err != nil {
 		return w, err
 	}
 	if len(checks.values) > 0 {
 		return w, errors.New("a check sets a field")
 	}
 	for at := range edits.values {
-		if path := at.parts(); path[1] == "labels" && path[0] == "metadata" && (len(path) == 2 || s.chain.Selects(path[2])) {
-			return w, errors.New("it may write a label that a podSelector reads")
+		if err := s.checkEdit(at); err != nil {
+			return w, err
 		}
+		w.setsLabels = w.setsLabels || at.inside(labelsPointer)
 	}
 	w.reactive = edits.readsLabels
 	for at := range edits.read {
@@ -74,6 +83,36 @@ func (s *Split) write(policies []*policy.Policy, given scope.Scope, spared []sco
 	w.patch = edits.patch()
 	w.failures = concat(choose(isEmpty(refusals), edits.drift(), refusals), checks.allFailures())
 	return w, nil
+}
+
+// checkEdit returns why only the webhook may set a field.
+func (s *Split) checkEdit(at pointer) error {
+	switch {
+	case at == labelsPointer, at.inside(labelsPointer) && s.chain.Selects(at.parts()[2]):
+		return errors.New("it may write a label that a podSelector reads")
+	case at == "/spec/volumes":
+		return errors.New("it may replace a volume that comes from a claim template")
+	default:
+		return nil
+	}
+}
+
+// HasController is CEL that is true of an object that has a controller.
+const HasController = `object.metadata.?ownerReferences.orValue([]).exists(owner, owner.?controller.orValue(false))`
+
+// leaveControllersLabels makes it a conflict to override a label of a controller's pod, since its selector may need
+// that label. The webhook, which can read the selector, then overrides the label or refuses the pod.
+func (r *run) leaveControllersLabels() {
+	for _, at := range slices.Sorted(maps.Keys(r.values)) {
+		if !at.inside(labelsPointer) {
+			continue
+		}
+		original := r.Original(at.parts()...)
+		text := r.writers[at] + " + " + plugin.Literal("metadata.labels["+at.parts()[2]+"]: "+
+			"the step changes a label that the workload's selector may need, and Narthex's webhook did not answer to tell")
+		overrides := allOf(differs(original, null), differs(r.values[at], original), HasController)
+		r.failures = append(r.failures, failure{r.Let(choose(overrides, "["+text+"]", none)), at})
+	}
 }
 
 func stepsOf(policies []*policy.Policy, v *variables, given scope.Scope, spared []scope.Scope) (steps []step, err error) {
@@ -137,7 +176,7 @@ func (r *run) clearStale(trial *run) {
 		return
 	}
 	remove(runtime, "spec", "overhead")
-	for _, class := range r.classes {
+	for _, class := range r.RuntimeClasses() {
 		left := r.Let(allOf(runtime, old+" == "+plugin.Literal(class.Name)))
 		for _, key := range slices.Sorted(maps.Keys(class.Scheduling.NodeSelector)) {
 			remove(allOf(left, r.Original("spec", "nodeSelector", key)+" == "+plugin.Literal(class.Scheduling.NodeSelector[key])), "spec",

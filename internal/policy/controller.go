@@ -1,0 +1,142 @@
+package policy
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/narthex-dev/narthex/internal/podjson"
+)
+
+// Controller is the workload that makes a pod. No step may edit the pod so that its controller loses it.
+type Controller struct {
+	Kind, Name string
+	// Selector returns the selector by which it finds its pods, or an error if that cannot be known.
+	Selector func(context.Context) (labels.Selector, error)
+}
+
+// ParseSelector reads a workload's spec.selector, which is a label selector or a plain map of labels.
+func ParseSelector(data []byte) (labels.Selector, error) {
+	var plain labels.Set
+	if len(data) == 0 || json.Unmarshal(data, &plain) == nil {
+		return labels.ValidatedSelectorFromSet(plain)
+	}
+	var structured metav1.LabelSelector
+	if err := json.Unmarshal(data, &structured); err != nil {
+		return nil, errors.New("must be a label selector")
+	}
+	return metav1.LabelSelectorAsSelector(&structured)
+}
+
+// controllerFailures refuses the edits that a new pod's controller cannot work with.
+func (r *pass) controllerFailures(ctx context.Context, result Result) []Finding {
+	if r.in.Controller == nil {
+		return nil
+	}
+	return append(r.changedClaims(result), r.orphaningLabels(ctx, result)...)
+}
+
+// changedClaims finds the volumes of a StatefulSet's claim templates that a step has replaced, removed or repeated.
+func (r *pass) changedClaims(result Result) (found []Finding) {
+	if r.in.Controller.Kind != "StatefulSet" {
+		return nil
+	}
+	for _, v := range r.original.Spec.Volumes {
+		if claim := v.PersistentVolumeClaim; claim == nil || !strings.HasPrefix(claim.ClaimName, v.Name+"-"+r.in.Controller.Name+"-") {
+			continue
+		}
+		if writer, changed := lastWriter(result, func(pod *corev1.Pod) []corev1.Volume {
+			return slices.DeleteFunc(slices.Clone(pod.Spec.Volumes), func(other corev1.Volume) bool { return other.Name != v.Name })
+		}); changed {
+			found = append(found, Finding{
+				StepRef: writer, Cause: Refused, Field: podjson.Field("spec.volumes[" + v.Name + "]"),
+				Message: "the step changes a volume that comes from a claim template; rename the template",
+			})
+		}
+	}
+	return found
+}
+
+// lastWriter returns the last step to change a part of the pod, if that part differs between the ends of the pass.
+func lastWriter[T any](result Result, part func(*corev1.Pod) T) (writer StepRef, changed bool) {
+	differ := func(a, b *corev1.Pod) bool { return !equality.Semantic.DeepEqual(part(a), part(b)) }
+	if len(result.Records) == 0 || !differ(result.Records[0].Before, result.Pod) {
+		return StepRef{}, false
+	}
+	for _, record := range result.Records {
+		if differ(record.Before, record.After) {
+			writer = record.StepRef
+		}
+	}
+	return writer, true
+}
+
+// orphaningLabels finds the labels that take the pod out of its controller's selector.
+// The controller would disown such a pod and make another, without end.
+func (r *pass) orphaningLabels(ctx context.Context, result Result) (found []Finding) {
+	writers := r.labelWriters(result)
+	if len(writers) == 0 {
+		return nil
+	}
+	refuse := func(key, message, detail string) {
+		found = append(found, Finding{
+			StepRef: writers[key], Cause: Refused, Field: podjson.Field(labelsPath.Key(key).String()), Message: message, Detail: detail,
+		})
+	}
+	controller := r.in.Controller
+	selector, err := controller.Selector(ctx)
+	if err != nil {
+		// A selector that minds an added label is rare, and one that needs a label of the template is the rule.
+		for _, key := range changedKeys(r.original.Labels, result.Pod.Labels) {
+			if _, had := r.original.Labels[key]; had {
+				refuse(key, fmt.Sprintf("the step changes a label that the selector of %s %s may need, and Narthex cannot read that selector",
+					controller.Kind, controller.Name), err.Error())
+			}
+		}
+		return found
+	}
+	requirements, _ := selector.Requirements()
+	for _, key := range slices.Sorted(maps.Keys(writers)) {
+		if slices.ContainsFunc(requirements, func(r labels.Requirement) bool { return r.Key() == key && !r.Matches(labels.Set(result.Pod.Labels)) }) {
+			refuse(key, "the step changes a label that the workload's selector needs; select its pods by another label", "")
+		}
+	}
+	return found
+}
+
+// labelWriters gives the step that answers for each forced label. A label may be there before
+// this pass, since the API server's compiled policies run first and cannot read a selector.
+func (r *pass) labelWriters(result Result) map[string]StepRef {
+	writers := map[string]StepRef{}
+	for _, p := range r.policies {
+		if p.forcedLabels == nil {
+			continue
+		}
+		for key, ref := range p.forcedLabels() {
+			if !slices.Contains(r.exempted, ref) {
+				writers[key] = ref
+			}
+		}
+	}
+	maps.Copy(writers, labelsWritten(result))
+	return writers
+}
+
+func labelsWritten(result Result) map[string]StepRef {
+	writers := map[string]StepRef{}
+	for _, record := range result.Records {
+		for _, key := range changedKeys(record.Before.Labels, record.After.Labels) {
+			writers[key] = record.StepRef
+		}
+	}
+	return writers
+}
