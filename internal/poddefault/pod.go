@@ -40,6 +40,7 @@ func Apply(pod *corev1.Pod) {
 	for i := range spec.Volumes {
 		volume(&spec.Volumes[i].VolumeSource)
 	}
+	podResources(pod)
 }
 
 // ServiceAccount returns the account that pod runs as.

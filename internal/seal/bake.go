@@ -91,6 +91,9 @@ func (w Workload) essence(pod *corev1.Pod) *corev1.Pod {
 			c.VolumeMounts = slices.DeleteFunc(c.VolumeMounts, poddefault.IsTokenMount)
 		}
 	}
+	// Whether the cluster runs these plugins makes no difference once both pods have been through them.
+	fromPlugins := poddefault.PluginTolerations(pod)
+	spec.Tolerations = poddefault.MergeTolerations(spec.Tolerations, fromPlugins)
 	added := poddefault.NodeFailureTolerations(written.Tolerations)
 	switch w.Kind {
 	case daemonSet:
@@ -103,7 +106,7 @@ func (w Workload) essence(pod *corev1.Pod) *corev1.Pod {
 	}
 	spec.Tolerations = slices.DeleteFunc(spec.Tolerations, func(t corev1.Toleration) bool {
 		like := func(other corev1.Toleration) bool { return other.MatchToleration(&t) }
-		return slices.ContainsFunc(added, like) && !slices.ContainsFunc(written.Tolerations, like)
+		return (slices.ContainsFunc(added, like) || slices.ContainsFunc(fromPlugins, like)) && !slices.ContainsFunc(written.Tolerations, like)
 	})
 	return pod
 }

@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/narthex-dev/narthex/internal/poddefault"
 	"github.com/narthex-dev/narthex/plugin"
 )
 
@@ -115,6 +116,37 @@ func addDerivedProfiles(pod *corev1.Pod) {
 				c.SecurityContext = &corev1.SecurityContext{}
 			}
 			c.SecurityContext.AppArmorProfile = profile
+		}
+	}
+}
+
+// allowForDerivedResources makes optional the pod-level figures that the API server fills in.
+// Depending on its version it does that before a LimitRange and the webhooks have their turn, or after.
+func (w Workload) allowForDerivedResources(early *corev1.Pod, spec map[string]any) {
+	written := w.Template.Spec.Resources
+	if written == nil {
+		return
+	}
+	late := early.DeepCopy()
+	late.Spec.Resources = written.DeepCopy()
+	poddefault.Apply(late)
+	for name, lists := range map[string]struct{ written, early, late corev1.ResourceList }{
+		"requests": {written.Requests, early.Spec.Resources.Requests, late.Spec.Resources.Requests},
+		"limits":   {written.Limits, early.Spec.Resources.Limits, late.Spec.Resources.Limits},
+	} {
+		figures := memberObject(asObject(spec["resources"]), name)
+		for resource, after := range lists.late {
+			if _, stated := lists.written[resource]; stated {
+				continue
+			}
+			allowed := []string{after.String()}
+			if before, filled := lists.early[resource]; filled && !before.Equal(after) {
+				allowed = append(allowed, before.String())
+			}
+			figures[string(resource)] = optional{hole(func(at string) string { return at + " in " + Strings(allowed...) })}
+		}
+		if len(lists.written) == 0 {
+			asObject(spec["resources"])[name] = optional{figures}
 		}
 	}
 }

@@ -36,9 +36,13 @@ func (w Workload) Seal() (string, error) {
 	labels, annotations := memberObject(metadata, "labels"), memberObject(metadata, "annotations")
 	annotations[RestartedAt] = optional{matching(`^[0-9T:Z+-]{20,25}$`)}
 	w.allowForAdmission(spec)
+	if err := allowForPluginTolerations(pod, spec); err != nil {
+		return "", err
+	}
 	w.allowForController(labels, spec)
 	allowForDerivedSelectors(spec)
 	allowForDerivedProfiles(pod, spec)
+	w.allowForDerivedResources(pod, spec)
 	return Request{Operations: []string{"CREATE"}, Resource: "pods", Namespace: w.Namespace}.Skip(slices.Concat(
 		conditions(podLabels, labels),
 		conditions("object.metadata.?annotations.orValue({})", annotations),

@@ -108,7 +108,7 @@ func comparableText(pod *corev1.Pod) string {
 
 func TestOurDefaultsAreTheServers(t *testing.T) {
 	f := newFixture(t)
-	pod := f.pod("p", "automountServiceAccountToken: false", "hostNetwork: true", `
+	pod := f.pod("p", "automountServiceAccountToken: false", "hostNetwork: true", "resources: {limits: {cpu: 2, memory: 2Gi}}", `
 containers:
   [{name: a, image: "host:5000/a", ports: [{containerPort: 80}], resources: {limits: {cpu: 0.0001, memory: 1Gi}},
     env: [{name: A, valueFrom: {fieldRef: {fieldPath: metadata.name}}}], lifecycle: {preStop: {httpGet: {port: 80}}},
