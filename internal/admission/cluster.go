@@ -12,16 +12,18 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/narthex-dev/narthex/api/v1alpha1"
+	"github.com/narthex-dev/narthex/internal/admission/compiled"
 	"github.com/narthex-dev/narthex/internal/admission/registration"
 	"github.com/narthex-dev/narthex/internal/podjson"
 	"github.com/narthex-dev/narthex/internal/seal"
+	"github.com/narthex-dev/narthex/plugin"
 )
 
 // cluster answers the webhook's questions from the cache, and asks the API
 // server about an object that is too new to be there.
 type cluster struct {
 	cached, live client.Reader
-	namespaces   *namespaceLabels
+	namespaces   *namespaceIndex
 	endpoint     registration.Endpoint
 }
 
@@ -31,40 +33,35 @@ func namespaceMetadata() *metav1.PartialObjectMetadata {
 	return namespace
 }
 
-// namespaceLabels is read for every pod, so it skips the cache's reflection and copying.
-type namespaceLabels struct {
-	mu     sync.RWMutex
-	byName map[string]map[string]string
+// namespaceIndex is read for every pod, so it skips the cache's reflection and copying.
+type namespaceIndex struct {
+	byName sync.Map // string to plugin.Namespace
 }
 
-func (n *namespaceLabels) put(namespace *metav1.PartialObjectMetadata) {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	n.byName[namespace.Name] = namespace.Labels
+func namespaceOf(namespace *metav1.PartialObjectMetadata) plugin.Namespace {
+	return plugin.Namespace{Name: namespace.Name, Labels: namespace.Labels, Annotations: namespace.Annotations}
 }
 
-func (n *namespaceLabels) remove(name string) {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	delete(n.byName, name)
+func (n *namespaceIndex) put(namespace *metav1.PartialObjectMetadata) {
+	n.byName.Store(namespace.Name, namespaceOf(namespace))
 }
 
-func (n *namespaceLabels) get(name string) (map[string]string, bool) {
-	n.mu.RLock()
-	defer n.mu.RUnlock()
-	labels, known := n.byName[name]
-	return labels, known
-}
+func (n *namespaceIndex) remove(name string) { n.byName.Delete(name) }
 
-func (c *cluster) NamespaceLabels(ctx context.Context, name string) (map[string]string, error) {
-	if labels, known := c.namespaces.get(name); known {
-		return labels, nil
+func (c *cluster) Namespace(ctx context.Context, name string) (plugin.Namespace, error) {
+	indexed, _ := c.namespaces.byName.Load(name)
+	if namespace, known := indexed.(plugin.Namespace); known {
+		return namespace, nil
 	}
 	namespace := namespaceMetadata()
 	if err := c.live.Get(ctx, client.ObjectKey{Name: name}, namespace); err != nil {
-		return nil, fmt.Errorf("reading the pod's namespace: %w", err)
+		return plugin.Namespace{}, fmt.Errorf("reading the pod's namespace: %w", err)
 	}
-	return namespace.Labels, nil
+	return namespaceOf(namespace), nil
+}
+
+func (c *cluster) DefaultPriorityClass(ctx context.Context) (string, error) {
+	return compiled.DefaultPriorityClass(ctx, c.cached)
 }
 
 func (c *cluster) RuntimeClass(ctx context.Context, name string) (*nodev1.RuntimeClass, error) {

@@ -44,7 +44,7 @@ func (s *state) Collect(out chan<- prometheus.Metric) {
 	}
 	counts := map[string]float64{
 		v1alpha1.ReasonActive: 0, v1alpha1.ReasonSuspended: 0, v1alpha1.ReasonHeld: 0, v1alpha1.ReasonRefusing: 0,
-		v1alpha1.ReasonUnregistered: 0, stateLost: 0,
+		v1alpha1.ReasonUnregistered: 0, v1alpha1.ReasonTypeErrors: 0, stateLost: 0,
 	}
 	for _, entry := range s.policies.Entries() {
 		switch {

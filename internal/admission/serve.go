@@ -16,6 +16,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	nodev1 "k8s.io/api/node/v1"
+	schedulingv1 "k8s.io/api/scheduling/v1"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
@@ -56,7 +57,8 @@ func Serve(ctx context.Context, config *rest.Config, catalog *policy.Catalog, o 
 	}
 	server := &webhook.Server{TLS: tlsConfig, DrainDelay: o.DrainDelay, Log: log, Handler: state.callers.Wrap((&webhook.Handler{
 		Chain: state.chain, Catalog: catalog, Syncer: o.User(), Metrics: webhook.NewMetrics(metrics.Registry), Log: log,
-		Cluster: &cluster{cached: mgr.GetCache(), live: mgr.GetAPIReader(), namespaces: &state.namespaces, endpoint: o.endpoint()},
+		Controllers: newPodControllers(mgr.GetAPIReader(), mgr.GetEventRecorder("narthex")),
+		Cluster:     &cluster{cached: mgr.GetCache(), live: mgr.GetAPIReader(), namespaces: &state.namespaces, endpoint: o.endpoint()},
 	}).Routes())}
 	if err := errors.Join(
 		metrics.Registry.Register(state),
@@ -100,6 +102,7 @@ func addControllers(mgr manager.Manager, state *state, o Options) error {
 	}
 	registering := named("registration").WatchesRawSource(source.Channel(state.policiesChanged, enqueue)).
 		Watches(&nodev1.RuntimeClass{}, enqueue).
+		Watches(&schedulingv1.PriorityClass{}, enqueue).
 		Watches(&admissionv1.ValidatingAdmissionPolicy{}, enqueue).
 		Watches(&admissionv1.ValidatingAdmissionPolicyBinding{}, enqueue)
 	if o.URL == "" {

@@ -13,6 +13,7 @@ import (
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
 	nodev1 "k8s.io/api/node/v1"
+	schedulingv1 "k8s.io/api/scheduling/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 	toolscache "k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
@@ -34,7 +35,7 @@ import (
 type state struct {
 	policies    *store.Store
 	pools       poolSteps
-	namespaces  namespaceLabels
+	namespaces  namespaceIndex
 	certificate certs.Holder
 	callers     *webhook.Authenticator
 	// policiesChanged fires after the store has changed, never before.
@@ -49,7 +50,6 @@ type state struct {
 
 func watch(ctx context.Context, mgr manager.Manager, catalog *policy.Catalog, o Options, log *slog.Logger) (*state, error) {
 	s, informers := &state{policies: store.New(catalog), policiesChanged: make(chan event.GenericEvent, 1)}, mgr.GetCache()
-	s.namespaces.byName = map[string]map[string]string{}
 	s.cached = informers
 	s.pools.build, s.pools.byName = o.PoolSteps, map[string]v1alpha1.VMPool{}
 	s.callers = webhook.NewAuthenticator(func(ctx context.Context) (registration.Configurations, error) {
@@ -75,6 +75,7 @@ func watch(ctx context.Context, mgr manager.Manager, catalog *policy.Catalog, o 
 		follow(ctx, s, informers, namespaceMetadata(), s.namespaces.put, s.namespaces.remove),
 		follow(ctx, s, informers, &v1alpha1.Tenant{}, nil, nil),
 		follow(ctx, s, informers, &nodev1.RuntimeClass{}, nil, nil),
+		follow(ctx, s, informers, &schedulingv1.PriorityClass{}, nil, nil),
 		// Only the leader needs these two. They start early so that a replica can still take over
 		// during a rollback, which may withdraw the right to list them.
 		follow(ctx, s, informers, &admissionv1.ValidatingAdmissionPolicy{}, nil, nil),

@@ -2,6 +2,7 @@ package admission
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -35,9 +36,9 @@ func statusOf(entry store.Entry, placement native.Placement, registerErr error, 
 		})
 	}
 
-	described := make([]string, len(entry.Loaded.Problems))
-	for i, problem := range entry.Loaded.Problems {
-		described[i] = typedjson.Describe(problem)
+	var described []string
+	for _, problem := range slices.Concat(entry.Loaded.Problems, entry.Loaded.TypeErrors) {
+		described = append(described, typedjson.Describe(problem))
 	}
 	problems := strings.Join(described, "; ")
 	if problems == "" {
@@ -54,6 +55,8 @@ func statusOf(entry store.Entry, placement native.Placement, registerErr error, 
 			suspension.By, suspension.Until.UTC().Format(time.RFC3339), suspension.Reason))
 	case entry.Held != nil:
 		message = fmt.Sprintf("Generation %d stays in force, because this one is invalid: %s", status.LastGood.Generation, problems)
+	case state == v1alpha1.ReasonTypeErrors:
+		message = "The policy runs as it did before, but may not do what it says: " + problems
 	case problems != "" && entry.Loaded.Mode == v1alpha1.ModeWarn:
 		message = "Matching pods get a warning, because the policy is invalid: " + problems
 	case problems != "":

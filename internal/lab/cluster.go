@@ -35,6 +35,8 @@ type Options struct {
 	DialServices bool
 	// NoMutatingPolicies leaves MutatingAdmissionPolicy off, as Kubernetes 1.34 has it.
 	NoMutatingPolicies bool
+	// AdmissionPlugins are switched on beside the default ones.
+	AdmissionPlugins []string
 
 	// tenantServices makes it a tenant's control plane, with that Service range.
 	tenantServices netip.Prefix

@@ -131,6 +131,9 @@ func (c *Cluster) startAPIServer(ctx context.Context, o Options, etcdURL string,
 		"--authorization-mode=Node,RBAC",
 		"--allow-privileged",
 	}
+	for _, name := range o.AdmissionPlugins {
+		args = append(args, "--enable-admission-plugins="+name)
+	}
 	if !o.NoMutatingPolicies {
 		args = append(args, "--feature-gates=MutatingAdmissionPolicy=true", "--runtime-config=admissionregistration.k8s.io/v1beta1=true")
 	}

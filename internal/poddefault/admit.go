@@ -76,3 +76,14 @@ func applyRuntimeClass(spec *corev1.PodSpec, class *nodev1.RuntimeClass) {
 	maps.Copy(spec.NodeSelector, class.Scheduling.NodeSelector)
 	spec.Tolerations = MergeTolerations(spec.Tolerations, class.Scheduling.Tolerations)
 }
+
+// DefaultPriorityClass names the class that a pod gets if it names none. Of several defaults the server takes the lowest.
+func DefaultPriorityClass(classes []schedulingv1.PriorityClass) (name string) {
+	var lowest int32
+	for _, class := range classes {
+		if class.GlobalDefault && (name == "" || class.Value < lowest) {
+			name, lowest = class.Name, class.Value
+		}
+	}
+	return name
+}

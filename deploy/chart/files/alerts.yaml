@@ -39,11 +39,11 @@ groups:
           summary: Pods are refused because Narthex or a step fails.
           description: The replicas' logs have the errors.
       - alert: NarthexPolicyInvalid
-        expr: max by (state) (narthex_policies{state=~"RefusingPods|HeldAtLastGood"}) > 0
+        expr: max by (state) (narthex_policies{state=~"RefusingPods|HeldAtLastGood|ActiveWithTypeErrors"}) > 0
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: A PodPolicy does not load.
+          summary: A PodPolicy is invalid.
           description: Run "kubectl get podpolicies -o wide".
       - alert: NarthexWebhooksUnregistered
         expr: min(narthex_webhooks_registered) == 0

@@ -21,6 +21,13 @@ rules:
     verbs: [get]
   - {apiGroups: [""], resources: [namespaces], verbs: [get, list, watch]}
   - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [get, list, watch]}
+  - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list, watch]}
+  # To see whether a forced label breaks a controller's selector.
+  - {apiGroups: [apps], resources: [daemonsets, replicasets, statefulsets], verbs: [get]}
+  - {apiGroups: [batch], resources: [jobs], verbs: [get]}
+  - {apiGroups: [""], resources: [replicationcontrollers], verbs: [get]}
+  # For such a controller, in any namespace, and for Narthex's own resources.
+  - {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}
   # To tell a deleted webhook configuration from an uninstall.
   - {apiGroups: [rbac.authorization.k8s.io], resources: [clusterroles], resourceNames: [narthex], verbs: [get]}
   # An apply names its object, so even creating is limited to this name.
@@ -77,8 +84,3 @@ rules:
 rules:
   - {apiGroups: [""], resources: [secrets], verbs: [create]}
   - {apiGroups: [""], resources: [secrets], resourceNames: [narthex-webhook-tls], verbs: [list, watch, update]}
-
-{{ include "narthex.role" (dict "root" . "name" "narthex-events" "namespace" "default") }}
-rules:
-  # Events about cluster-scoped objects live in the default namespace.
-  - {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}

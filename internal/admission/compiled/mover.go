@@ -12,11 +12,13 @@ import (
 	"time"
 
 	nodev1 "k8s.io/api/node/v1"
+	schedulingv1 "k8s.io/api/scheduling/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/narthex-dev/narthex/internal/admission/registration"
 	"github.com/narthex-dev/narthex/internal/admission/store"
+	"github.com/narthex-dev/narthex/internal/poddefault"
 	"github.com/narthex-dev/narthex/internal/policy/native"
 )
 
@@ -60,7 +62,7 @@ func (m *Mover) Step(ctx context.Context, endpoint registration.Endpoint, entrie
 	if err != nil {
 		return Progress{}, err
 	}
-	register := func(compiled []string) error {
+	register := func(compiled []native.Placement) error {
 		plan.Compiled = compiled
 		desired := known.Desired(plan)
 		if !current.Equal(desired) || m.registered.IsZero() {
@@ -80,7 +82,7 @@ func (m *Mover) Step(ctx context.Context, endpoint registration.Endpoint, entrie
 		if progress.Wait = max(m.changed.Add(m.Settle).Sub(now), 0); progress.Wait > 0 {
 			return progress, register(nil)
 		}
-		if err := have.noteRelief(ctx, m.Client, relief{Inputs: inputsOf(plan), Policies: want.inServer}); err != nil {
+		if err := have.noteRelief(ctx, m.Client, reliefOf(plan, want.inServer)); err != nil {
 			return progress, err
 		}
 		return progress, register(want.inServer)
@@ -100,7 +102,7 @@ func (m *Mover) Step(ctx context.Context, endpoint registration.Endpoint, entrie
 // goal is what the cluster should have.
 type goal struct {
 	objects    objects
-	inServer   []string
+	inServer   []native.Placement
 	placements map[string]native.Placement
 }
 
@@ -139,14 +141,21 @@ func (m *Mover) compile(
 	if err := m.Client.List(ctx, &classes); err != nil {
 		return goal{}, err
 	}
-	target := native.Target{MutatingVersion: m.kinds.mutatingVersion, Now: plan.Now}
+	defaultClass, err := DefaultPriorityClass(ctx, m.Client)
+	if err != nil {
+		return goal{}, err
+	}
+	target := native.Target{MutatingVersion: m.kinds.mutatingVersion, DefaultPriorityClass: defaultClass, Now: plan.Now}
 	for i := range classes.Items {
 		target.RuntimeClasses = append(target.RuntimeClasses, &classes.Items[i])
 	}
 	split := native.Divide(store.ChainOf(entries, plan.Now), target)
-	g := goal{inServer: split.InServer(), placements: map[string]native.Placement{}}
+	g := goal{placements: map[string]native.Placement{}}
 	for _, placement := range split.Placements {
 		g.placements[placement.Policy] = placement
+		if placement.InServer {
+			g.inServer = append(g.inServer, placement)
+		}
 	}
 	plan.Compiled = g.inServer
 	compiled, err := split.Objects(native.Handover{Scopes: plan.NewPods(), Classes: plan.Classes})
@@ -154,4 +163,13 @@ func (m *Mover) compile(
 		g.objects, err = objectsOf(compiled, owner.Validating)
 	}
 	return g, err
+}
+
+// DefaultPriorityClass names the class that the API server gives a pod that names none. It is empty if there is no such class.
+func DefaultPriorityClass(ctx context.Context, reader client.Reader) (string, error) {
+	var classes schedulingv1.PriorityClassList
+	if err := reader.List(ctx, &classes, client.UnsafeDisableDeepCopy); err != nil {
+		return "", fmt.Errorf("listing PriorityClasses: %w", err)
+	}
+	return poddefault.DefaultPriorityClass(classes.Items), nil
 }

@@ -11,6 +11,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/narthex-dev/narthex/internal/admission/registration"
+	"github.com/narthex-dev/narthex/internal/policy/native"
 )
 
 // reliefAnnotation is on the validating policy from when the API servers have loaded it.
@@ -21,6 +22,19 @@ type relief struct {
 	// Inputs stands for the policies and pools that were compiled.
 	Inputs   string   `json:"inputs"`
 	Policies []string `json:"policies"`
+	// SetLabels are those of Policies that set labels.
+	SetLabels []string `json:"setLabels,omitempty"`
+}
+
+func reliefOf(plan registration.Plan, inServer []native.Placement) relief {
+	r := relief{Inputs: inputsOf(plan)}
+	for _, placement := range inServer {
+		r.Policies = append(r.Policies, placement.Policy)
+		if placement.SetsLabels {
+			r.SetLabels = append(r.SetLabels, placement.Policy)
+		}
+	}
+	return r
 }
 
 func inputsOf(plan registration.Plan) string {
@@ -48,12 +62,15 @@ func (o objects) noteRelief(ctx context.Context, c client.Client, r relief) erro
 	return c.Patch(ctx, noted, client.MergeFromWithOptions(o[0], client.MergeFromWithOptimisticLock{}))
 }
 
-// InForce names the policies that the API server judges by itself. It names none while the
+// InForce returns the policies that the API server judges by itself. It returns none while the
 // compiled ones are stale: made from other policies than plan's, or not yet loaded.
-func InForce(ctx context.Context, reader client.Reader, plan registration.Plan) (policies []string, stale bool, err error) {
+func InForce(ctx context.Context, reader client.Reader, plan registration.Plan) (policies []native.Placement, stale bool, err error) {
 	found, err := new(kinds).read(ctx, reader)
 	if r, noted := found.relief(); noted && len(found) == 2 && r.Inputs == inputsOf(plan) {
-		return r.Policies, false, nil
+		for _, name := range r.Policies {
+			policies = append(policies, native.Placement{Policy: name, InServer: true, SetsLabels: slices.Contains(r.SetLabels, name)})
+		}
+		return policies, false, nil
 	}
 	return nil, len(found) > 0, err
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/narthex-dev/narthex/api/v1alpha1"
 	"github.com/narthex-dev/narthex/internal/admission/store"
 	"github.com/narthex-dev/narthex/internal/policy"
+	"github.com/narthex-dev/narthex/internal/policy/native"
 	"github.com/narthex-dev/narthex/internal/scope"
 )
 
@@ -20,7 +21,7 @@ const (
 	mostScopes = 8
 	// mostRearmed bounds the suspensions that end by themselves with Narthex down.
 	mostRearmed = 8
-	// warnTimeoutSeconds is what a Warn policy may cost a pod while Narthex hangs.
+	// warnTimeoutSeconds is what an optional entry may cost a request while Narthex hangs.
 	warnTimeoutSeconds = 3
 )
 
@@ -41,8 +42,8 @@ type Plan struct {
 	Seals []admissionv1.MatchCondition
 	// Classes are the runtime classes of the VMPools.
 	Classes []string
-	// Compiled names the policies whose new pods the API server judges by itself.
-	Compiled []string
+	// Compiled are the policies whose new pods the API server judges by itself.
+	Compiled []native.Placement
 	Now      time.Time
 }
 
@@ -50,25 +51,22 @@ type Plan struct {
 // out so that they compare equal to what the API server stores.
 func (p Plan) Webhooks() (mutating []admissionv1.MutatingWebhook, validating []admissionv1.ValidatingWebhook) {
 	created, enforced := p.NewPods(), cover(p.Policies, v1alpha1.ModeEnforce, p.Now)
-	for _, w := range append(p.podWebhooks("mutate", MutatePath, created, enforced, "pods", "pods/ephemeralcontainers"),
-		p.poolWebhook("mutate", MutatePath)...) {
+	for _, w := range slices.Concat(p.podWebhooks("mutate", MutatePath, created, enforced, "pods", "pods/ephemeralcontainers"),
+		p.selectorWebhooks(), p.poolWebhook("mutate", MutatePath)) {
 		mutating = append(mutating, admissionv1.MutatingWebhook{
 			Name: w.Name, ClientConfig: w.ClientConfig, Rules: w.Rules, FailurePolicy: w.FailurePolicy, MatchPolicy: w.MatchPolicy,
 			NamespaceSelector: w.NamespaceSelector, ObjectSelector: w.ObjectSelector, MatchConditions: w.MatchConditions,
-			SideEffects: w.SideEffects, TimeoutSeconds: w.TimeoutSeconds, AdmissionReviewVersions: w.AdmissionReviewVersions,
+			TimeoutSeconds: w.TimeoutSeconds, AdmissionReviewVersions: w.AdmissionReviewVersions,
 			ReinvocationPolicy: new(admissionv1.IfNeededReinvocationPolicy),
+			SideEffects:        new(admissionv1.SideEffectClassNoneOnDryRun), // a refusal may be an event
 		})
 	}
 	updates := []string{"pods", "pods/ephemeralcontainers", "pods/resize"}
 	warned := cover(p.Policies, v1alpha1.ModeWarn, p.Now)
-	warning := p.podWebhooks("warn", WarnPath, warned, warned, updates...)
-	for i := range warning {
-		// These carry no enforcement, and Warn promises to refuse nothing.
-		warning[i].FailurePolicy = new(admissionv1.Ignore)
-		warning[i].TimeoutSeconds = new(min(warnTimeoutSeconds, p.Endpoint.TimeoutSeconds))
-	}
+	// These carry no enforcement, and Warn promises to refuse nothing.
+	warning := p.optional(p.podWebhooks("warn", WarnPath, warned, warned, updates...))
 	return mutating, slices.Concat(p.policyWebhook(), p.podWebhooks("validate", ValidatePath, created, enforced, updates...),
-		p.poolWebhook("validate", ValidatePath), p.rearming(), warning)
+		p.poolWebhook("validate", ValidatePath), p.rearming(), warning, p.workloadWebhooks())
 }
 
 // NewPods returns selectors for the new pods that the webhook enforces on. Those in Narthex's
@@ -77,7 +75,7 @@ func (p Plan) NewPods() []scope.Scope {
 	var scopes []scope.Scope
 	for i, record := range p.Policies {
 		for _, s := range scopesOf(p.Policies[i:i+1], v1alpha1.ModeEnforce, p.Now) {
-			if !slices.Contains(p.Compiled, record.Object.GetName()) {
+			if !slices.ContainsFunc(p.Compiled, func(c native.Placement) bool { return c.Policy == record.Object.GetName() }) {
 				scopes = append(scopes, s)
 			} else if p.Endpoint.Service != nil {
 				scopes = append(scopes, s.And(p.home()))

@@ -60,6 +60,11 @@ func Read(object *unstructured.Unstructured) (Record, error) {
 	return record, nil
 }
 
+// wasAccepted reports whether some release of Narthex has put the current spec in force.
+func (r Record) wasAccepted() bool {
+	return r.Status.LastGood != nil && r.Status.LastGood.Generation == r.Object.GetGeneration()
+}
+
 func (r Record) earlierGoodSpec() []byte {
 	if good := r.Status.LastGood; good != nil && good.Generation != r.Object.GetGeneration() {
 		return good.Spec.Raw

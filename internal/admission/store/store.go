@@ -33,6 +33,8 @@ func (e Entry) State(now time.Time) string {
 		return v1alpha1.ReasonHeld
 	case len(e.Loaded.Problems) > 0:
 		return v1alpha1.ReasonRefusing
+	case len(e.Loaded.TypeErrors) > 0:
+		return v1alpha1.ReasonTypeErrors
 	default:
 		return v1alpha1.ReasonActive
 	}
@@ -61,14 +63,17 @@ func (s *Store) Put(object *unstructured.Unstructured) error {
 	known, exists := s.entries[object.GetName()]
 	s.mu.Unlock()
 
-	if exists && bytes.Equal(known.Spec, record.Spec) {
+	switch {
+	case exists && bytes.Equal(known.Spec, record.Spec) && (len(known.Loaded.Problems) == 0 || !record.wasAccepted()):
 		entry.Loaded = known.Loaded
-	} else {
+	case record.wasAccepted():
+		entry.Loaded = s.catalog.LoadAccepted(object.GetName(), record.Spec)
+	default:
 		entry.Loaded = s.catalog.Load(object.GetName(), record.Spec)
 	}
 	// The fallback comes from the status, so every replica and every restart agree on it.
 	if earlier := record.earlierGoodSpec(); len(entry.Loaded.Problems) > 0 && earlier != nil {
-		if held := s.catalog.Load(object.GetName(), earlier); len(held.Problems) == 0 {
+		if held := s.catalog.LoadAccepted(object.GetName(), earlier); len(held.Problems) == 0 {
 			entry.Held = held
 		}
 	}

@@ -21,6 +21,7 @@ import (
 	"github.com/narthex-dev/narthex/internal/admission/registration"
 	"github.com/narthex-dev/narthex/internal/podjson"
 	"github.com/narthex-dev/narthex/internal/policy"
+	"github.com/narthex-dev/narthex/plugin"
 )
 
 const (
@@ -31,7 +32,9 @@ const (
 
 // Cluster is what the handler needs to know beyond the request.
 type Cluster interface {
-	NamespaceLabels(ctx context.Context, name string) (map[string]string, error)
+	Namespace(ctx context.Context, name string) (plugin.Namespace, error)
+	// DefaultPriorityClass is empty if there is none.
+	DefaultPriorityClass(ctx context.Context) (string, error)
 	// RuntimeClass returns nil if there is no such class.
 	RuntimeClass(ctx context.Context, name string) (*nodev1.RuntimeClass, error)
 	// TenantLabels returns nil if there is no such Tenant.
@@ -46,10 +49,11 @@ type Handler struct {
 	Chain   func() (*policy.Chain, error)
 	Catalog *policy.Catalog
 	// Syncer is the user that has run the policies on its pods already.
-	Syncer  string
-	Cluster Cluster
-	Metrics *Metrics
-	Log     *slog.Logger
+	Syncer      string
+	Cluster     Cluster
+	Controllers Controllers
+	Metrics     *Metrics
+	Log         *slog.Logger
 }
 
 // request is the part of an AdmissionRequest that Narthex reads.
@@ -60,6 +64,7 @@ type request struct {
 	Name        string                      `json:"name"`
 	Namespace   string                      `json:"namespace"`
 	Operation   admissionv1.Operation       `json:"operation"`
+	DryRun      bool                        `json:"dryRun"`
 	UserInfo    struct {
 		Username string `json:"username"`
 	} `json:"userInfo"`
@@ -76,6 +81,7 @@ func (h *Handler) Routes() http.Handler {
 	mux.Handle("POST "+registration.ValidatePath, h.serve("validate", h.pods(h.validate)))
 	mux.Handle("POST "+registration.WarnPath, h.serve("warn", h.pods(h.warn)))
 	mux.Handle("POST "+registration.PolicyPath, h.serve("policy", h.reviewPolicy))
+	mux.Handle("POST "+registration.WorkloadPath, h.serve("workload", h.previewWorkload))
 	return mux
 }
 

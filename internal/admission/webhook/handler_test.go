@@ -22,6 +22,7 @@ import (
 	"github.com/narthex-dev/narthex/internal/podjson"
 	"github.com/narthex-dev/narthex/internal/policy"
 	"github.com/narthex-dev/narthex/internal/policy/policytest"
+	"github.com/narthex-dev/narthex/plugin"
 )
 
 //go:embed testdata/create.json
@@ -36,12 +37,14 @@ const threeEdits = `steps:
 // oneNamespace is a cluster with the namespace "team" and nothing else.
 type oneNamespace struct{}
 
-func (oneNamespace) NamespaceLabels(_ context.Context, name string) (map[string]string, error) {
+func (oneNamespace) Namespace(_ context.Context, name string) (plugin.Namespace, error) {
 	if name != "team" {
-		return nil, errors.New("no such namespace")
+		return plugin.Namespace{}, errors.New("no such namespace")
 	}
-	return nil, nil
+	return plugin.Namespace{Name: name}, nil
 }
+
+func (oneNamespace) DefaultPriorityClass(context.Context) (string, error) { return "", nil }
 
 func (oneNamespace) RuntimeClass(context.Context, string) (*nodev1.RuntimeClass, error) {
 	return nil, nil

@@ -6,12 +6,15 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
 
 	admissionv1 "k8s.io/api/admission/v1"
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/narthex-dev/narthex/api/v1alpha1"
 	"github.com/narthex-dev/narthex/internal/podjson"
@@ -19,7 +22,22 @@ import (
 	"github.com/narthex-dev/narthex/plugin"
 )
 
-type podReviewer func(context.Context, *policy.Chain, policy.Input) (*admissionv1.AdmissionResponse, error)
+// Controllers are the workloads that make pods.
+type Controllers interface {
+	// Selector returns an error if it cannot tell by which labels the controller finds its pods.
+	Selector(ctx context.Context, controller corev1.ObjectReference) (labels.Selector, error)
+	// ReportRefusal puts an event on the controller.
+	ReportRefusal(controller corev1.ObjectReference, message string)
+}
+
+type podReviewer func(context.Context, *policy.Chain, podRequest) (*admissionv1.AdmissionResponse, error)
+
+type podRequest struct {
+	policy.Input
+	// controller is set along with Input.Controller.
+	controller corev1.ObjectReference
+	dryRun     bool
+}
 
 // pods turns a request about a pod into the chain's input.
 func (h *Handler) pods(review podReviewer) reviewer {
@@ -28,31 +46,47 @@ func (h *Handler) pods(review podReviewer) reviewer {
 		if err != nil {
 			return nil, err
 		}
-		in := policy.Input{
-			Operation: operation, Namespace: plugin.Namespace{Name: req.Namespace}, RuntimeClass: h.Cluster.RuntimeClass, Now: time.Now(),
+		in := podRequest{dryRun: req.DryRun}
+		if in.Input, err = h.input(ctx, operation, req.Namespace); err != nil {
+			return nil, err
 		}
 		if in.Pod, err = podjson.Decode(req.Object); err != nil {
 			return nil, err
 		}
-		if operation == plugin.Create {
-			// A rollout's first pod can arrive before its seal is registered.
-			if own, err := h.Cluster.IsOwnPod(ctx, req.Namespace, in.Pod); own || err != nil {
-				return &admissionv1.AdmissionResponse{Allowed: own}, err
+		if operation != plugin.Create {
+			if in.Old, err = podjson.Decode(req.OldObject); err != nil {
+				return nil, fmt.Errorf("oldObject: %w", err)
 			}
-		} else if in.Old, err = podjson.Decode(req.OldObject); err != nil {
-			return nil, fmt.Errorf("oldObject: %w", err)
+			return review(ctx, chain, in)
 		}
-		if in.Namespace.Labels, err = h.Cluster.NamespaceLabels(ctx, req.Namespace); err != nil {
-			return nil, err
+		// A rollout's first pod can arrive before its seal is registered.
+		if own, err := h.Cluster.IsOwnPod(ctx, req.Namespace, in.Pod); own || err != nil {
+			return &admissionv1.AdmissionResponse{Allowed: own}, err
 		}
-		if name := in.Namespace.Labels[v1alpha1.TenantLabel]; name != "" {
-			in.Tenant = &plugin.Tenant{Name: name}
-			if in.Tenant.Labels, err = h.Cluster.TenantLabels(ctx, name); err != nil {
-				return nil, err
+		in.DefaultPriorityClass = h.Cluster.DefaultPriorityClass
+		if owner := metav1.GetControllerOfNoCopy(in.Pod.Pod); owner != nil {
+			in.controller = corev1.ObjectReference{
+				APIVersion: owner.APIVersion, Kind: owner.Kind, Namespace: req.Namespace, Name: owner.Name, UID: owner.UID,
 			}
+			in.Controller = &policy.Controller{Kind: owner.Kind, Name: owner.Name, Selector: func(ctx context.Context) (labels.Selector, error) {
+				return h.Controllers.Selector(ctx, in.controller)
+			}}
 		}
 		return review(ctx, chain, in)
 	}
+}
+
+// input returns all of the chain's input but the pod.
+func (h *Handler) input(ctx context.Context, operation plugin.Operation, namespace string) (in policy.Input, err error) {
+	in = policy.Input{Operation: operation, RuntimeClass: h.Cluster.RuntimeClass, Now: time.Now()}
+	if in.Namespace, err = h.Cluster.Namespace(ctx, namespace); err != nil {
+		return in, err
+	}
+	if name := in.Namespace.Labels[v1alpha1.TenantLabel]; name != "" {
+		in.Tenant = &plugin.Tenant{Name: name}
+		in.Tenant.Labels, err = h.Cluster.TenantLabels(ctx, name)
+	}
+	return in, err
 }
 
 // sparingSyncer goes by the authenticated user, never by a mark on the pod. It is for
@@ -93,10 +127,15 @@ func operationOf(req *request) (plugin.Operation, error) {
 	return "", fmt.Errorf("not registered for %s of %s %s", req.Operation, req.Resource.Resource, req.SubResource)
 }
 
-func (h *Handler) mutate(ctx context.Context, chain *policy.Chain, in policy.Input) (*admissionv1.AdmissionResponse, error) {
-	result := chain.Mutate(ctx, in)
-	response := h.respond(in, result.Failures, result.Warnings)
+func (h *Handler) mutate(ctx context.Context, chain *policy.Chain, in podRequest) (*admissionv1.AdmissionResponse, error) {
+	result := chain.Mutate(ctx, in.Input)
+	response := h.respond(in.Input, result.Failures, result.Warnings)
 	if !response.Allowed {
+		// Only the built-in controllers are sure to report a refusal, and one for a label is about the controller itself.
+		aboutLabel := func(f policy.Finding) bool { return f.Field.Within("metadata.labels") }
+		if in.Controller != nil && !in.dryRun && slices.ContainsFunc(result.Failures, aboutLabel) {
+			h.Controllers.ReportRefusal(in.controller, response.Result.Message)
+		}
 		return response, nil
 	}
 	var err error
@@ -113,22 +152,18 @@ func (h *Handler) mutate(ctx context.Context, chain *policy.Chain, in policy.Inp
 	return response, err
 }
 
-func (h *Handler) validate(ctx context.Context, chain *policy.Chain, in policy.Input) (*admissionv1.AdmissionResponse, error) {
-	failures, warnings := chain.Check(ctx, in)
-	return h.respond(in, failures, warnings), nil
+func (h *Handler) validate(ctx context.Context, chain *policy.Chain, in podRequest) (*admissionv1.AdmissionResponse, error) {
+	failures, warnings := chain.Check(ctx, in.Input)
+	return h.respond(in.Input, failures, warnings), nil
 }
 
-func (h *Handler) warn(ctx context.Context, chain *policy.Chain, in policy.Input) (*admissionv1.AdmissionResponse, error) {
-	return h.respond(in, nil, chain.Warn(ctx, in)), nil
+func (h *Handler) warn(ctx context.Context, chain *policy.Chain, in podRequest) (*admissionv1.AdmissionResponse, error) {
+	return h.respond(in.Input, nil, chain.Warn(ctx, in.Input)), nil
 }
 
 // respond gives the pod's author each finding's message, and the log its detail too.
 func (h *Handler) respond(in policy.Input, failures, warnings []policy.Finding) *admissionv1.AdmissionResponse {
-	response := &admissionv1.AdmissionResponse{Allowed: len(failures) == 0}
-	for _, f := range warnings {
-		// The API server drops a warning that has a control character.
-		response.Warnings = append(response.Warnings, strings.Join(strings.Fields(f.String()), " "))
-	}
+	response := &admissionv1.AdmissionResponse{Allowed: len(failures) == 0, Warnings: warningLines(warnings)}
 	h.record(in, "warned about a pod", outcomeWarned, warnings)
 	if response.Allowed {
 		return response
@@ -147,6 +182,14 @@ func (h *Handler) respond(in policy.Input, failures, warnings []policy.Finding) 
 	}
 	response.Result = &metav1.Status{Code: http.StatusForbidden, Reason: metav1.StatusReasonForbidden, Message: message, Details: details}
 	return response
+}
+
+func warningLines(warnings []policy.Finding) (lines []string) {
+	for _, f := range warnings {
+		// The API server drops a warning that has a control character.
+		lines = append(lines, strings.Join(strings.Fields(f.String()), " "))
+	}
+	return lines
 }
 
 // mostLogged keeps one hostile pod from flooding the log.
