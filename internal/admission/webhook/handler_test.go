@@ -147,7 +147,7 @@ func FuzzHandler(f *testing.F) {
 - {uses: nodeAffinity, with: {matchExpressions: [{key: k, operator: Exists}]}}
 - {uses: securityDefaults}
 - {uses: podSecurity, with: {level: baseline}}
-- {uses: require, with: {expression: '!has(object.spec.forbidden)', message: m}}
+- {uses: require, with: {expression: '!has(dyn(object.spec).forbidden)', message: m}}
 `).Routes()
 	f.Fuzz(func(t *testing.T, body string) {
 		log.Reset()

@@ -62,7 +62,7 @@ func (s *env) compileVar(p plugin.Program, v envVar) string {
 
 // compileMoveUp is the first half of resolveReferences. The second has nothing to do for the settings that compile.
 func compileMoveUp(p plugin.Program, name, wanted string) {
-	moved := withEnv("c.env.slice(0, user) + [c.env[first]] + c.env.slice(user, first) + c.env.slice(first + 1, size(c.env))")
+	moved := withEnv("c.env.transformList(i, e, i == user ? c.env[first] : user < i && i <= first ? c.env[i - 1] : e)")
 	editContainers(p, fmt.Sprintf("!%[1]s.exists(e, %[2]s) ? c : [%[1]s.map(e, %[2]s).indexOf(true)].map(user, [%[3]s].map(first, "+
 		"user < first && c.env[first] == %[4]s ? dyn(%[5]s) : c)[0])[0]", ownEnv, refersToCEL(name), indexOfVarCEL(name), wanted, moved))
 }
