@@ -37,6 +37,7 @@ func agentCommand() *cobra.Command {
 		log := logger()
 		log.Info("starting", "version", buildVersion())
 		limitFootprint()
+		followMemoryLimit(cmd.Context(), log)
 		config, err := cluster.config()
 		if err == nil {
 			err = agent.Run(cmd.Context(), config, o, log)

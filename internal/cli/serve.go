@@ -75,6 +75,7 @@ func serveCommand(catalog *policy.Catalog) *cobra.Command {
 		tenants.SecretNamespace, tenants.User = o.SecretNamespace, o.User()
 		tenants.ProxyAddress = cmp.Or(tenants.ProxyAddress, o.Service+"."+o.Namespace+".svc:10250")
 		limitFootprint()
+		followMemoryLimit(cmd.Context(), log)
 		config, err := cluster.config()
 		if err == nil {
 			err = admission.Serve(cmd.Context(), config, catalog, o, log, func(mgr manager.Manager, policies func() (*policy.Chain, error)) error {
