@@ -42,6 +42,15 @@ func TestTheChartAlertsOnlyAboutThePartsThatRun(t *testing.T) {
 	}
 }
 
+func TestTheChartTakesATagOfDigits(t *testing.T) {
+	for _, test := range []struct{ flag, want string }{
+		{"--set=image.tag=0", "0"}, {"--set=image.tag=1.10", "1.10"}, {"--set=image.tag=", "dev"},
+		{"--set=image.tag=20261229", "20261229"}, {"--set-json=image.tag=20261229", "20261229"},
+	} {
+		harness.Contains(t, harness.Run(t, "helm", "template", harness.Root("deploy", "chart"), test.flag), `"localhost/narthex:`+test.want+`"`)
+	}
+}
+
 func TestTheChartRefusesBadValues(t *testing.T) {
 	harness.Run(t, "helm", "lint", "--strict", harness.Root("deploy", "chart"),
 		"--set=antiAffinity=required,webhook.clientCAConfigMap=ca,image.pullSecrets={a},alerts.enabled=true,dashboard.enabled=true,agent.enabled=true,agent.pullSecretNamespaces={*,a}")

@@ -24,7 +24,10 @@ labels: {{- include "narthex.labels" . | nindent 2 }}
 
 {{- define "narthex.image" -}}
 {{- with .Values.image -}}
-{{- if .digest }}{{ .repository }}@{{ .digest }}{{ else }}{{ .repository }}:{{ .tag | default $.Chart.AppVersion }}{{ end -}}
+{{- /* Helm reads a tag of digits as a number, and would print a large one as 2.026e+07. */ -}}
+{{- $tag := .tag | default $.Chart.AppVersion -}}
+{{- if or (kindIs "int64" .tag) (kindIs "float64" .tag) }}{{ $tag = int64 .tag }}{{ end -}}
+{{- if .digest }}{{ .repository }}@{{ .digest }}{{ else }}{{ .repository }}:{{ $tag }}{{ end -}}
 {{- end -}}
 {{- end -}}
 
