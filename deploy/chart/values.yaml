@@ -11,7 +11,7 @@ image:
 # Where the pods run. Defaults to the release's namespace, or to kube-system if
 # that is "default".
 namespace: ""
-# A namespace that the chart creates for the Secrets that Narthex reads.
+# A namespace that the chart creates for the Secrets that Narthex reads. An uninstall keeps it.
 secretNamespace: narthex-secrets
 
 replicas: 2

@@ -43,15 +43,21 @@ type worker struct {
 
 func newWorker(t testing.TB, limit int) worker {
 	t.Helper()
+	return newWorkerFrom(t, limit, func() { helm(t, "install", "--wait", withAgent) })
+}
+
+func newWorkerFrom(t testing.TB, limit int, installChart func()) worker {
+	t.Helper()
 	cluster, c := realCluster(t)
 	w, credentials := worker{t, c, cluster}, realLibvirt(t)
-	helm(t, "install", "--wait", withAgent)
+	installChart()
 	t.Cleanup(func() {
 		if !t.Failed() {
 			harness.Run(t, "kubectl", "delete", "vmpools", "--all", "--timeout=1m")
 			harness.Eventually(t, "the uninstall", func() error {
 				return succeeds(t, "helm", "uninstall", "narthex", "--wait", "--timeout=3m")
 			})
+			harness.Run(t, "kubectl", "delete", "secrets", "--all", "-n", "narthex-secrets")
 		}
 	})
 	w.must(c.Create(t.Context(), &corev1.Secret{

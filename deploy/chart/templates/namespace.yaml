@@ -6,3 +6,6 @@ kind: Namespace
 metadata:
   name: {{ .Values.secretNamespace | quote }}
   labels: {{- include "narthex.labels" . | nindent 4 }}
+  annotations:
+    # It holds the operator's own Secrets: tenants' kubeconfigs and clouds' credentials.
+    helm.sh/resource-policy: keep
