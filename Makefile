@@ -4,8 +4,8 @@ IMAGE ?= localhost/narthex:dev
 GOARCH ?= $(shell go env GOARCH)
 FUZZTIME ?= 1m
 BENCH ?= .
-GENERATED := api/v1alpha1/zz_generated.deepcopy.go deploy/chart/generated internal/lab/installed docs/reference \
-	go.mod go.sum examples/plugin/go.mod examples/plugin/go.sum
+GENERATED := api/v1alpha1/zz_generated.deepcopy.go deploy/chart/generated deploy/chart/files/field-guards.yaml \
+	internal/lab/installed docs/reference go.mod go.sum examples/plugin/go.mod examples/plugin/go.sum
 
 .PHONY: help build test e2e faults agreement soak race fuzz bench bench-agent lint generate verify image release
 
@@ -19,7 +19,7 @@ test: ## Run the unit and integration tests
 	go test -timeout 20m ./...
 
 e2e: ## Run the end-to-end tests, as root
-	go test -tags e2e -count 1 -timeout 25m -v ./test/e2e
+	go test -tags e2e -count 1 -timeout 40m -v ./test/e2e
 
 faults: ## Make 300 VMs under crashes and cloud faults
 	go test -count 1 -timeout 30m -v -run TestNoFault ./test/peerpods -fault.vms 300
@@ -53,6 +53,7 @@ lint: ## Type-check, vet and lint all code
 
 generate: ## Regenerate deep copies, CRDs, the reference and module files
 	go tool -modfile=go.tools.mod controller-gen object crd paths=./api/... output:crd:dir=deploy/chart/generated
+	go run ./hack/crds
 	cp deploy/chart/generated/*.yaml deploy/chart/files/*-guards.yaml internal/lab/installed/
 	go run ./hack/reference
 	go mod tidy

@@ -10,6 +10,7 @@ import (
 
 	"github.com/narthex-dev/narthex/internal/admission/operate"
 	"github.com/narthex-dev/narthex/internal/admission/registration"
+	"github.com/narthex-dev/narthex/internal/crds"
 	"github.com/narthex-dev/narthex/internal/health"
 	"github.com/narthex-dev/narthex/internal/peerpod"
 	"github.com/narthex-dev/narthex/internal/tenant"
@@ -30,7 +31,7 @@ func statusCommand() *cobra.Command {
 			return err
 		}
 		checks := slices.Concat(operate.Health(cmd.Context(), c), peerpod.Options{Admits: registration.Admits}.Health(cmd.Context(), c),
-			tenant.Health(cmd.Context(), c))
+			tenant.Health(cmd.Context(), c), crds.UnknownFields(cmd.Context(), c))
 		healthy := !slices.ContainsFunc(checks, func(c health.Check) bool { return c.State == health.Failed })
 		if output.value == "json" {
 			err = printJSON(cmd.OutOrStdout(), map[string]any{"healthy": healthy, "checks": checks})

@@ -124,7 +124,7 @@ func (s *story) loseTheNode(t *testing.T) {
 	s.runShop(t, s.shopsPod(s.shop.pod.UID))
 }
 
-// upgradeAndRollBack goes to a build whose CRD has one more field.
+// upgradeAndRollBack goes to a build whose CRD has one more field, which the rollback must keep.
 func (s *story) upgradeAndRollBack(t *testing.T) {
 	s.queued = shellPod("default", "queued", "sleep inf")
 	s.queued.Spec.RuntimeClassName = new("peer")
@@ -133,15 +133,15 @@ func (s *story) upgradeAndRollBack(t *testing.T) {
 	s.must(os.CopyFS(workDir("chart"), os.DirFS(filepath.Join(otherCheckout(), "deploy", "chart"))))
 	harness.Run(t, "sed", "-i", `s/^              handler:$/              added: {type: string}\n&/`,
 		workDir("chart", "generated", "narthex.dev_vmpools.yaml"))
+	harness.Run(t, "sed", "-i", `s/"handler",/"added", &/`, workDir("chart", "files", "field-guards.yaml"))
 	record := s.shop.awaitRecord(v1alpha1.VMRunning)
-	addField := []string{"patch", "vmpool", "peer", "--type=merge", `--patch={"spec": {"added": "x"}}`, "-o", "jsonpath={.spec.added}"}
-	undisturbed := func(tag, added string) {
+	undisturbed := func(tag string) {
 		t.Helper()
 		harness.Eventually(t, "the build "+tag, func() error {
 			images := strings.Fields(harness.Run(t, "kubectl", "get", "pods", "-n", "kube-system", "-o",
 				"jsonpath={.items[*].spec.containers[*].image}"))
-			got := harness.Run(t, "kubectl", addField...)
-			rolledOut := len(images) == 3 && strings.Count(fmt.Sprint(images), tag) == 3 && got == added
+			got := harness.Run(t, "kubectl", "get", "vmpool", "peer", "-o", "jsonpath={.spec.added}")
+			rolledOut := len(images) == 3 && strings.Count(fmt.Sprint(images), tag) == 3 && got == "x"
 			return errors.Join(harness.Expect(rolledOut, fmt.Sprint(images, got)),
 				succeeds(t, workDir(map[string]string{"dev": "bin", "other": "other"}[tag], "narthex"), "status"))
 		})
@@ -155,9 +155,12 @@ func (s *story) upgradeAndRollBack(t *testing.T) {
 			len(s.queued.Spec.SchedulingGates) == 1, s.queued)))
 	}
 	harness.Run(t, "helm", "upgrade", "narthex", workDir("chart"), "--reuse-values", "--set=image.tag=other", "--wait", "--timeout=3m")
-	undisturbed("other", "x")
+	harness.Eventually(t, "the new field", func() error {
+		return succeeds(t, "kubectl", "patch", "vmpool", "peer", "--type=merge", `--patch={"spec": {"added": "x"}}`)
+	})
+	undisturbed("other")
 	harness.Run(t, "helm", "rollback", "narthex", "--wait", "--timeout=3m")
-	undisturbed("dev", "")
+	undisturbed("dev")
 }
 
 func (s *story) uninstall(t *testing.T) {

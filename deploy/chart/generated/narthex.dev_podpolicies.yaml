@@ -143,6 +143,7 @@ spec:
                           - key
                           - operator
                           type: object
+                          x-kubernetes-preserve-unknown-fields: true
                         type: array
                         x-kubernetes-list-type: atomic
                       matchLabels:
@@ -192,6 +193,7 @@ spec:
                           - key
                           - operator
                           type: object
+                          x-kubernetes-preserve-unknown-fields: true
                         type: array
                         x-kubernetes-list-type: atomic
                       matchLabels:
@@ -239,6 +241,7 @@ spec:
                           - key
                           - operator
                           type: object
+                          x-kubernetes-preserve-unknown-fields: true
                         type: array
                         x-kubernetes-list-type: atomic
                       matchLabels:
@@ -364,6 +367,7 @@ spec:
                   - status
                   - type
                   type: object
+                  x-kubernetes-preserve-unknown-fields: true
                 type: array
                 x-kubernetes-list-map-keys:
                 - type
@@ -385,6 +389,7 @@ spec:
                 - generation
                 - spec
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
               observedGeneration:
                 description: observedGeneration is the generation that the conditions
                   describe.
@@ -422,10 +427,12 @@ spec:
                   - from
                   - until
                   type: object
+                  x-kubernetes-preserve-unknown-fields: true
                 maxItems: 10
                 type: array
                 x-kubernetes-list-type: atomic
             type: object
+            x-kubernetes-preserve-unknown-fields: true
         required:
         - spec
         type: object

@@ -122,6 +122,7 @@ spec:
                     type: array
                     x-kubernetes-list-type: set
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
               deletionPolicy:
                 description: deletionPolicy is Retain, the default, or Delete, which
                   removes the host namespaces with the Tenant.
@@ -177,6 +178,7 @@ spec:
                                   If not specified, this field defaults to TCP.
                                 type: string
                             type: object
+                            x-kubernetes-preserve-unknown-fields: true
                           type: array
                           x-kubernetes-list-type: atomic
                         to:
@@ -213,6 +215,7 @@ spec:
                                 required:
                                 - cidr
                                 type: object
+                                x-kubernetes-preserve-unknown-fields: true
                               namespaceSelector:
                                 description: |-
                                   namespaceSelector selects namespaces using cluster-scoped labels. This field follows
@@ -254,6 +257,7 @@ spec:
                                       - key
                                       - operator
                                       type: object
+                                      x-kubernetes-preserve-unknown-fields: true
                                     type: array
                                     x-kubernetes-list-type: atomic
                                   matchLabels:
@@ -266,6 +270,7 @@ spec:
                                     type: object
                                 type: object
                                 x-kubernetes-map-type: atomic
+                                x-kubernetes-preserve-unknown-fields: true
                               podSelector:
                                 description: |-
                                   podSelector is a label selector which selects pods. This field follows standard label
@@ -307,6 +312,7 @@ spec:
                                       - key
                                       - operator
                                       type: object
+                                      x-kubernetes-preserve-unknown-fields: true
                                     type: array
                                     x-kubernetes-list-type: atomic
                                   matchLabels:
@@ -319,10 +325,13 @@ spec:
                                     type: object
                                 type: object
                                 x-kubernetes-map-type: atomic
+                                x-kubernetes-preserve-unknown-fields: true
                             type: object
+                            x-kubernetes-preserve-unknown-fields: true
                           type: array
                           x-kubernetes-list-type: atomic
                       type: object
+                      x-kubernetes-preserve-unknown-fields: true
                     type: array
                     x-kubernetes-list-type: atomic
                   ingress:
@@ -366,6 +375,7 @@ spec:
                                 required:
                                 - cidr
                                 type: object
+                                x-kubernetes-preserve-unknown-fields: true
                               namespaceSelector:
                                 description: |-
                                   namespaceSelector selects namespaces using cluster-scoped labels. This field follows
@@ -407,6 +417,7 @@ spec:
                                       - key
                                       - operator
                                       type: object
+                                      x-kubernetes-preserve-unknown-fields: true
                                     type: array
                                     x-kubernetes-list-type: atomic
                                   matchLabels:
@@ -419,6 +430,7 @@ spec:
                                     type: object
                                 type: object
                                 x-kubernetes-map-type: atomic
+                                x-kubernetes-preserve-unknown-fields: true
                               podSelector:
                                 description: |-
                                   podSelector is a label selector which selects pods. This field follows standard label
@@ -460,6 +472,7 @@ spec:
                                       - key
                                       - operator
                                       type: object
+                                      x-kubernetes-preserve-unknown-fields: true
                                     type: array
                                     x-kubernetes-list-type: atomic
                                   matchLabels:
@@ -472,7 +485,9 @@ spec:
                                     type: object
                                 type: object
                                 x-kubernetes-map-type: atomic
+                                x-kubernetes-preserve-unknown-fields: true
                             type: object
+                            x-kubernetes-preserve-unknown-fields: true
                           type: array
                           x-kubernetes-list-type: atomic
                         ports:
@@ -510,9 +525,11 @@ spec:
                                   If not specified, this field defaults to TCP.
                                 type: string
                             type: object
+                            x-kubernetes-preserve-unknown-fields: true
                           type: array
                           x-kubernetes-list-type: atomic
                       type: object
+                      x-kubernetes-preserve-unknown-fields: true
                     type: array
                     x-kubernetes-list-type: atomic
                   namespaceLabels:
@@ -530,6 +547,7 @@ spec:
                     - restricted
                     type: string
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
               kubeconfigSecretRef:
                 description: |-
                   kubeconfigSecretRef names a Secret with an administrator's kubeconfig, under the key
@@ -543,6 +561,7 @@ spec:
                 required:
                 - name
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
               network:
                 description: network says how the two sides reach each other.
                 properties:
@@ -569,6 +588,7 @@ spec:
                       other tenant's. Without it, only headless Services are synced.
                     type: string
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
               opaqueMetaPrefixes:
                 description: opaqueMetaPrefixes are label and annotation keys, or
                   their domains, that never cross.
@@ -604,6 +624,7 @@ spec:
             required:
             - kubeconfigSecretRef
             type: object
+            x-kubernetes-preserve-unknown-fields: true
             x-kubernetes-validations:
             - message: adopt is immutable
               rule: has(self.adopt) == has(oldSelf.adopt) && (!has(self.adopt) ||
@@ -671,6 +692,7 @@ spec:
                   - status
                   - type
                   type: object
+                  x-kubernetes-preserve-unknown-fields: true
                 type: array
                 x-kubernetes-list-map-keys:
                 - type
@@ -698,6 +720,7 @@ spec:
                 description: used is counted against the quota.
                 type: object
             type: object
+            x-kubernetes-preserve-unknown-fields: true
         required:
         - spec
         type: object

@@ -88,6 +88,7 @@ spec:
                       layers on an encrypted disk.
                     type: boolean
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
               handler:
                 description: handler is the runtime handler of a class that Narthex
                   creates. The default is kata-remote.
@@ -122,6 +123,7 @@ spec:
                         pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                         x-kubernetes-int-or-string: true
                     type: object
+                    x-kubernetes-preserve-unknown-fields: true
                   perNamespace:
                     description: perNamespace is the most VMs for one namespace.
                     format: int32
@@ -169,9 +171,11 @@ spec:
                         pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                         x-kubernetes-int-or-string: true
                     type: object
+                    x-kubernetes-preserve-unknown-fields: true
                 required:
                 - total
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
               mode:
                 description: mode is Enforce, the default, or Observe.
                 enum:
@@ -214,6 +218,7 @@ spec:
                         required:
                         - name
                         type: object
+                        x-kubernetes-preserve-unknown-fields: true
                       endpoint:
                         description: endpoint replaces the region's own EC2 endpoint.
                         maxLength: 512
@@ -259,6 +264,7 @@ spec:
                     - region
                     - subnetID
                     type: object
+                    x-kubernetes-preserve-unknown-fields: true
                     x-kubernetes-validations:
                     - message: endpoint is immutable
                       rule: has(self.endpoint) == has(oldSelf.endpoint) && (!has(self.endpoint)
@@ -273,6 +279,7 @@ spec:
                           so that writable claims are admitted. Any other claim is copied into the VM, and writes to it are lost.
                         type: boolean
                     type: object
+                    x-kubernetes-preserve-unknown-fields: true
                   libvirt:
                     description: libvirt makes them on one hypervisor.
                     properties:
@@ -288,6 +295,7 @@ spec:
                         required:
                         - name
                         type: object
+                        x-kubernetes-preserve-unknown-fields: true
                       domainType:
                         description: domainType is kvm, the default, or qemu for emulation.
                         enum:
@@ -333,11 +341,13 @@ spec:
                     - image
                     - uri
                     type: object
+                    x-kubernetes-preserve-unknown-fields: true
                     x-kubernetes-validations:
                     - message: storagePool is immutable
                       rule: has(self.storagePool) == has(oldSelf.storagePool) && (!has(self.storagePool)
                         || self.storagePool == oldSelf.storagePool)
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
                 x-kubernetes-validations:
                 - message: give exactly one of external, libvirt and aws
                   rule: '[has(self.external), has(self.libvirt), has(self.aws)].exists_one(given,
@@ -390,6 +400,7 @@ spec:
                         pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                         x-kubernetes-int-or-string: true
                     type: object
+                    x-kubernetes-preserve-unknown-fields: true
                   images:
                     description: images are those that a pod may name in place of
                       the provider's own.
@@ -441,6 +452,7 @@ spec:
                       - name
                       - vcpus
                       type: object
+                      x-kubernetes-preserve-unknown-fields: true
                     maxItems: 100
                     type: array
                     x-kubernetes-list-map-keys:
@@ -471,6 +483,7 @@ spec:
                         pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                         x-kubernetes-int-or-string: true
                     type: object
+                    x-kubernetes-preserve-unknown-fields: true
                   minimum:
                     description: minimum is the smallest VM. The default is 1 CPU
                       and 1Gi.
@@ -490,12 +503,15 @@ spec:
                         pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                         x-kubernetes-int-or-string: true
                     type: object
+                    x-kubernetes-preserve-unknown-fields: true
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
             required:
             - limits
             - provider
             - runtimeClassName
             type: object
+            x-kubernetes-preserve-unknown-fields: true
           status:
             description: status says how much of the pool is in use.
             properties:
@@ -555,6 +571,7 @@ spec:
                   - status
                   - type
                   type: object
+                  x-kubernetes-preserve-unknown-fields: true
                 type: array
                 x-kubernetes-list-map-keys:
                 - type
@@ -595,11 +612,13 @@ spec:
                 - vcpus
                 - vms
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
               waiting:
                 description: waiting counts the pods at the gate.
                 format: int32
                 type: integer
             type: object
+            x-kubernetes-preserve-unknown-fields: true
         required:
         - spec
         type: object

@@ -31,8 +31,15 @@ func FromSecret(secret *corev1.Secret) Keyring {
 	}
 }
 
+// store leaves any other keys, which a newer build may have written.
 func (k Keyring) store(secret *corev1.Secret) {
-	secret.Data = map[string][]byte{corev1.TLSCertKey: k.Current.Cert, corev1.TLSPrivateKeyKey: k.Current.Key}
+	if secret.Data == nil {
+		secret.Data = map[string][]byte{}
+	}
+	for _, key := range []string{previousCertKey, nextCertKey, nextKeyKey, sinceKey} {
+		delete(secret.Data, key)
+	}
+	secret.Data[corev1.TLSCertKey], secret.Data[corev1.TLSPrivateKeyKey] = k.Current.Cert, k.Current.Key
 	if k.Previous != nil {
 		secret.Data[previousCertKey] = k.Previous
 	}

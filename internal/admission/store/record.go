@@ -80,18 +80,57 @@ func (r Record) SuspendedUntil(now time.Time) time.Time {
 	return time.Time{}
 }
 
-// WithStatus returns a copy of the object with the given members of status
-// replaced. It keeps the others, which a newer build may have written.
+// WithStatus returns a copy of the object with the given members of status replaced.
+// It keeps the others, and within each the fields that only a newer build knows.
 func (r Record) WithStatus(status v1alpha1.PodPolicyStatus) (*unstructured.Unstructured, error) {
+	// The caller may have edited r.Status. A status that cannot be read is empty here, and so is replaced.
+	stored, _ := Read(r.Object)
+	known, err := runtime.DefaultUnstructuredConverter.ToUnstructured(&stored.Status)
+	if err != nil {
+		return nil, err
+	}
 	members, err := runtime.DefaultUnstructuredConverter.ToUnstructured(&status)
 	if err != nil {
 		return nil, err
 	}
 	object := r.Object.DeepCopy()
 	for name, value := range members {
+		old, _, _ := unstructured.NestedFieldNoCopy(object.Object, "status", name)
+		keepUnknownFields(value, old, known[name])
 		if err := unstructured.SetNestedField(object.Object, value, "status", name); err != nil {
 			return nil, err
 		}
 	}
 	return object, nil
+}
+
+// keepUnknownFields copies to written the fields that stored has and known, its typed form, lacks.
+func keepUnknownFields(written, stored, known any) {
+	switch written := written.(type) {
+	case map[string]any:
+		stored, _ := stored.(map[string]any)
+		known, _ := known.(map[string]any)
+		if known == nil || !sameRecord(written, known) {
+			return
+		}
+		for name, value := range stored {
+			_, isKnown := known[name]
+			if _, isWritten := written[name]; !isKnown && !isWritten {
+				written[name] = value
+			}
+		}
+	case []any:
+		stored, _ := stored.([]any)
+		known, _ := known.([]any)
+		for _, item := range written {
+			for i := range min(len(stored), len(known)) {
+				keepUnknownFields(item, stored[i], known[i])
+			}
+		}
+	}
+}
+
+// sameRecord compares what identifies a condition, a suspension or a revision.
+func sameRecord(a, b map[string]any) bool {
+	return a["type"] == b["type"] && a["from"] == b["from"] && a["generation"] == b["generation"]
 }

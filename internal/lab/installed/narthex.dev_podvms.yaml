@@ -123,6 +123,7 @@ spec:
                           - address
                           - mac
                           type: object
+                          x-kubernetes-preserve-unknown-fields: true
                         maxItems: 256
                         type: array
                         x-kubernetes-list-type: atomic
@@ -160,6 +161,7 @@ spec:
                           - destination
                           - protocol
                           type: object
+                          x-kubernetes-preserve-unknown-fields: true
                         maxItems: 256
                         type: array
                         x-kubernetes-list-type: atomic
@@ -189,10 +191,12 @@ spec:
                     - tunnelPort
                     - workerAddress
                     type: object
+                    x-kubernetes-preserve-unknown-fields: true
                 required:
                 - clientCertificate
                 - network
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
               nodeName:
                 description: nodeName is the worker that the pod is bound to.
                 maxLength: 253
@@ -220,6 +224,7 @@ spec:
                 - namespace
                 - uid
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
               requestedAt:
                 description: requestedAt orders the sandboxes of one pod. Only the
                   latest keeps a VM.
@@ -236,6 +241,7 @@ spec:
             - requestedAt
             - sandboxID
             type: object
+            x-kubernetes-preserve-unknown-fields: true
             x-kubernetes-validations:
             - message: is immutable
               rule: self == oldSelf
@@ -299,6 +305,7 @@ spec:
                 - memoryMiB
                 - vcpus
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
               startedAt:
                 description: startedAt is when the cloud was first called. The boot
                   deadline counts from it.
@@ -314,6 +321,7 @@ spec:
                 format: date-time
                 type: string
             type: object
+            x-kubernetes-preserve-unknown-fields: true
         required:
         - spec
         type: object
