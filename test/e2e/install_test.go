@@ -9,9 +9,11 @@ import (
 	"os/exec"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	registrationv1 "k8s.io/api/admissionregistration/v1"
 	appsv1 "k8s.io/api/apps/v1"
@@ -60,6 +62,7 @@ func TestAnInstallFromStartToEnd(t *testing.T) {
 	}{
 		{"the chart installs", in.install},
 		{"its rights are narrow", in.checkRights},
+		{"Go's memory limit follows the container's", in.checkMemoryLimit},
 		{"it checks the cluster for lockouts", in.checkLockouts},
 		{"a mutated pod runs", in.runPod},
 		{"a Job with a sidecar completes", in.runJob},
@@ -67,6 +70,7 @@ func TestAnInstallFromStartToEnd(t *testing.T) {
 		{"nodeName does not escape the pool", in.tryNodeName},
 		{"replacing a replica and the certificate fails no request", in.replaceAndRotate},
 		{"an upgrade fails no request", in.upgrade},
+		{"the webhook configurations return", in.restoreConfigurations},
 		{"all replicas are lost and return", in.loseEverything},
 		{"an upgrade with no replica up needs only repair", in.upgradeWhileDown},
 		{"a pool gives a peer pod a slot and a VM", in.runPeerPod},
@@ -80,10 +84,15 @@ func TestAnInstallFromStartToEnd(t *testing.T) {
 
 func helm(t testing.TB, verb string, args ...string) {
 	t.Helper()
+	helmWith(t, harness.Root("deploy", "chart"), verb, args...)
+}
+
+func helmWith(t testing.TB, chart, verb string, args ...string) {
+	t.Helper()
 	harness.Run(t, "helm", append([]string{
 		verb,
 		"narthex",
-		harness.Root("deploy", "chart"),
+		chart,
 		"--timeout=3m",
 		"--set=certificate.overlap=5s,lockout.interval=5s,env[0].name=AWS_EC2_METADATA_DISABLED",
 		"--set-string=env[0].value=true",
@@ -92,6 +101,10 @@ func helm(t testing.TB, verb string, args ...string) {
 
 func (in install) install(t *testing.T) {
 	helm(t, "install", "--wait")
+	in.enforceEverything(t)
+}
+
+func (in install) enforceEverything(t *testing.T) {
 	harness.Must(t, in.Patch(t.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "default"}},
 		client.RawPatch("application/merge-patch+json", []byte(`{"metadata":{"labels":{"pool":"sandbox"}}}`))))
 	harness.Eventually(t, "the policy to be accepted", func() error { return in.Create(t.Context(), harness.Parse(t, everything)) })
@@ -140,6 +153,9 @@ func (in install) checkRights(t *testing.T) {
 		{Verb: "create", Group: "narthex.dev", Resource: "podvms"},
 		{Verb: "create", Resource: "pods", Namespace: "kube-system"},
 		{Verb: "create", Group: webhooks, Resource: "mutatingwebhookconfigurations"},
+		{Verb: "create", Group: webhooks, Resource: "validatingwebhookconfigurations", Name: "another"},
+		{Verb: "delete", Group: webhooks, Resource: "validatingwebhookconfigurations", Name: "narthex"},
+		{Verb: "update", Group: "apiextensions.k8s.io", Resource: "customresourcedefinitions", Name: "podpolicies.narthex.dev"},
 		{Verb: "update", Group: webhooks, Resource: "validatingwebhookconfigurations", Name: "another"},
 		{Verb: "create", Group: webhooks, Resource: "mutatingadmissionpolicies"},
 		{Verb: "patch", Group: webhooks, Resource: "validatingadmissionpolicies", Name: "narthex-tenants"},
@@ -155,6 +171,17 @@ func (in install) checkRights(t *testing.T) {
 		if review.Status.Allowed {
 			t.Errorf("Narthex may %s %s in %q", forbidden.Verb, forbidden.Resource, forbidden.Namespace)
 		}
+	}
+}
+
+func (in install) checkMemoryLimit(t *testing.T) {
+	pod := in.ownPods(t)[0]
+	metrics, err := in.cluster.Client.CoreV1().Pods(pod.Namespace).ProxyGet("http", pod.Name, "8080", "metrics", nil).DoRaw(t.Context())
+	harness.Must(t, err)
+	limit, err := strconv.ParseFloat(regexp.MustCompile(`\ngo_gc_gomemlimit_bytes (\S+)`).FindStringSubmatch(string(metrics))[1], 64)
+	harness.Must(t, err)
+	if share := limit / pod.Spec.Containers[0].Resources.Limits.Memory().AsApproximateFloat64(); share < 0.8 || share > 0.9 {
+		t.Errorf("Go's limit is %.2f of the container's", share)
 	}
 }
 
@@ -247,6 +274,20 @@ func (in install) upgrade(t *testing.T) {
 	}
 }
 
+// restoreConfigurations leaves configurations that Narthex has created, for the later upgrades and the uninstall to handle.
+func (in install) restoreConfigurations(t *testing.T) {
+	helm(t, "upgrade", "--wait", "--set=podAnnotations.example=replaced", "--force-replace", "--server-side=false")
+	in.awaitHealthy(t)
+	start := time.Now()
+	harness.Run(t, "kubectl", "delete", "mutatingwebhookconfigurations,validatingwebhookconfigurations", "narthex", "--wait=false")
+	harness.Eventually(t, "the configurations", func() error {
+		current, err := registration.Read(t.Context(), in)
+		return errors.Join(err, harness.Expect(err == nil && !current.Blank(), "blank ones"))
+	})
+	t.Logf("they were back %s after kubectl started", time.Since(start).Round(time.Millisecond))
+	in.awaitHealthy(t)
+}
+
 // whileDown runs during with no replica up, and none being created.
 func (in install) whileDown(t *testing.T, during func()) {
 	t.Helper()
@@ -299,11 +340,14 @@ func (in install) uninstall(t *testing.T) {
 	for _, object := range []client.Object{
 		&registrationv1.MutatingWebhookConfiguration{}, &registrationv1.ValidatingWebhookConfiguration{},
 	} {
-		if err := in.Get(t.Context(), client.ObjectKey{Name: registration.Name}, object); !apierrors.IsNotFound(err) {
-			t.Errorf("%T: got %v, want it gone", object, err)
-		}
+		harness.Eventually(t, fmt.Sprintf("the %T to go", object), func() error {
+			err := in.Get(t.Context(), client.ObjectKey{Name: registration.Name}, object)
+			return harness.Expect(apierrors.IsNotFound(err), err)
+		})
 	}
-	harness.Must(t, in.Create(t.Context(), harness.Pod("default", "free"), client.DryRunAll))
+	harness.Eventually(t, "pods to be admitted", func() error { return in.Create(t.Context(), harness.Pod("default", "free"), client.DryRunAll) })
+	// The tenants' kubeconfigs have been kept, or this would fail.
+	harness.Run(t, "kubectl", "delete", "secrets", "tenant-1", "tenant-2", "-n", "narthex-secrets")
 	// The policy has been kept, or this would fail.
 	harness.Must(t, in.Delete(t.Context(), &v1alpha1.PodPolicy{ObjectMeta: metav1.ObjectMeta{Name: "everything"}}))
 }

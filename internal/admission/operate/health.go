@@ -51,7 +51,7 @@ func Health(ctx context.Context, c client.Client) []health.Check {
 			health.Of("registration", health.Failed, "the webhook configurations are out of date; if Narthex is down, run: narthex repair"))
 	}
 	endpoint, _ := current.Endpoint()
-	checks = append(checks, checkCertificate(endpoint.CABundle, time.Now()), checkAnswer(ctx, c), checkCallers(endpoint))
+	checks = append(checks, checkCertificate(endpoint.CABundle, time.Now()), settledAnswer(ctx, c), checkCallers(endpoint))
 	if endpoint.Service != nil {
 		checks = append(checks, checkDeployment(ctx, c, endpoint)...)
 	}
@@ -86,6 +86,15 @@ func checkCertificate(bundle []byte, now time.Time) health.Check {
 		return health.Of("certificate", health.Failed, "expired at "+expiry)
 	}
 	return health.Of("certificate", health.OK, "valid until "+expiry)
+}
+
+// settledAnswer gives a Service a moment to reach replicas that have just become ready.
+func settledAnswer(ctx context.Context, c client.Client) (check health.Check) {
+	_ = wait.PollUntilContextTimeout(ctx, 250*time.Millisecond, 2*time.Second, true, func(context.Context) (bool, error) {
+		check = checkAnswer(ctx, c)
+		return check.State != health.Failed, nil
+	})
+	return check
 }
 
 // checkAnswer has the API server call Narthex, with a policy that only Narthex can fault.

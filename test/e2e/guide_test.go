@@ -1,0 +1,132 @@
+//go:build e2e && linux
+
+package e2e
+
+import (
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/narthex-dev/narthex/internal/image"
+	"github.com/narthex-dev/narthex/test/harness"
+)
+
+var (
+	headingOrBlock = regexp.MustCompile("(?ms)^#+ ([^\n]+)$|^```(\\w*)\n(.*?)^```$")
+	helmCommand    = regexp.MustCompile(`(?m)^\s*helm `)
+)
+
+// guides has the code blocks of the documentation that run Helm and are yet to be tried, by "file#heading".
+type guides map[string]string
+
+func readGuides(t *testing.T) guides {
+	pages, err := fs.Glob(os.DirFS(harness.Root()), "docs/*.md")
+	harness.Must(t, err)
+	found := guides{}
+	for _, page := range append(pages, "README.md") {
+		text, err := os.ReadFile(harness.Root(page))
+		harness.Must(t, err)
+		var heading string
+		for _, match := range headingOrBlock.FindAllStringSubmatch(string(text), -1) {
+			if match[1] != "" {
+				heading = match[1]
+			} else if helmCommand.MatchString(match[3]) {
+				found[page+"#"+heading] += match[3]
+			}
+		}
+	}
+	return found
+}
+
+// run runs one section's commands as they are written, and stops the test at the first that fails.
+func (g guides) run(t *testing.T, section string) {
+	t.Helper()
+	script, found := g[section]
+	if !found {
+		t.Fatalf("%s has no Helm command", section)
+	}
+	delete(g, section)
+	cmd := command(t, "bash", "-exo", "pipefail", "-c", script)
+	cmd.Dir, cmd.Env = workDir("reader"), append(os.Environ(), "HELM_DATA_HOME="+workDir("reader", "helm"))
+	if outcome := harness.Try(t, cmd); outcome.Status != 0 {
+		t.Fatalf("%s:\n%s%s", section, outcome.Stdout, outcome.Stderr)
+	}
+}
+
+// prepareReader makes what the guides take for granted: a checkout, the pushed images, and the reader's own charts and policies.
+func prepareReader(t *testing.T) {
+	harness.Must(t, os.CopyFS(workDir("reader", "deploy"), os.DirFS(harness.Root("deploy"))))
+	for _, tag := range []string{"1", "2"} {
+		importImage(t, image.Image{Tag: "registry.example.com/narthex:" + tag, Program: workDir("bin", "narthex")})
+	}
+	for _, chart := range []string{"shop", "chart"} {
+		write(t, filepath.Join("reader", chart, "Chart.yaml"), "{apiVersion: v2, name: "+chart+", version: 1.0.0}")
+		write(t, filepath.Join("reader", chart, "templates", "deployment.yaml"), `apiVersion: apps/v1
+kind: Deployment
+metadata: {name: "{{ .Release.Name }}", namespace: team-a}
+spec:
+  replicas: 0
+  selector: {matchLabels: {app: web}}
+  template: {metadata: {labels: {app: web}}, spec: {containers: [{name: app, image: "`+busyboxImage+`"}]}}
+`)
+	}
+	write(t, "reader/policies/untrusted.yaml", `{apiVersion: narthex.dev/v1alpha1, kind: PodPolicy, metadata: {name: untrusted}, spec: {
+  match: {namespaceSelector: {matchLabels: {tier: untrusted}}}, steps: [{uses: runtimeClass, with: {name: kata}}]}}`)
+}
+
+// removeWhatHelmKeeps leaves the cluster as if Narthex had never been installed.
+func removeWhatHelmKeeps(t *testing.T) {
+	harness.Run(t, "sh", "-ec", `kubectl get crds -o name | sed -n '/narthex.dev$/p' | xargs -r kubectl delete --timeout=1m
+kubectl delete namespace narthex-secrets --ignore-not-found --timeout=1m`)
+}
+
+func TestTheGuidesHelmCommandsRunAsWritten(t *testing.T) {
+	cluster, c := realCluster(t)
+	in, guides := install{Client: c, cluster: cluster}, readGuides(t)
+	removeWhatHelmKeeps(t)
+	prepareReader(t)
+	wantImage := func(tag string) {
+		t.Helper()
+		in.awaitHealthy(t)
+		if got := in.ownPods(t)[0].Spec.Containers[0].Image; got != "registry.example.com/narthex:"+tag {
+			t.Errorf("got the image %s, want the tag %s", got, tag)
+		}
+	}
+
+	guides.run(t, "docs/install.md#Install")
+	in.enforceEverything(t)
+	wantImage("1")
+	in.runPod(t)
+	credentials := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: "narthex-secrets", Name: "credentials"}}
+	harness.Must(t, in.Create(t.Context(), credentials))
+
+	guides.run(t, "docs/install.md#Upgrading")
+	wantImage("2")
+	guides.run(t, "docs/install.md#Rolling back")
+	wantImage("1")
+
+	in.AddNamespace(t, "team-a", nil)
+	guides.run(t, "docs/render.md#Helm")
+	guides.run(t, "docs/seals.md#Upgrades and pruning")
+	harness.Contains(t, harness.Run(t, "kubectl", "get", "deployments", "-n", "team-a", "-o",
+		"jsonpath={range .items[*]}{.metadata.name}={.spec.template.spec.runtimeClassName};{end}"), "mesh=;shop=kata;")
+	harness.Run(t, "kubectl", "delete", "namespace", "team-a", "--wait=false")
+
+	guides.run(t, "docs/install.md#Uninstalling")
+	in.Reload(t, credentials)
+	if namespace := harness.Run(t, "kubectl", "get", "namespace", "narthex-secrets"); !strings.Contains(namespace, "Active") {
+		t.Errorf("the operator's Secrets are being deleted:\n%s", namespace)
+	}
+	removeWhatHelmKeeps(t)
+	if len(guides) > 0 {
+		t.Errorf("these sections' Helm commands are not tried: %q", slices.Sorted(maps.Keys(guides)))
+	}
+}
