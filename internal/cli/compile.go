@@ -25,7 +25,8 @@ func compileCommand(catalog *policy.Catalog) *cobra.Command {
 		Long: `Print policies as the API server's own admission policies, which judge new pods with no webhook.
 
 Standard error names each policy that is left out, and why. Give it the cluster's
-RuntimeClasses too, if they have scheduling rules. An installed Narthex compiles by itself.
+RuntimeClasses too, if they have scheduling rules, and its default PriorityClass.
+An installed Narthex compiles by itself.
 
 Exit status: 0 done, 2 bad input.`,
 		Example: "  narthex compile -p policies/ --mutating-version v1",
@@ -41,11 +42,11 @@ Exit status: 0 done, 2 bad input.`,
 			return badInput(err)
 		}
 		chain, chainErr := loadChain(cmd.Context(), catalog, objects)
-		classes, err := render.RuntimeClasses(objects)
+		target, err := render.CompileTarget(objects)
 		if err := cmp.Or(chainErr, err); err != nil {
 			return badInput(err)
 		}
-		target := native.Target{RuntimeClasses: classes, Now: time.Now()}
+		target.Now = time.Now()
 		if version.value != "none" {
 			target.MutatingVersion = version.value
 		}

@@ -8,12 +8,15 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	nodev1 "k8s.io/api/node/v1"
+	schedulingv1 "k8s.io/api/scheduling/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/narthex-dev/narthex/api/v1alpha1"
 	"github.com/narthex-dev/narthex/internal/manifest"
+	"github.com/narthex-dev/narthex/internal/poddefault"
+	"github.com/narthex-dev/narthex/internal/policy/native"
 	"github.com/narthex-dev/narthex/internal/typedjson"
 	"github.com/narthex-dev/narthex/plugin"
 )
@@ -69,10 +72,22 @@ func (f *facts) addNamespace(o *manifest.Object) error {
 	return nil
 }
 
-// RuntimeClasses returns those among objects.
-func RuntimeClasses(objects []*manifest.Object) ([]*nodev1.RuntimeClass, error) {
+// CompileTarget describes the cluster that has the RuntimeClasses and PriorityClasses among objects.
+func CompileTarget(objects []*manifest.Object) (native.Target, error) {
 	known, err := gatherFacts(objects, nil)
-	return slices.Collect(maps.Values(known.runtimeClasses)), err
+	errs := []error{err}
+	var priorities []schedulingv1.PriorityClass
+	for _, o := range objects {
+		if o.GroupKind() == (schema.GroupKind{Group: schedulingv1.GroupName, Kind: "PriorityClass"}) {
+			var class schedulingv1.PriorityClass
+			class.Name = o.Name
+			errs = append(errs, decodeField(o, &class.GlobalDefault, "globalDefault"), decodeField(o, &class.Value, "value"))
+			priorities = append(priorities, class)
+		}
+	}
+	return native.Target{
+		RuntimeClasses: slices.Collect(maps.Values(known.runtimeClasses)), DefaultPriorityClass: poddefault.DefaultPriorityClass(priorities),
+	}, errors.Join(errs...)
 }
 
 func decodeField[T any](o *manifest.Object, target *T, path ...string) error {
