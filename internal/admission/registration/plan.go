@@ -19,7 +19,7 @@ import (
 const (
 	// mostScopes bounds the selectors that the API server tries on every pod.
 	mostScopes = 8
-	// mostRearmed bounds the suspensions that end by themselves with Narthex down.
+	// mostRearmed bounds the different times at which suspensions end with Narthex down.
 	mostRearmed = 8
 	// warnTimeoutSeconds is what an optional entry may cost a request while Narthex hangs.
 	warnTimeoutSeconds = 3
@@ -114,13 +114,17 @@ func (p Plan) rearming() []admissionv1.ValidatingWebhook {
 	})
 	var webhooks []admissionv1.ValidatingWebhook
 	for i, record := range suspended[:min(len(suspended), mostRearmed)] {
-		until := record.SuspendedUntil(p.Now)
+		until, group := record.SuspendedUntil(p.Now), suspended[i:i+1]
+		if i == mostRearmed-1 {
+			// The rest share this entry. It is early for some, but a replica that is up still honours their suspensions.
+			group = suspended[i:]
+		}
 		ended := admissionv1.MatchCondition{
 			Name:       "suspension-has-ended",
 			Expression: fmt.Sprintf("timestamp(object.metadata.creationTimestamp) >= timestamp(%q)", until.UTC().Format(time.RFC3339)),
 		}
 		for _, w := range p.podWebhooks(fmt.Sprintf("resume-%d", i), ValidatePath,
-			cover([]store.Record{record}, v1alpha1.ModeEnforce, until), nil) {
+			cover(group, v1alpha1.ModeEnforce, group[len(group)-1].SuspendedUntil(p.Now)), nil) {
 			w.MatchConditions = append(slices.Clip(w.MatchConditions), ended)
 			webhooks = append(webhooks, w)
 		}
