@@ -39,9 +39,14 @@ func (t *treatment) reviewSealed(ctx context.Context) {
 		if !t.isSealed(w) {
 			continue
 		}
-		if admitted, err := t.Witness.DryRun(ctx, sealable, trials[0]); err == nil &&
-			len(sealable.Differences(sealable.Pod(seal.Sample), admitted)) > 0 {
+		switch admitted, err := t.Witness.DryRun(ctx, sealable, trials[0]); {
+		case errors.As(err, new(RefusedError)):
+		case err != nil:
+			t.widenSeals(w, nil)
+		case len(sealable.Differences(sealable.Pod(seal.Sample), admitted)) > 0:
 			t.vet(ctx, t.graph(), w)
+		default:
+			t.widenSeals(w, admitted)
 		}
 		if !t.Prune {
 			continue
