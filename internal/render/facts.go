@@ -72,9 +72,15 @@ func (f *facts) addNamespace(o *manifest.Object) error {
 	return nil
 }
 
+// RuntimeClasses returns those among objects.
+func RuntimeClasses(objects []*manifest.Object) ([]*nodev1.RuntimeClass, error) {
+	known, err := gatherFacts(objects, nil)
+	return slices.Collect(maps.Values(known.runtimeClasses)), err
+}
+
 // CompileTarget describes the cluster that has the RuntimeClasses and PriorityClasses among objects.
 func CompileTarget(objects []*manifest.Object) (native.Target, error) {
-	known, err := gatherFacts(objects, nil)
+	runtimes, err := RuntimeClasses(objects)
 	errs := []error{err}
 	var priorities []schedulingv1.PriorityClass
 	for _, o := range objects {
@@ -85,9 +91,7 @@ func CompileTarget(objects []*manifest.Object) (native.Target, error) {
 			priorities = append(priorities, class)
 		}
 	}
-	return native.Target{
-		RuntimeClasses: slices.Collect(maps.Values(known.runtimeClasses)), DefaultPriorityClass: poddefault.DefaultPriorityClass(priorities),
-	}, errors.Join(errs...)
+	return native.Target{RuntimeClasses: runtimes, DefaultPriorityClass: poddefault.DefaultPriorityClass(priorities)}, errors.Join(errs...)
 }
 
 func decodeField[T any](o *manifest.Object, target *T, path ...string) error {
