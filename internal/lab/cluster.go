@@ -57,6 +57,9 @@ type Cluster struct {
 	authority *authority
 	address   netip.Addr
 	stopNodes func()
+	etcd      *Process
+	// restart starts the control plane's programs on the ports that they had.
+	restart func(context.Context) error
 
 	mu        sync.Mutex
 	processes []*Process

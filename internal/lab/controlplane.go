@@ -46,14 +46,18 @@ func (c *Cluster) startControlPlane(ctx context.Context, o Options) error {
 	if err := c.writeCredentials(host, o.services().Addr().Next()); err != nil {
 		return err
 	}
-	etcd, err := c.startEtcd(o, "https://"+ports[0].String(), "https://"+ports[1].String())
-	if err != nil {
+	c.restart = func(ctx context.Context) error { return c.startPrograms(ctx, o, ports[0], ports[1], api) }
+	return c.restart(ctx)
+}
+
+func (c *Cluster) startPrograms(ctx context.Context, o Options, etcd, etcdPeers, api netip.AddrPort) (err error) {
+	if c.etcd, err = c.startEtcd(o, "https://"+etcd.String(), "https://"+etcdPeers.String()); err != nil {
 		return err
 	}
-	if err := etcd.Await(ctx, listening(ports[0])); err != nil {
+	if err := c.etcd.Await(ctx, listening(etcd)); err != nil {
 		return err
 	}
-	if err := c.startAPIServer(ctx, o, "https://"+ports[0].String(), api); err != nil {
+	if err := c.startAPIServer(ctx, o, "https://"+etcd.String(), api); err != nil {
 		return err
 	}
 	if err = c.StartControllerManager(); err == nil && !o.tenantServices.IsValid() {
@@ -102,7 +106,7 @@ func (c *Cluster) writeCredentials(host, clusterIP netip.Addr) error {
 
 // startEtcd demands certificates, since other users of the machine can reach loopback.
 func (c *Cluster) startEtcd(o Options, clientURL, peerURL string) (*Process, error) {
-	return c.Run(binaries.Etcd, o.Programs[binaries.Etcd], "--data-dir=etcd",
+	return c.Run(binaries.Etcd, o.Programs[binaries.Etcd], "--data-dir="+etcdDir,
 		"--listen-client-urls="+clientURL, "--advertise-client-urls="+clientURL,
 		"--listen-peer-urls="+peerURL, "--initial-advertise-peer-urls="+peerURL, "--initial-cluster=default="+peerURL,
 		"--cert-file=server.crt", "--key-file=server.key", "--trusted-ca-file=ca.crt", "--client-cert-auth",

@@ -1,0 +1,32 @@
+package lab
+
+import (
+	"context"
+	"os"
+	"syscall"
+)
+
+const etcdDir = "etcd"
+
+// Snapshot copies etcd's data into dir, which must be empty.
+func (c *Cluster) Snapshot(dir string) error {
+	c.etcd.Signal(syscall.SIGSTOP)
+	defer c.etcd.Signal(syscall.SIGCONT)
+	return os.CopyFS(dir, os.DirFS(c.path(etcdDir)))
+}
+
+// Restore restarts the control plane from a snapshot, with the same keys and addresses. An empty dir wipes its store.
+func (c *Cluster) Restore(ctx context.Context, dir string) error {
+	for _, p := range []*Process{c.Scheduler, c.ControllerManager, c.APIServer, c.etcd} {
+		if p != nil {
+			p.Kill()
+		}
+	}
+	if err := os.RemoveAll(c.path(etcdDir)); err != nil {
+		return err
+	}
+	if err := os.CopyFS(c.path(etcdDir), os.DirFS(dir)); err != nil {
+		return err
+	}
+	return c.restart(ctx)
+}
