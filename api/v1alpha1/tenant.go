@@ -58,7 +58,8 @@ type TenantSpec struct {
 	// +optional
 	// +kubebuilder:validation:Enum=Retain;Delete
 	DeletionPolicy string `json:"deletionPolicy,omitempty"`
-	// adopt takes over what an earlier Tenant of this name left. It is that one's status.origin.
+	// adopt chooses which earlier Tenant of this name to take over, by its status.origin. The default is
+	// the last one that left host namespaces. A value that none had starts afresh.
 	// +optional
 	// +kubebuilder:validation:MaxLength=64
 	Adopt string `json:"adopt,omitempty"`
@@ -69,8 +70,8 @@ type TenantSpec struct {
 	// isolation is what each host namespace gets before its first pod.
 	// +optional
 	Isolation TenantIsolation `json:"isolation,omitzero"`
-	// quota is for the whole tenant. It has pods, services, persistentvolumeclaims, namespaces,
-	// requests.NAME and limits.NAME. The first four default to 1000, 100, 50 and 50.
+	// quota is for the whole tenant. It has pods (by default 1000), services (100), persistentvolumeclaims (50),
+	// namespaces (50), configmaps (1000), secrets (1000), bytes (64Mi), requests.NAME and limits.NAME.
 	// +optional
 	Quota corev1.ResourceList `json:"quota,omitempty"`
 	// allow lists the host's things that the tenant may name.
@@ -94,6 +95,10 @@ type TenantNetwork struct {
 	// to kubelets. Without it there are no logs, exec, attach or port-forward.
 	// +optional
 	KubeletClientCA string `json:"kubeletClientCA,omitempty"`
+	// kubeletClientName is that certificate's common name. The default is kube-apiserver-kubelet-client.
+	// A certificate in the group system:masters may have any name.
+	// +optional
+	KubeletClientName string `json:"kubeletClientName,omitempty"`
 	// proxyAddress is the HOST:PORT at which that API server reaches Narthex. The default is Narthex's Service.
 	// +optional
 	ProxyAddress string `json:"proxyAddress,omitempty"`
@@ -148,6 +153,15 @@ type TenantAllowance struct {
 	// externalServices lets NodePort and LoadBalancer Services keep their type on the host.
 	// +optional
 	ExternalServices bool `json:"externalServices,omitempty"`
+	// loadBalancerClasses may be named by its LoadBalancer Services. One that names another is refused.
+	// +optional
+	// +listType=set
+	LoadBalancerClasses []string `json:"loadBalancerClasses,omitempty"`
+	// loadBalancerMetaPrefixes are label and annotation keys, or their domains, that go down with a LoadBalancer
+	// Service. One with any other key that could choose or configure its balancer is refused.
+	// +optional
+	// +listType=set
+	LoadBalancerMetaPrefixes []string `json:"loadBalancerMetaPrefixes,omitempty"`
 	// maxGraceSeconds caps a pod's termination grace period. The default is 300.
 	// +optional
 	// +kubebuilder:validation:Minimum=1
@@ -159,16 +173,23 @@ type TenantStatus struct {
 	// origin is what the names of its host namespaces derive from.
 	// +optional
 	Origin string `json:"origin,omitempty"`
-	// cluster is the UID of the tenant's kube-system namespace. An API server with another is not synced.
+	// cluster is the UID of the tenant's kube-system namespace. An API server with another puts the Tenant on hold.
 	// +optional
 	Cluster string `json:"cluster,omitempty"`
+	// checkpoint is a time that Narthex wrote into the tenant after its last change to the host.
+	// A tenant that shows an earlier one has been restored from a snapshot.
+	// +optional
+	Checkpoint *metav1.MicroTime `json:"checkpoint,omitempty"`
+	// hold is set while the sync is stopped because it might delete what the tenant never deleted.
+	// +optional
+	Hold *TenantHold `json:"hold,omitempty"`
 	// used is counted against the quota.
 	// +optional
 	Used corev1.ResourceList `json:"used,omitempty"`
 	// quota is the one in force, with its defaults.
 	// +optional
 	Quota corev1.ResourceList `json:"quota,omitempty"`
-	// conditions has Ready.
+	// conditions has Ready, and ServiceRangeReserved if the tenant has a Service range.
 	// +optional
 	// +listType=map
 	// +listMapKey=type

@@ -63,8 +63,9 @@ spec:
             description: spec says how to reach the tenant, and what it may do.
             properties:
               adopt:
-                description: adopt takes over what an earlier Tenant of this name
-                  left. It is that one's status.origin.
+                description: |-
+                  adopt chooses which earlier Tenant of this name to take over, by its status.origin. The default is
+                  the last one that left host namespaces. A value that none had starts afresh.
                 maxLength: 64
                 type: string
               allow:
@@ -81,6 +82,21 @@ spec:
                     description: externalServices lets NodePort and LoadBalancer Services
                       keep their type on the host.
                     type: boolean
+                  loadBalancerClasses:
+                    description: loadBalancerClasses may be named by its LoadBalancer
+                      Services. One that names another is refused.
+                    items:
+                      type: string
+                    type: array
+                    x-kubernetes-list-type: set
+                  loadBalancerMetaPrefixes:
+                    description: |-
+                      loadBalancerMetaPrefixes are label and annotation keys, or their domains, that go down with a LoadBalancer
+                      Service. One with any other key that could choose or configure its balancer is refused.
+                    items:
+                      type: string
+                    type: array
+                    x-kubernetes-list-type: set
                   maxGraceSeconds:
                     description: maxGraceSeconds caps a pod's termination grace period.
                       The default is 300.
@@ -578,6 +594,11 @@ spec:
                       kubeletClientCA is the CA, in PEM, of the certificate that the tenant's API server shows
                       to kubelets. Without it there are no logs, exec, attach or port-forward.
                     type: string
+                  kubeletClientName:
+                    description: |-
+                      kubeletClientName is that certificate's common name. The default is kube-apiserver-kubelet-client.
+                      A certificate in the group system:masters may have any name.
+                    type: string
                   proxyAddress:
                     description: proxyAddress is the HOST:PORT at which that API server
                       reaches Narthex. The default is Narthex's Service.
@@ -604,8 +625,8 @@ spec:
                   pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                   x-kubernetes-int-or-string: true
                 description: |-
-                  quota is for the whole tenant. It has pods, services, persistentvolumeclaims, namespaces,
-                  requests.NAME and limits.NAME. The first four default to 1000, 100, 50 and 50.
+                  quota is for the whole tenant. It has pods (by default 1000), services (100), persistentvolumeclaims (50),
+                  namespaces (50), configmaps (1000), secrets (1000), bytes (64Mi), requests.NAME and limits.NAME.
                 type: object
               requiredPolicies:
                 description: requiredPolicies hold each new pod back until these PodPolicies
@@ -632,12 +653,19 @@ spec:
           status:
             description: status says whether it is being synced, and what it uses.
             properties:
+              checkpoint:
+                description: |-
+                  checkpoint is a time that Narthex wrote into the tenant after its last change to the host.
+                  A tenant that shows an earlier one has been restored from a snapshot.
+                format: date-time
+                type: string
               cluster:
                 description: cluster is the UID of the tenant's kube-system namespace.
-                  An API server with another is not synced.
+                  An API server with another puts the Tenant on hold.
                 type: string
               conditions:
-                description: conditions has Ready.
+                description: conditions has Ready, and ServiceRangeReserved if the
+                  tenant has a Service range.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
@@ -697,6 +725,53 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              hold:
+                description: hold is set while the sync is stopped because it might
+                  delete what the tenant never deleted.
+                properties:
+                  cause:
+                    description: cause says what seems to have happened to the tenant.
+                    type: string
+                  count:
+                    description: count is the number of objects that differ.
+                    format: int32
+                    type: integer
+                  differences:
+                    description: differences has the first 500 of them, with claims
+                      and namespaces first.
+                    items:
+                      description: TenantDifference is an object that the tenant and
+                        the host disagree on.
+                      properties:
+                        kind:
+                          description: kind is PersistentVolumeClaim, Namespace, Pod
+                            or Service.
+                          type: string
+                        name:
+                          description: name is the object's.
+                          type: string
+                        namespace:
+                          description: namespace is the tenant's.
+                          type: string
+                        state:
+                          description: state is OnlyOnHost, OnlyInTenant, or Replaced
+                            if the tenant has another object of that name.
+                          type: string
+                      required:
+                      - kind
+                      - name
+                      - state
+                      type: object
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  id:
+                    description: id changes with the claims and namespaces that differ,
+                      so a decision applies only to those that it was made for.
+                    type: string
+                required:
+                - cause
+                - id
+                type: object
               origin:
                 description: origin is what the names of its host namespaces derive
                   from.

@@ -1,0 +1,62 @@
+package v1alpha1
+
+const (
+	// ResumeAnnotation on a Tenant ends a hold. Its value is "keep/ID" or "delete/ID", with the ID of status.hold.
+	ResumeAnnotation = "narthex.dev/resume"
+	// DispositionLabel on a tenant's host claim or namespace says what becomes of it while the tenant lacks it.
+	DispositionLabel = "narthex.dev/disposition"
+)
+
+// Disposition is what becomes of a host claim or namespace that its tenant lacks.
+type Disposition string
+
+// The dispositions.
+const (
+	// DispositionKeep keeps it until the tenant makes one of the same name, which takes it over.
+	DispositionKeep Disposition = "keep"
+	// DispositionDelete deletes it.
+	DispositionDelete Disposition = "delete"
+)
+
+// TenantHold says why a tenant is not synced, and how its objects differ from the host's.
+type TenantHold struct {
+	// id changes with the claims and namespaces that differ, so a decision applies only to those that it was made for.
+	ID string `json:"id"`
+	// cause says what seems to have happened to the tenant.
+	Cause string `json:"cause"`
+	// count is the number of objects that differ.
+	// +optional
+	Count int32 `json:"count,omitempty"`
+	// differences has the first 500 of them, with claims and namespaces first.
+	// +optional
+	// +listType=atomic
+	Differences []TenantDifference `json:"differences,omitempty"`
+}
+
+// Decision returns the value of ResumeAnnotation that ends the hold.
+func (h *TenantHold) Decision(disposition Disposition) string {
+	return string(disposition) + "/" + h.ID
+}
+
+// TenantDifference is an object that the tenant and the host disagree on.
+type TenantDifference struct {
+	// kind is PersistentVolumeClaim, Namespace, Pod or Service.
+	Kind string `json:"kind"`
+	// namespace is the tenant's.
+	// +optional
+	Namespace string `json:"namespace,omitempty"`
+	// name is the object's.
+	Name string `json:"name"`
+	// state is OnlyOnHost, OnlyInTenant, or Replaced if the tenant has another object of that name.
+	State DifferenceState `json:"state"`
+}
+
+// DifferenceState says on which side an object is.
+type DifferenceState string
+
+// The states of a difference.
+const (
+	OnlyOnHost   DifferenceState = "OnlyOnHost"
+	OnlyInTenant DifferenceState = "OnlyInTenant"
+	Replaced     DifferenceState = "Replaced"
+)
