@@ -123,6 +123,7 @@ func TestTheProxyServesOnlyATenantsOwnContainers(t *testing.T) {
 		{server, "/pods", http.StatusNotFound},
 		{server, "/logs/syslog", http.StatusNotFound},
 		{as(automatic.Cluster, "developer"), "/containerLogs" + own + "app", http.StatusUnauthorized},
+		{as(automatic.Cluster, "apiserver-team"), "/containerLogs" + own + "app", http.StatusUnauthorized},
 		{as(cluster, "kube-apiserver", "system:masters"), "/containerLogs" + own + "app", http.StatusUnauthorized},
 	} {
 		request, err := http.NewRequestWithContext(t.Context(), http.MethodGet, fmt.Sprint("https://", replica.ProxyAddress, c.path), nil)

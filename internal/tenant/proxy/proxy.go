@@ -3,8 +3,10 @@
 package proxy
 
 import (
+	"cmp"
 	"context"
 	"crypto/x509"
+	"crypto/x509/pkix"
 	"io"
 	"log"
 	"net/http"
@@ -25,6 +27,9 @@ import (
 )
 
 const mostStreams, mostRoots = 100, 4096
+
+// defaultClientName is the one that kubeadm and Kamaji use.
+const defaultClientName = "kube-apiserver-kubelet-client"
 
 // routes has the host's subresource for each kubelet path, and each parameter's name there.
 var routes = map[string]struct {
@@ -82,12 +87,16 @@ func (p *Proxy) identify(ctx context.Context, chain []*x509.Certificate) (found 
 			found = &tenants.Items[i]
 		}
 	}
-	// That CA may also sign for the tenant's ordinary users, who must not get around its RBAC.
-	if found != nil && !slices.Contains(chain[0].Subject.Organization, "system:masters") &&
-		!strings.Contains(chain[0].Subject.CommonName, "apiserver") {
+	if found == nil || !isAPIServer(chain[0].Subject, found) {
 		return nil
 	}
 	return found
+}
+
+// isAPIServer keeps out the tenant's ordinary users, for whom the same CA may sign. They must not get around its RBAC.
+func isAPIServer(subject pkix.Name, tenant *v1alpha1.Tenant) bool {
+	return subject.CommonName == cmp.Or(tenant.Spec.Network.KubeletClientName, defaultClientName) ||
+		slices.Contains(subject.Organization, "system:masters")
 }
 
 // pool never returns nil, which would stand for the system's roots.
