@@ -95,6 +95,7 @@ func NewCommand(catalog *policy.Catalog) *cobra.Command {
 		resumeCommand(catalog),
 		repairCommand(catalog),
 		sweepCommand(),
+		tenantCommand(),
 		uninstallCommand(),
 		demoCommand(catalog),
 		labCommand(),

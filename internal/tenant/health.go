@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"strings"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/narthex-dev/narthex/api/v1alpha1"
 	"github.com/narthex-dev/narthex/internal/health"
+	"github.com/narthex-dev/narthex/internal/tenant/syncer"
 )
 
 const guardName = "narthex-tenants"
@@ -46,7 +48,12 @@ func checkTenant(t *v1alpha1.Tenant) health.Check {
 		return health.Of(name, health.Failed, "no syncer has reported on its latest version; is tenants.enabled set?")
 	case ready.Status == metav1.ConditionTrue:
 		pods := t.Status.Used[corev1.ResourcePods]
-		return health.Of(name, health.OK, fmt.Sprintf("syncing %s pods", &pods))
+		syncing := strings.TrimSuffix(fmt.Sprintf("syncing %s pods; %s", &pods, ready.Message), "; ")
+		reserved := meta.FindStatusCondition(t.Status.Conditions, syncer.ConditionRangeReserved)
+		if reserved != nil && reserved.Status != metav1.ConditionTrue && reserved.Reason != syncer.ReasonReserving {
+			return health.Of(name, health.Warning, syncing+"; "+reserved.Message)
+		}
+		return health.Of(name, health.OK, syncing)
 	case ready.Reason == reasonInvalid:
 		return health.Of(name, health.Failed, ready.Message)
 	default:

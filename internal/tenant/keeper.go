@@ -1,13 +1,9 @@
 package tenant
 
 import (
-	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"net/netip"
-	"net/url"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -15,9 +11,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/version"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
-	apiversion "k8s.io/apimachinery/pkg/version"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
@@ -29,12 +24,21 @@ import (
 const (
 	finalizer     = "narthex.dev/tenant"
 	probeInterval = 10 * time.Second
-	// mostObjects bounds what one tenant can make the shared process keep.
-	mostObjects = 50_000
-	// newestMinor is that of the API types. A newer server's fields would be dropped unseen.
-	newestMinor = 37
+	// minInterval keeps a tenant that makes its sessions end from making its keeper spin.
+	minInterval = 100 * time.Millisecond
+)
+
+// The reasons of a Tenant's Ready condition.
+const (
+	reasonSyncing = "Syncing"
 	// reasonInvalid is for the operator's own mistakes.
-	reasonInvalid = "Invalid"
+	reasonInvalid     = "Invalid"
+	reasonUnreachable = "Unreachable"
+	reasonUnsupported = "Unsupported"
+	reasonReading     = "Reading"
+	reasonTooLarge    = "TooLarge"
+	reasonOnHold      = "OnHold"
+	reasonMissing     = "MissingObjects"
 )
 
 // keeper looks after one Tenant, in a goroutine of its own, so that one that hangs delays no other.
@@ -47,8 +51,12 @@ type keeper struct {
 	clients syncer.Clients
 	// version stands for everything that the session was made from.
 	version string
-	// overfull is the version that had too many objects. It is not tried again.
-	overfull string
+	// store is that of the Tenant storeOf. It may be ahead of the status.
+	store   syncer.Store
+	storeOf types.UID
+	// tooLarge is why the tenant is not read again before readAt.
+	tooLarge error
+	readAt   time.Time
 }
 
 // trouble is a reason for Ready to be false.
@@ -57,13 +65,21 @@ type trouble struct {
 	error
 }
 
+func (k *keeper) wake() {
+	select {
+	case k.changed <- struct{}{}:
+	default:
+	}
+}
+
 func (k *keeper) run(ctx context.Context, retire func(*keeper) bool) {
 	defer k.pause()
 	for {
 		pause, t := wait.Jitter(probeInterval, 0.2), &v1alpha1.Tenant{}
+		soonest := time.After(minInterval)
 		if err := k.cached.Get(ctx, client.ObjectKey{Name: k.name}, t); err != nil {
 			k.pause()
-			k.ready.DeleteLabelValues(k.name)
+			k.gauges.remove(k.name)
 			if apierrors.IsNotFound(err) && retire(k) {
 				return
 			}
@@ -73,6 +89,7 @@ func (k *keeper) run(ctx context.Context, retire func(*keeper) bool) {
 				k.log.Error("could not look after a tenant", "tenant", k.name, "error", err)
 			}
 		}
+		<-soonest
 		select {
 		case <-ctx.Done():
 			return
@@ -85,161 +102,138 @@ func (k *keeper) run(ctx context.Context, retire func(*keeper) bool) {
 func (k *keeper) pause() {
 	if k.session != nil {
 		k.session.Stop()
+		k.store = k.session.Store()
 	}
-	k.session, k.version = nil, ""
+	k.session = nil
+}
+
+// patchOf writes only what has changed, so that the fields of a newer release survive a rollback.
+func patchOf(t *v1alpha1.Tenant) client.Patch {
+	return client.MergeFromWithOptions(t.DeepCopy(), client.MergeFromWithOptimisticLock{})
 }
 
 func (k *keeper) tend(ctx context.Context, t *v1alpha1.Tenant) (settled bool, err error) {
 	if t.DeletionTimestamp != nil {
-		k.pause()
-		return k.release(ctx, t)
+		return true, k.release(ctx, t)
 	}
-	if controllerutil.AddFinalizer(t, finalizer) {
-		if err := k.host.Live.Update(ctx, t); err != nil {
+	if patch := patchOf(t); controllerutil.AddFinalizer(t, finalizer) {
+		if err := k.host.Live.Patch(ctx, t, patch); err != nil {
 			return false, err
 		}
 	}
-	before := t.Status.DeepCopy()
-	ready := metav1.Condition{
-		Type: v1alpha1.ConditionReady, Status: metav1.ConditionTrue, Reason: "Syncing", ObservedGeneration: t.Generation,
+	before := t.DeepCopy()
+	if t.Status.Origin == "" {
+		if t.Status.Origin, err = k.findOrigin(ctx, t); err != nil {
+			return false, err
+		}
 	}
-	t.Status.Origin = translate.Origin(t)
-	if problem := k.keepSession(ctx, t); problem != nil {
-		ready.Status = metav1.ConditionFalse
-		ready.Reason = problem.reason
-		ready.Message = fmt.Sprintf("%.500s", problem.Error())
-		k.ready.WithLabelValues(k.name).Set(0)
-	} else {
-		k.ready.WithLabelValues(k.name).Set(1)
+	problem := k.keepSession(ctx, t)
+	ready := k.report(t, problem)
+	if !equality.Semantic.DeepEqual(before.Status, t.Status) {
+		err = k.host.Live.Status().Patch(ctx, t, patchOf(before))
 	}
+	return ready.Reason != reasonReading, err
+}
+
+// findOrigin lets a Tenant that is deleted and applied again take back what it left. If its
+// API server is another one, the session puts it on hold.
+func (k *keeper) findOrigin(ctx context.Context, t *v1alpha1.Tenant) (string, error) {
+	if t.Spec.Adopt != "" {
+		return t.Spec.Adopt, nil
+	}
+	var left corev1.NamespaceList
+	if err := k.host.Live.List(ctx, &left, client.MatchingLabels{v1alpha1.TenantLabel: t.Name}); err != nil {
+		return "", fmt.Errorf("looking for an earlier Tenant's namespaces: %w", err)
+	}
+	origin, newest := string(t.UID), time.Time{}
+	for _, namespace := range left.Items {
+		if value := namespace.Annotations[translate.OriginAnnotation]; value != "" && namespace.DeletionTimestamp == nil &&
+			namespace.CreationTimestamp.After(newest) {
+			origin, newest = value, namespace.CreationTimestamp.Time
+		}
+	}
+	return origin, nil
+}
+
+// report fills in the status and the metrics, and returns the Ready condition. problem may be nil.
+func (k *keeper) report(t *v1alpha1.Tenant, problem *trouble) metav1.Condition {
+	ready := metav1.Condition{Type: v1alpha1.ConditionReady, Status: metav1.ConditionFalse, ObservedGeneration: t.Generation}
+	var missing []string
+	var reserved *metav1.Condition
+	if k.session != nil {
+		k.store, missing, reserved = k.session.Store(), k.session.Missing(), k.session.RangeCondition()
+		t.Status.Used, t.Status.Quota = k.session.Usage()
+	}
+	was := meta.FindStatusCondition(t.Status.Conditions, syncer.ConditionRangeReserved)
+	switch {
+	case problem != nil:
+		ready.Reason, ready.Message = problem.reason, problem.Error()
+	case len(missing) > 0:
+		ready.Reason, ready.Message = reasonMissing, fmt.Sprintf("%d host objects cannot be put back, such as %s", len(missing), missing[0])
+	case reserved != nil && reserved.Reason == syncer.ReasonReserving && (was == nil || was.Reason == syncer.ReasonReserving):
+		ready.Reason, ready.Message = reasonReading, "the Service range is being reserved"
+	default:
+		ready.Status, ready.Reason = metav1.ConditionTrue, reasonSyncing
+		if kept := k.session.KeptClaims(); kept > 0 {
+			ready.Message = fmt.Sprintf("%d kept claims wait to be used again; on the host they have the label %s=%s",
+				kept, v1alpha1.DispositionLabel, v1alpha1.DispositionKeep)
+		}
+	}
+	ready.Message = fmt.Sprintf("%.500s", ready.Message)
 	meta.SetStatusCondition(&t.Status.Conditions, ready)
-	if !equality.Semantic.DeepEqual(before, &t.Status) {
-		err = k.host.Live.Status().Update(ctx, t)
+	if reserved != nil {
+		reserved.ObservedGeneration = t.Generation
+		meta.SetStatusCondition(&t.Status.Conditions, *reserved)
+	} else {
+		meta.RemoveStatusCondition(&t.Status.Conditions, syncer.ConditionRangeReserved)
 	}
-	return ready.Reason != "Reading", err
-}
-
-func (k *keeper) keepSession(ctx context.Context, t *v1alpha1.Tenant) *trouble {
-	secret := &corev1.Secret{}
-	err := k.host.Live.Get(ctx, client.ObjectKey{Namespace: k.SecretNamespace, Name: t.Spec.KubeconfigSecretRef.Name}, secret)
-	if err != nil {
-		return &trouble{reasonInvalid, fmt.Errorf("reading the kubeconfig in %s: %w", k.SecretNamespace, err)}
+	if t.Status.Cluster = string(k.store.Cluster); !k.store.Checkpoint.IsZero() {
+		t.Status.Checkpoint = new(metav1.NewMicroTime(k.store.Checkpoint))
 	}
-	current := fmt.Sprint(t.UID, t.Generation, t.Labels, secret.ResourceVersion)
-	if k.session != nil && k.session.Objects() > mostObjects {
-		k.overfull = k.version
-	}
-	if current == k.overfull {
-		k.pause()
-		return &trouble{
-			"TooLarge",
-			fmt.Errorf("the tenant has more than %d objects of the synced kinds; remove some, then change a label of the Tenant", mostObjects),
-		}
-	}
-	if current != k.version {
-		k.pause()
-		if problem := k.begin(ctx, t, secret); problem != nil {
-			return problem
-		}
-		k.version = current
-	} else if problem := k.probe(ctx, t); problem != nil {
-		if problem.reason != "Unreachable" {
-			k.pause()
-		}
-		return problem
-	}
-	used, most, synced := k.session.Usage()
-	if !synced {
-		return &trouble{"Reading", errors.New("the tenant's objects have not all been read yet")}
-	}
-	t.Status.Used, t.Status.Quota = used, most
-	return nil
-}
-
-func (k *keeper) begin(ctx context.Context, t *v1alpha1.Tenant, secret *corev1.Secret) *trouble {
-	config, err := restConfig(secret)
-	var server *url.URL
-	if err == nil {
-		server, err = url.Parse(config.Host)
-	}
-	var parsed *translate.Tenant
-	if err == nil {
-		parsed, err = translate.New(t.DeepCopy(), server.Host)
-	}
-	if err == nil {
-		err = k.checkRange(ctx, parsed)
-	}
-	if err == nil {
-		k.clients, err = connect(config)
-	}
-	if err != nil {
-		return &trouble{reasonInvalid, err}
-	}
-	if problem := k.probe(ctx, t); problem != nil {
-		return problem
-	}
-	if k.session, err = k.host.Begin(ctx, parsed, k.clients); err != nil {
-		return &trouble{reasonInvalid, err}
-	}
-	return nil
-}
-
-// checkRange lets the older of two tenants keep a Service range that they share.
-func (k *keeper) checkRange(ctx context.Context, t *translate.Tenant) error {
-	var all v1alpha1.TenantList
-	if err := k.cached.List(ctx, &all, client.UnsafeDisableDeepCopy); err != nil {
-		return err
-	}
-	for _, other := range all.Items {
-		older := cmp.Or(other.CreationTimestamp.Compare(t.CreationTimestamp.Time), cmp.Compare(other.Name, t.Name)) < 0
-		if theirs, err := netip.ParsePrefix(other.Spec.Network.ServiceCIDR); err == nil && older && theirs.Overlaps(t.Services) {
-			return fmt.Errorf("spec.network.serviceCIDR overlaps that of the tenant %s", other.Name)
-		}
-	}
-	return nil
-}
-
-// probe also makes sure that this is the cluster whose objects are on the host. To sync
-// another, empty one would delete them all.
-func (k *keeper) probe(ctx context.Context, t *v1alpha1.Tenant) *trouble {
-	ctx, cancel := context.WithTimeout(ctx, probeInterval)
-	defer cancel()
-	system, info := &corev1.Namespace{}, &apiversion.Info{}
-	if err := k.clients.Live.Get(ctx, client.ObjectKey{Name: metav1.NamespaceSystem}, system); err != nil {
-		return &trouble{"Unreachable", err}
-	}
-	if t.Status.Cluster = cmp.Or(t.Status.Cluster, string(system.UID)); t.Status.Cluster != string(system.UID) {
-		return &trouble{
-			"AnotherCluster", errors.New("the API server is not the one that was synced; if that is intended, clear status.cluster"),
-		}
-	}
-	data, err := k.clients.Typed.Discovery().RESTClient().Get().AbsPath("/version").DoRaw(ctx)
-	if err := cmp.Or(err, json.Unmarshal(data, info)); err != nil {
-		return &trouble{"Unreachable", err}
-	}
-	if parsed, err := version.ParseGeneric(info.GitVersion); err != nil ||
-		parsed.WithPatch(0).GreaterThan(version.MajorMinor(1, newestMinor)) {
-		return &trouble{"Unsupported", fmt.Errorf("this build syncs Kubernetes up to 1.%d", newestMinor)}
-	}
-	return nil
+	k.gauges.set(k.name, ready.Status == metav1.ConditionTrue, t.Status.Hold != nil, len(missing))
+	return ready
 }
 
 // release keeps the host namespaces, with their pods and claims, unless told otherwise.
-func (k *keeper) release(ctx context.Context, t *v1alpha1.Tenant) (done bool, err error) {
-	var namespaces corev1.NamespaceList
-	if t.Spec.DeletionPolicy == "Delete" {
-		if err := k.host.Live.List(ctx, &namespaces,
-			client.MatchingLabels{translate.IDLabel: translate.ID(t), v1alpha1.TenantLabel: t.Name}); err != nil {
-			return false, err
+func (k *keeper) release(ctx context.Context, t *v1alpha1.Tenant) error {
+	session := k.session
+	k.pause()
+	// A Tenant that has only found an earlier one's namespaces, and never synced with them, has no claim to them.
+	if t.Spec.DeletionPolicy == "Delete" && (t.Status.Cluster != "" || t.Spec.Adopt != "" || translate.Origin(t) == string(t.UID)) {
+		if err := k.deleteNamespaces(ctx, t); err != nil {
+			return err
 		}
+		k.removeFinalizers(ctx, session)
 	}
+	if patch := patchOf(t); controllerutil.RemoveFinalizer(t, finalizer) {
+		return client.IgnoreNotFound(k.host.Live.Patch(ctx, t, patch))
+	}
+	return nil
+}
+
+func (k *keeper) deleteNamespaces(ctx context.Context, t *v1alpha1.Tenant) error {
+	var namespaces corev1.NamespaceList
+	own := client.MatchingLabels{translate.IDLabel: translate.ID(t), v1alpha1.TenantLabel: t.Name}
+	if err := k.host.Live.List(ctx, &namespaces, own); err != nil {
+		return err
+	}
+	var errs []error
 	for _, namespace := range namespaces.Items {
 		if namespace.DeletionTimestamp == nil {
-			err = errors.Join(err, client.IgnoreNotFound(k.host.Live.Delete(ctx, &namespace, client.Preconditions{UID: &namespace.UID})))
+			errs = append(errs, client.IgnoreNotFound(k.host.Live.Delete(ctx, &namespace, client.Preconditions{UID: &namespace.UID})))
 		}
 	}
-	if err == nil && controllerutil.RemoveFinalizer(t, finalizer) {
-		err = client.IgnoreNotFound(k.host.Live.Update(ctx, t))
+	return errors.Join(errs...)
+}
+
+// removeFinalizers does not hold up the deletion, since the control plane often goes first. session may be nil.
+func (k *keeper) removeFinalizers(ctx context.Context, session *syncer.Session) {
+	if session == nil {
+		return
 	}
-	return err == nil, err
+	ctx, cancel := context.WithTimeout(ctx, probeInterval)
+	defer cancel()
+	if err := session.RemoveFinalizers(ctx); err != nil {
+		k.log.Info("could not remove the finalizers in a deleted tenant", "tenant", k.name, "error", err)
+	}
 }

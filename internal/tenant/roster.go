@@ -2,7 +2,6 @@ package tenant
 
 import (
 	"context"
-	"maps"
 	"sync"
 
 	"k8s.io/client-go/tools/cache"
@@ -29,7 +28,7 @@ func (r *roster) handler(ctx context.Context) cache.ResourceEventHandler {
 	}
 	return cache.ResourceEventHandlerFuncs{AddFunc: wake, DeleteFunc: wake, UpdateFunc: func(old, object any) {
 		before, now := old.(*v1alpha1.Tenant), object.(*v1alpha1.Tenant)
-		if before.Generation != now.Generation || before.UID != now.UID || !maps.Equal(before.Labels, now.Labels) {
+		if sessionInputs(before) != sessionInputs(now) {
 			wake(object)
 		}
 	}}
@@ -48,10 +47,7 @@ func (r *roster) wake(ctx context.Context, name string) {
 			}
 		})
 	}
-	select {
-	case k.changed <- struct{}{}:
-	default:
-	}
+	k.wake()
 }
 
 // retire is false if the name has been used again meanwhile.

@@ -8,15 +8,14 @@ import (
 	"log/slog"
 	"sync"
 
-	"github.com/prometheus/client_golang/prometheus"
 	nodev1 "k8s.io/api/node/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
-	"sigs.k8s.io/controller-runtime/pkg/metrics"
 
 	"github.com/narthex-dev/narthex/api/v1alpha1"
 	"github.com/narthex-dev/narthex/internal/policy"
@@ -43,7 +42,7 @@ type leader struct {
 	log    *slog.Logger
 	cached cache.Cache
 	host   *syncer.Host
-	ready  *prometheus.GaugeVec
+	gauges gauges
 }
 
 // Add puts the proxy and the syncer into mgr.
@@ -53,7 +52,8 @@ func (o Options) Add(mgr manager.Manager, log *slog.Logger) error {
 	}
 	config := rest.CopyConfig(mgr.GetConfig())
 	config.ContentType = runtime.ContentTypeProtobuf
-	clients, clientsErr := kubernetes.NewForConfigAndClient(config, mgr.GetHTTPClient())
+	typed, typedErr := kubernetes.NewForConfigAndClient(config, mgr.GetHTTPClient())
+	names, namesErr := metadata.NewForConfigAndClient(config, mgr.GetHTTPClient())
 	live, liveErr := client.New(mgr.GetConfig(), client.Options{
 		HTTPClient: mgr.GetHTTPClient(), Scheme: mgr.GetScheme(), Mapper: mgr.GetRESTMapper(), FieldOwner: "narthex",
 	})
@@ -62,7 +62,10 @@ func (o Options) Add(mgr manager.Manager, log *slog.Logger) error {
 		Options: o,
 		log:     log,
 		cached:  mgr.GetCache(),
-		host:    &syncer.Host{Live: live, Chain: o.Chain, User: o.User, ProxyAddress: o.ProxyAddress, Log: log},
+		gauges:  newGauges(),
+		host: &syncer.Host{
+			Clients: syncer.Clients{Typed: typed, Metadata: names, Live: live}, Chain: o.Chain, User: o.User, ProxyAddress: o.ProxyAddress, Log: log,
+		},
 	}
 	l.host.RuntimeClass = func(ctx context.Context, name string) (*nodev1.RuntimeClass, error) {
 		class := &nodev1.RuntimeClass{}
@@ -71,22 +74,19 @@ func (o Options) Add(mgr manager.Manager, log *slog.Logger) error {
 		}
 		return class, nil
 	}
-	l.ready = prometheus.NewGaugeVec(prometheus.GaugeOpts{
-		Name: "narthex_tenant_ready", Help: "1 for a tenant that is being synced, and 0 for one that is not.",
-	}, []string{"tenant"})
-	return errors.Join(clientsErr, liveErr, proxyErr, metrics.Registry.Register(l.ready),
+	return errors.Join(typedErr, namesErr, liveErr, proxyErr, l.gauges.register(),
 		mgr.Add(proxyServer{Options: o, handler: handler}),
-		mgr.Add(manager.RunnableFunc(func(ctx context.Context) error { return l.run(ctx, clients) })))
+		mgr.Add(manager.RunnableFunc(l.run)))
 }
 
-func (l *leader) run(ctx context.Context, clients kubernetes.Interface) error {
+func (l *leader) run(ctx context.Context) error {
 	informer, err := l.cached.GetInformer(ctx, &v1alpha1.Tenant{})
 	if err != nil {
 		return err
 	}
 	r := &roster{leader: l, keepers: map[string]*keeper{}}
 	// A cluster without a tenant watches nothing more.
-	r.startHost = sync.OnceValue(func() error { return l.host.Start(ctx, clients) })
+	r.startHost = sync.OnceValue(func() error { return l.host.Start(ctx) })
 	if _, err := informer.AddEventHandler(r.handler(ctx)); err != nil {
 		return err
 	}

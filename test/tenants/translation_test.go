@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"maps"
 	"net/http/httptest"
-	"net/netip"
 	"slices"
 	"strings"
 	"testing"
@@ -101,21 +100,6 @@ func (f *fixture) hostProbe(name string) *corev1.Pod {
 	pod := harness.Pod(f.hostSide, name)
 	pod.Spec.ServiceAccountName = translate.ServiceAccount
 	return pod
-}
-
-func TestAServiceWhoseAddressIsTakenIsReported(t *testing.T) {
-	f := in(t, automatic)
-	address := netip.MustParsePrefix(automatic.Object.Spec.Network.ServiceCIDR).Addr().Next().Next().Next()
-	service := `{apiVersion: v1, kind: Service, metadata: {namespace: default, name: taken}, spec: {clusterIP: ` + address.String() +
-		`, ports: [{port: 80}]}}`
-	operators := harness.Parse(t, "%s", service)
-	f.host.Add(t, operators)
-	f.write(service)
-	f.told("taken", "its cluster IP is taken")
-	f.must(f.host.Delete(t.Context(), operators))
-	harness.Eventually(t, "the Service", func() error {
-		return f.host.Get(t.Context(), client.ObjectKey{Namespace: f.hostSide, Name: "taken"}, &corev1.Service{})
-	})
 }
 
 func TestAPoolsLimitForATenantSpansItsNamespaces(t *testing.T) {

@@ -94,6 +94,20 @@ groups:
         annotations:
           summary: Calls to a pool's cloud keep failing, so VMs may be neither made nor deleted.
           description: Run "kubectl get podvms -o wide".
+      - alert: NarthexTenantOnHold
+        expr: max by (tenant) (narthex_tenant_on_hold) == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: A tenant is not synced, because that might delete what it never deleted.
+          description: Run "narthex tenant resume" with its name to see what differs.
+      - alert: NarthexTenantObjectsMissing
+        expr: max by (tenant) (narthex_tenant_missing_objects) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: A tenant's NetworkPolicy, or something that its pods need, is gone from the host and cannot be put back.
+          description: Run "narthex status".
       - alert: NarthexTenantNotSynced
         expr: max by (tenant) (narthex_tenant_ready) == 0
         for: 10m

@@ -1,5 +1,5 @@
 # A namespace's tenant label decides which policies its pods get, so only Narthex writes it.
-# In turn Narthex may change no other namespace, and grant itself rights in no other.
+# In turn Narthex may change no other namespace, grant itself rights in no other, and free no Service's address.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -10,6 +10,7 @@ spec:
     resourceRules:
       - {operations: [CREATE, UPDATE, DELETE], apiGroups: [""], apiVersions: [v1], resources: [namespaces, namespaces/status, namespaces/finalize]}
       - {operations: [CREATE, UPDATE], apiGroups: [rbac.authorization.k8s.io], apiVersions: [v1], resources: [rolebindings]}
+      - {operations: [CREATE, DELETE], apiGroups: [networking.k8s.io], apiVersions: [v1], resources: [ipaddresses]}
   variables:
     - name: byNarthex
       expression: request.userInfo.username == "system:serviceaccount:kube-system:narthex"
@@ -27,7 +28,7 @@ spec:
     - expression: >-
         !variables.byNarthex
         || (variables.stored == null ? object : variables.stored).metadata.?labels[?"narthex.dev/tenant-id"].hasValue()
-      message: Narthex may do this only to a tenant's namespace
+      message: Narthex may do this only to a tenant's namespace or address
       reason: Forbidden
 ---
 apiVersion: admissionregistration.k8s.io/v1
@@ -47,7 +48,7 @@ rules:
   - {apiGroups: [""], resources: [pods, persistentvolumeclaims, services], verbs: [get, create, patch, delete]}
   - {apiGroups: [""], resources: [pods/status, pods/resize, pods/ephemeralcontainers], verbs: [patch]}
   - {apiGroups: [""], resources: [pods/log, pods/exec, pods/attach, pods/portforward], verbs: [get, create]}
-  - {apiGroups: [""], resources: [configmaps, secrets], verbs: [get, list, create, update, delete]}
+  - {apiGroups: [""], resources: [configmaps, secrets], verbs: [get, list, watch, create, update, delete]}
   - {apiGroups: [""], resources: [serviceaccounts], verbs: [get, create, update]}
   - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [get, create, update, delete]}
   - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [get, create, update]}

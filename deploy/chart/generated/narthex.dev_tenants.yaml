@@ -762,6 +762,7 @@ spec:
                       - name
                       - state
                       type: object
+                      x-kubernetes-preserve-unknown-fields: true
                     type: array
                     x-kubernetes-list-type: atomic
                   id:
@@ -772,6 +773,7 @@ spec:
                 - cause
                 - id
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
               origin:
                 description: origin is what the names of its host namespaces derive
                   from.

@@ -8,16 +8,20 @@ metadata:
   name: narthex-tenants
   labels: {{- include "narthex.labels" . | nindent 4 }}
 rules:
-  - {apiGroups: [narthex.dev], resources: [tenants, tenants/status], verbs: [update]}
+  - {apiGroups: [narthex.dev], resources: [tenants, tenants/status], verbs: [patch]}
   - {apiGroups: [""], resources: [pods, services, persistentvolumeclaims, nodes, events], verbs: [list, watch]}
   - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch]}
   - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [list, watch]}
-  # The policy narthex-tenants narrows these to tenants' namespaces.
-  - {apiGroups: [""], resources: [namespaces], verbs: [create, update, delete]}
+  - {apiGroups: [networking.k8s.io], resources: [ipaddresses, servicecidrs], verbs: [get, list, watch]}
+  - {apiGroups: [networking.k8s.io], resources: [networkpolicies], resourceNames: [narthex-tenant], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [serviceaccounts], resourceNames: [narthex-tenant], verbs: [list, watch]}
+  # The policy narthex-tenants narrows these to tenants' addresses and namespaces.
+  - {apiGroups: [networking.k8s.io], resources: [ipaddresses], verbs: [create, delete]}
+  - {apiGroups: [""], resources: [namespaces], verbs: [create, update, patch, delete]}
   - {apiGroups: [rbac.authorization.k8s.io], resources: [rolebindings], verbs: [create]}
-  - {apiGroups: [rbac.authorization.k8s.io], resources: [rolebindings], resourceNames: [narthex-tenant], verbs: [get, update]}
+  - {apiGroups: [rbac.authorization.k8s.io], resources: [rolebindings], resourceNames: [narthex-tenant], verbs: [get, list, watch, update]}
   - {apiGroups: [rbac.authorization.k8s.io], resources: [clusterroles], resourceNames: [narthex-tenant], verbs: [bind]}
-  - {apiGroups: [""], resources: [pods], verbs: [get]}
+  - {apiGroups: [""], resources: [pods, persistentvolumeclaims], verbs: [get]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -31,18 +31,19 @@ spec:
       isolation, kubeconfigSecretRef, network, opaqueMetaPrefixes, quota, requiredPolicies,
       transparentMetaPrefixes"'
   - expression: '!variables.spec[?"allow"].orValue({}).exists(key, !(key in ["endpointCIDRs",
-      "externalServices", "maxGraceSeconds", "nodeLabels", "priorityClasses", "runtimeClasses",
-      "storageClasses", "tolerationKeys"]) && !variables.oldSpec[?"allow"].orValue({}).exists(old,
-      old == key))'
+      "externalServices", "loadBalancerClasses", "loadBalancerMetaPrefixes", "maxGraceSeconds",
+      "nodeLabels", "priorityClasses", "runtimeClasses", "storageClasses", "tolerationKeys"])
+      && !variables.oldSpec[?"allow"].orValue({}).exists(old, old == key))'
     message: spec.allow has an unknown field; the known ones are endpointCIDRs, externalServices,
-      maxGraceSeconds, nodeLabels, priorityClasses, runtimeClasses, storageClasses,
-      tolerationKeys
+      loadBalancerClasses, loadBalancerMetaPrefixes, maxGraceSeconds, nodeLabels,
+      priorityClasses, runtimeClasses, storageClasses, tolerationKeys
     messageExpression: '"spec.allow." + variables.spec[?"allow"].orValue({}).filter(key,
-      !(key in ["endpointCIDRs", "externalServices", "maxGraceSeconds", "nodeLabels",
-      "priorityClasses", "runtimeClasses", "storageClasses", "tolerationKeys"]) &&
-      !variables.oldSpec[?"allow"].orValue({}).exists(old, old == key))[0] + ": unknown
-      field; the known ones are endpointCIDRs, externalServices, maxGraceSeconds,
-      nodeLabels, priorityClasses, runtimeClasses, storageClasses, tolerationKeys"'
+      !(key in ["endpointCIDRs", "externalServices", "loadBalancerClasses", "loadBalancerMetaPrefixes",
+      "maxGraceSeconds", "nodeLabels", "priorityClasses", "runtimeClasses", "storageClasses",
+      "tolerationKeys"]) && !variables.oldSpec[?"allow"].orValue({}).exists(old, old
+      == key))[0] + ": unknown field; the known ones are endpointCIDRs, externalServices,
+      loadBalancerClasses, loadBalancerMetaPrefixes, maxGraceSeconds, nodeLabels,
+      priorityClasses, runtimeClasses, storageClasses, tolerationKeys"'
   - expression: '!variables.spec[?"isolation"].orValue({}).exists(key, !(key in ["egress",
       "ingress", "namespaceLabels", "podSecurity"]) && !variables.oldSpec[?"isolation"].orValue({}).exists(old,
       old == key))'
@@ -164,15 +165,15 @@ spec:
       !(key in ["name"]) && !variables.oldSpec[?"kubeconfigSecretRef"].orValue({}).exists(old,
       old == key))[0] + ": unknown field; the known ones are name"'
   - expression: '!variables.spec[?"network"].orValue({}).exists(key, !(key in ["apiServerAddress",
-      "clusterDomain", "kubeletClientCA", "proxyAddress", "serviceCIDR"]) && !variables.oldSpec[?"network"].orValue({}).exists(old,
-      old == key))'
+      "clusterDomain", "kubeletClientCA", "kubeletClientName", "proxyAddress", "serviceCIDR"])
+      && !variables.oldSpec[?"network"].orValue({}).exists(old, old == key))'
     message: spec.network has an unknown field; the known ones are apiServerAddress,
-      clusterDomain, kubeletClientCA, proxyAddress, serviceCIDR
+      clusterDomain, kubeletClientCA, kubeletClientName, proxyAddress, serviceCIDR
     messageExpression: '"spec.network." + variables.spec[?"network"].orValue({}).filter(key,
-      !(key in ["apiServerAddress", "clusterDomain", "kubeletClientCA", "proxyAddress",
-      "serviceCIDR"]) && !variables.oldSpec[?"network"].orValue({}).exists(old, old
-      == key))[0] + ": unknown field; the known ones are apiServerAddress, clusterDomain,
-      kubeletClientCA, proxyAddress, serviceCIDR"'
+      !(key in ["apiServerAddress", "clusterDomain", "kubeletClientCA", "kubeletClientName",
+      "proxyAddress", "serviceCIDR"]) && !variables.oldSpec[?"network"].orValue({}).exists(old,
+      old == key))[0] + ": unknown field; the known ones are apiServerAddress, clusterDomain,
+      kubeletClientCA, kubeletClientName, proxyAddress, serviceCIDR"'
   variables:
   - expression: dyn(object.spec)
     name: spec

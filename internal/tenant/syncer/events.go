@@ -7,7 +7,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/narthex-dev/narthex/internal/tenant/translate"
@@ -29,7 +28,9 @@ func (r eventRelay) Update(object any) error {
 	if pod == nil {
 		return nil
 	}
-	if s, text := r.session(pod), translate.Event(event, pod); s != nil && text != "" && translate.Owns(s.tenant.Tenant, pod) {
+	// Before a session syncs, its API server may be the wrong one.
+	s, text := r.session(pod), translate.Event(event, pod)
+	if s != nil && s.syncing.reached() && text != "" && translate.Owns(s.tenant.Tenant, pod) {
 		s.events.Event(&corev1.ObjectReference{
 			APIVersion: "v1", Kind: string(podKind), Namespace: pod.Annotations[translate.NamespaceAnnotation], Name: pod.Name,
 			UID: translate.SourceUID(pod), FieldPath: event.InvolvedObject.FieldPath,
@@ -38,8 +39,8 @@ func (r eventRelay) Update(object any) error {
 	return nil
 }
 
-func (h *Host) relayEvents(ctx context.Context, clients kubernetes.Interface) {
-	all := cache.NewListWatchFromClient(clients.CoreV1().RESTClient(), "events", metav1.NamespaceAll,
+func (h *Host) relayEvents(ctx context.Context) {
+	all := cache.NewListWatchFromClient(h.Typed.CoreV1().RESTClient(), "events", metav1.NamespaceAll,
 		fields.OneTermEqualSelector("involvedObject.kind", string(podKind)))
 	// Only the version to watch from is wanted of the list.
 	list := all.ListWithContextFunc

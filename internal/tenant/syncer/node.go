@@ -56,7 +56,7 @@ func (s *Session) publishNode(ctx context.Context, name string) error {
 
 // hosts goes by the host's pods, or a tenant could learn of any node by naming it.
 func (s *Session) hosts(node string) bool {
-	for _, pod := range indexed[*corev1.Pod](s.watched[podKind], byNode, node) {
+	for _, pod := range indexed[*podSummary](s.watched[podKind], byNode, node) {
 		host := cached[corev1.Pod](s.host.stamped[podKind], s.tenant.HostNamespace(pod.Namespace), pod.Name)
 		if host != nil && host.Spec.NodeName == node {
 			return true
@@ -111,8 +111,7 @@ func (s *Session) retireNode(ctx context.Context, shown *corev1.Node) error {
 func (s *Session) renewLeases(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
-	for _, object := range s.watched[nodeKind].GetStore().List() {
-		shown := object.(*corev1.Node)
+	for _, shown := range listed[*corev1.Node](s.watched[nodeKind]) {
 		if shown.Labels[translate.ManagedLabel] == "" {
 			continue
 		}

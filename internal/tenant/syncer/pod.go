@@ -22,15 +22,27 @@ import (
 type podNotes struct {
 	// sent is the tenant pod for which something was written to the host, which its cache may not show yet.
 	sent types.UID
+	// admitting is the tenant pod whose ConfigMaps and Secrets are being copied.
+	admitting types.UID
+	// refused is why the pod was last kept off the host, if that spares work on the next try.
+	refused *podRefusal
 	// final is the host pod as it was deleted.
 	final *corev1.Pod
 	// renewAt is when the tokens of the pod tokensOf are due.
 	tokensOf types.UID
 	renewAt  time.Time
+	// tokensVersion is the resource version of their Secret.
+	tokensVersion string
 }
 
 func (s *Session) syncPod(ctx context.Context, k key) error {
-	source := cached[corev1.Pod](s.watched[podKind], k.namespace, k.name)
+	if err := s.stillOverQuota(k); err != nil {
+		return err
+	}
+	source, err := s.sourcePod(ctx, k)
+	if err != nil {
+		return err
+	}
 	host, err := s.hostPod(ctx, k, source)
 	switch {
 	case err != nil:
@@ -40,7 +52,7 @@ func (s *Session) syncPod(ctx context.Context, k key) error {
 	case host != nil && !s.owns(podKind, host):
 		return s.refusePod(ctx, source, translate.Refusal("that name is not available"))
 	case host != nil && (source == nil || source.UID != translate.SourceUID(host)):
-		return s.removeOrphan(ctx, k, host)
+		return s.removeOrphan(ctx, k, host, &corev1.Pod{}) // with its usual grace, since its containers are running
 	case host != nil:
 		return s.follow(ctx, k, source, host)
 	default:
@@ -86,17 +98,6 @@ func wasPlaced(pod *corev1.Pod) bool {
 	})
 }
 
-// removeOrphan gives the pod its grace even if the tenant did not: its containers are running.
-func (s *Session) removeOrphan(ctx context.Context, k key, host *corev1.Pod) error {
-	if host.DeletionTimestamp != nil {
-		return nil
-	}
-	if gone, err := s.confirmGone(ctx, k, &corev1.Pod{}, translate.SourceUID(host)); !gone {
-		return err
-	}
-	return s.deleteOnHost(ctx, host)
-}
-
 // forget clears up after a host pod that is gone.
 func (s *Session) forget(ctx context.Context, k key, notes podNotes) error {
 	uids := []types.UID{notes.sent}
@@ -139,22 +140,17 @@ func (s *Session) end(ctx context.Context, k key, source *corev1.Pod, notes podN
 	return s.forget(ctx, k, notes)
 }
 
-func (s *Session) deleteInTenant(ctx context.Context, object client.Object, options ...client.DeleteOption) error {
-	return client.IgnoreNotFound(s.live.Delete(ctx, object.DeepCopyObject().(client.Object),
-		append(options, client.Preconditions{UID: new(object.GetUID())})...))
-}
-
 // follow is for a pod that exists on both sides. Deletion comes first, and depends on nothing else.
 func (s *Session) follow(ctx context.Context, k key, source, host *corev1.Pod) error {
 	if translate.Finished(host) {
-		s.quota.release(k)
+		s.quota.releaseAllButBytes(k)
 	}
 	if source.DeletionTimestamp != nil {
 		// A grace of zero is a forced deletion, which does not stop the containers any sooner.
 		grace := s.tenant.Grace(cmp.Or(ptr.Deref(source.DeletionGracePeriodSeconds, 0),
 			ptr.Deref(host.Spec.TerminationGracePeriodSeconds, 0)))
 		if host.DeletionTimestamp == nil || grace < ptr.Deref(host.DeletionGracePeriodSeconds, 0) {
-			if err := s.deleteOnHost(ctx, host, client.GracePeriodSeconds(grace)); err != nil {
+			if err := deleteExactly(ctx, s.host.Live, host, client.GracePeriodSeconds(grace)); err != nil {
 				return err
 			}
 		}

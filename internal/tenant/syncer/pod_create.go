@@ -3,30 +3,36 @@ package syncer
 import (
 	"context"
 	"errors"
-	"fmt"
-	"slices"
 	"strconv"
-	"strings"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/client-go/tools/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/narthex-dev/narthex/api/v1alpha1"
-	"github.com/narthex-dev/narthex/internal/podjson"
-	"github.com/narthex-dev/narthex/internal/policy"
 	"github.com/narthex-dev/narthex/internal/tenant/translate"
 	"github.com/narthex-dev/narthex/plugin"
 )
 
-const (
-	notAccepted = "the host does not accept the pod; its operator can see why"
+const notAccepted = "the host does not accept the pod; its operator can see why"
 
-	errHeld = translate.Refusal("the host is not ready for this cluster's pods")
-)
+// podRefusal is what is remembered of a pod that was kept off the host.
+type podRefusal struct {
+	// version is the tenant pod's resource version.
+	version   string
+	overQuota *quotaError
+	byHost    bool
+}
+
+// stillOverQuota repeats a refusal without reading the pod, if neither the pod nor the quota has changed enough.
+func (s *Session) stillOverQuota(k key) error {
+	refused, source := s.pods.get(k).refused, s.source(k)
+	if refused == nil || refused.overQuota == nil || source == nil || source.GetResourceVersion() != refused.version {
+		return nil
+	}
+	return s.quota.check(k, corev1.ResourceList{refused.overQuota.name: refused.overQuota.amount})
+}
 
 // create waits for the tenant's gates to go, so that edits made behind them are simply part of the pod.
 func (s *Session) create(ctx context.Context, k key, source *corev1.Pod) error {
@@ -37,99 +43,102 @@ func (s *Session) create(ctx context.Context, k key, source *corev1.Pod) error {
 	if err != nil {
 		return err
 	}
-	if err := s.prepare(ctx, k.namespace); err != nil {
-		return err
-	}
-	result, err := s.runChain(ctx, plugin.Create, translated.Pod, nil)
+	charge, err := s.quota.podCharge(source)
 	if err != nil {
 		return err
 	}
-	host := result.Pod.DeepCopy()
-	if err := translate.Finish(source, translated, host, result.Sidecars); err != nil {
+	if over, refused := errors.AsType[*quotaError](s.quota.check(k, charge)); refused {
+		s.pods.update(k, func(notes *podNotes) { notes.refused = &podRefusal{version: source.ResourceVersion, overQuota: over} })
+		return over
+	}
+	host, err := s.applyPolicies(ctx, source, translated)
+	if err != nil {
 		return err
 	}
-	host.Annotations[v1alpha1.ChainedAnnotation] = strconv.Itoa(len(host.Spec.InitContainers) + len(host.Spec.Containers))
-	if err := s.provide(ctx, k.namespace, translated.References); err != nil {
+	if err := s.quota.charge(k, charge, host); err != nil {
 		return err
 	}
-	if err := s.quota.chargePod(k, source, host); err != nil {
-		return err
-	}
-	s.pods.update(k, func(notes *podNotes) { notes.sent, notes.final = source.UID, nil })
-	if err := s.keepTokens(ctx, k, source, translated.Tokens, true); err != nil {
-		return err
-	}
-	err = s.host.Live.Create(ctx, host)
-	if refusal := fromHost(err, notAccepted); safeText(refusal) != "" {
-		s.quota.release(k)
-		return refusal
-	}
-	if translated.TrimmedDNS && err == nil {
-		s.events.Event(source, corev1.EventTypeWarning, "DNSConfigForming",
-			"Some of the pod's DNS settings do not fit beside the cluster's, and were left out.")
-	}
-	if apierrors.IsAlreadyExists(err) {
-		return errBehind
+	s.pods.update(k, func(notes *podNotes) { notes.admitting = source.UID })
+	err = s.send(ctx, k, source, translated, host)
+	notes := s.pods.update(k, func(notes *podNotes) { notes.admitting = "" })
+	// After any other failure the pod may be on the host.
+	if err != nil && (safeText(err) != "" || notes.sent == "") {
+		return errors.Join(err, s.withdraw(ctx, k, translated, err))
 	}
 	return err
 }
 
+func (s *Session) applyPolicies(ctx context.Context, source *corev1.Pod, translated translate.Pod) (*corev1.Pod, error) {
+	if err := s.prepare(ctx, source.Namespace); err != nil {
+		return nil, err
+	}
+	result, err := s.runChain(ctx, plugin.Create, translated.Pod, nil)
+	if err != nil {
+		return nil, err
+	}
+	host := result.Pod.DeepCopy()
+	if err := translate.Finish(source, translated, host, result.Sidecars); err != nil {
+		return nil, err
+	}
+	host.Annotations[v1alpha1.ChainedAnnotation] = strconv.Itoa(len(host.Spec.InitContainers) + len(host.Spec.Containers))
+	return host, nil
+}
+
+// send creates the host's pod after all that it refers to. It copies nothing for a pod that a quota or the host would refuse.
+func (s *Session) send(ctx context.Context, k key, source *corev1.Pod, translated translate.Pod, host *corev1.Pod) error {
+	outdated, err := s.reserveCopies(ctx, k.namespace, translated.References)
+	if err != nil {
+		return err
+	}
+	if refused := s.pods.get(k).refused; len(outdated) > 0 || refused != nil && refused.byHost {
+		if err := s.createOnHost(ctx, host.DeepCopy(), client.DryRunAll); err != nil {
+			return err
+		}
+	}
+	if err := s.copyAll(ctx, outdated); err != nil {
+		return err
+	}
+	s.pods.update(k, func(notes *podNotes) { notes.sent, notes.final, notes.refused = source.UID, nil, nil })
+	if err := s.issueTokens(ctx, k, source, translated.Tokens, false); err != nil {
+		return err
+	}
+	if err := s.createOnHost(ctx, host); err != nil {
+		return err
+	}
+	for _, warning := range translated.Warnings {
+		s.events.Event(source, corev1.EventTypeWarning, warning.Reason, warning.Message)
+	}
+	return nil
+}
+
+func (s *Session) createOnHost(ctx context.Context, pod *corev1.Pod, options ...client.CreateOption) error {
+	err := s.host.Live.Create(ctx, pod, options...)
+	if apierrors.IsAlreadyExists(err) {
+		return errBehind
+	}
+	return fromHost(err, notAccepted)
+}
+
+// withdraw takes back the quota, tokens and copies of a pod that did not reach the host.
+func (s *Session) withdraw(ctx context.Context, k key, translated translate.Pod, cause error) error {
+	if err := s.forget(ctx, k, s.pods.get(k)); err != nil {
+		return err
+	}
+	s.pods.swap(k, podNotes{refused: &podRefusal{byHost: errors.Is(cause, translate.Refusal(notAccepted))}})
+	s.enqueueReferences(k.namespace, translated.References)
+	return nil
+}
+
 func (s *Session) surroundings(source *corev1.Pod) translate.Surroundings {
-	services := s.watched[serviceKind]
 	around := translate.Surroundings{
-		Services: indexed[*corev1.Service](services, cache.NamespaceIndex, source.Namespace),
-		API:      cached[corev1.Service](services, metav1.NamespaceDefault, "kubernetes"),
-		DNS:      cached[corev1.Service](services, metav1.NamespaceSystem, "kube-dns"),
+		API: s.apiService(), DNS: cached[corev1.Service](s.watched[serviceKind], metav1.NamespaceSystem, "kube-dns"),
 	}
 	if source.Spec.Affinity != nil {
-		for _, namespace := range s.watched[namespaceKind].GetStore().List() {
-			around.Namespaces = append(around.Namespaces, namespace.(*corev1.Namespace))
-		}
+		around.Namespaces = listed[*corev1.Namespace](s.watched[namespaceKind])
 	}
 	return around
 }
 
-// runChain returns the chain's pod even with an error, unless the chain could not run at all.
-func (s *Session) runChain(ctx context.Context, operation plugin.Operation, pod, old *corev1.Pod) (policy.Result, error) {
-	chain, err := s.host.Chain()
-	if err != nil {
-		return policy.Result{}, err
-	}
-	in := policy.Input{
-		Operation:    operation,
-		Pod:          podjson.Of(pod),
-		Tenant:       &plugin.Tenant{Name: s.tenant.Name, Labels: s.tenant.Labels},
-		Namespace:    plugin.Namespace{Name: pod.Namespace, Labels: s.namespaceLabels(pod.Namespace)},
-		RuntimeClass: s.host.RuntimeClass,
-		Now:          time.Now(),
-	}
-	if old != nil {
-		in.Old = podjson.Of(old)
-	}
-	result, enforcing := chain.Run(ctx, in), chain.Enforcing(in)
-	for _, name := range s.tenant.Spec.RequiredPolicies {
-		if !slices.Contains(enforcing, name) {
-			return result, errors.Join(errHeld, fmt.Errorf("the required policy %q does not enforce on the pod", name))
-		}
-	}
-	if len(result.Failures) == 0 {
-		return result, nil
-	}
-	// Only what a check also says of the pod before any edit is surely about the tenant's own words.
-	own, errs := chain.Objections(ctx, in), []error{}
-	for _, f := range result.Failures {
-		words := notAccepted
-		if slices.Contains(own, f) && f.Cause == policy.Refused {
-			words = strings.TrimPrefix(string(f.Field)+": "+f.Message, ": ")
-		}
-		errs = append(errs, translate.Refusal(words), fmt.Errorf("%s %s", f, f.Detail))
-	}
-	return result, errors.Join(errs...)
-}
-
-func (s *Session) namespaceLabels(name string) map[string]string {
-	if host := cached[corev1.Namespace](s.host.stamped[namespaceKind], "", name); host != nil {
-		return labels.Merge(host.Labels, s.tenant.NamespaceLabels())
-	}
-	return labels.Merge(s.tenant.NamespaceLabels(), labels.Set{corev1.LabelMetadataName: name})
+func (s *Session) apiService() *corev1.Service {
+	return cached[corev1.Service](s.watched[serviceKind], metav1.NamespaceDefault, "kubernetes")
 }

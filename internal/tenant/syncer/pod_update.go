@@ -28,7 +28,7 @@ func (s *Session) carryDown(ctx context.Context, k key, source, host *corev1.Pod
 	unbound.Spec.NodeName = ""
 	around := s.surroundings(source)
 	translated, refusal := s.tenant.Pod(&unbound, around)
-	tokensErr := s.keepTokens(ctx, k, source, translated.Tokens, false)
+	tokensErr := s.keepTokens(ctx, k, source, translated.Tokens)
 	if refusal != nil {
 		return errors.Join(tokensErr, refusal)
 	}
@@ -48,23 +48,34 @@ func (s *Session) carryDown(ctx context.Context, k key, source, host *corev1.Pod
 	case chainErr != nil:
 		err = chainErr
 	case next != nil:
-		err = s.host.Live.Patch(ctx, next, patchFrom(host))
+		err = s.patchPod(ctx, k, source, host, next)
 	case resized != nil:
 		err = s.resize(ctx, k, source, host, resized, noted)
 	default:
-		err = errors.Join(s.passGates(ctx, source, host), s.addDebugger(ctx, source, host, around))
+		err = errors.Join(s.passGates(ctx, source, host), s.addDebugger(ctx, k, source, host, around))
 	}
 	return errors.Join(tokensErr, fromHost(err, changeNotAccepted))
 }
 
-func (s *Session) resize(ctx context.Context, k key, source, host, resized, noted *corev1.Pod) error {
-	err := s.quota.chargePod(k, source, noted)
-	if err == nil {
-		err = fromHost(s.host.Live.SubResource("resize").Patch(ctx, resized, patchFrom(host)), changeNotAccepted)
-	}
-	if err != nil {
-		s.quota.restore(k, host)
+// patchPod charges for the pod's new size first.
+func (s *Session) patchPod(ctx context.Context, k key, source, host, next *corev1.Pod) error {
+	if err := s.quota.chargeBytes(k, podBytes(source), next); err != nil {
 		return err
+	}
+	return s.host.Live.Patch(ctx, next, patchFrom(host))
+}
+
+func (s *Session) resize(ctx context.Context, k key, source, host, resized, noted *corev1.Pod) error {
+	charge, err := s.quota.podCharge(source)
+	if err != nil {
+		return err
+	}
+	if err := s.quota.charge(k, charge, noted); err != nil {
+		return err
+	}
+	if err := s.host.Live.SubResource("resize").Patch(ctx, resized, patchFrom(host)); err != nil {
+		s.quota.restore(k, host)
+		return fromHost(err, changeNotAccepted)
 	}
 	return s.host.Live.Patch(ctx, noted, client.StrategicMergeFrom(host))
 }
@@ -82,14 +93,14 @@ func (s *Session) passGates(ctx context.Context, source, host *corev1.Pod) error
 }
 
 // addDebugger adds the first that it can. One that is refused stays in the tenant's spec for good.
-func (s *Session) addDebugger(ctx context.Context, source, host *corev1.Pod, around translate.Surroundings) (refusals error) {
+func (s *Session) addDebugger(ctx context.Context, k key, source, host *corev1.Pod, around translate.Surroundings) (refusals error) {
 	for _, c := range source.Spec.EphemeralContainers {
 		if translate.RecordOf(host).Shows(c.Name) && translate.HasContainer(host, c.Name) {
 			continue
 		}
 		added, err := s.tenant.EphemeralContainer(source, c, around)
 		if err == nil {
-			err = s.addEphemeral(ctx, source, host, added)
+			err = s.addEphemeral(ctx, k, source, host, added)
 		}
 		refusals = errors.Join(refusals, err)
 		if err == nil {
@@ -99,11 +110,16 @@ func (s *Session) addDebugger(ctx context.Context, source, host *corev1.Pod, aro
 	return refusals
 }
 
-func (s *Session) addEphemeral(ctx context.Context, source, host *corev1.Pod, added translate.Pod) error {
-	announced, err := translate.Announce(host, added)
-	if err == nil {
-		err = s.provide(ctx, source.Namespace, added.References)
+func (s *Session) addEphemeral(ctx context.Context, k key, source, trimmed *corev1.Pod, added translate.Pod) error {
+	// The chain needs the whole pod.
+	host := &corev1.Pod{}
+	if err := s.host.Live.Get(ctx, s.onHost(k), host); err != nil {
+		return err
 	}
+	if host.ResourceVersion != trimmed.ResourceVersion {
+		return errBehind
+	}
+	announced, err := translate.Announce(host, added)
 	if err != nil {
 		return err
 	}
@@ -113,8 +129,15 @@ func (s *Session) addEphemeral(ctx context.Context, source, host *corev1.Pod, ad
 	if err != nil {
 		return err
 	}
+	outdated, err := s.reserveCopies(ctx, k.namespace, added.References)
+	if err != nil {
+		return err
+	}
+	if err := s.copyAll(ctx, outdated); err != nil {
+		return err
+	}
 	if !maps.Equal(announced.Annotations, host.Annotations) {
-		return s.host.Live.Patch(ctx, announced, patchFrom(host))
+		return s.patchPod(ctx, k, source, host, announced)
 	}
 	return fromHost(s.host.Live.SubResource("ephemeralcontainers").Patch(ctx, result.Pod, patchFrom(announced)), changeNotAccepted)
 }

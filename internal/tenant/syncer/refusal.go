@@ -7,8 +7,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/client-go/tools/cache"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/narthex-dev/narthex/internal/tenant/translate"
 )
@@ -31,14 +29,17 @@ func safeText(err error) string {
 }
 
 func (s *Session) tell(k key, err error) {
-	object, exists, _ := s.watched[k.kind].GetStore().GetByKey(cache.NewObjectName(k.namespace, k.name).String())
-	if text := safeText(err); text != "" && exists {
+	text := safeText(err)
+	if text == "" {
+		return
+	}
+	if object := s.source(k); object != nil {
 		version := "v1"
 		if k.kind == sliceKind {
 			version = "discovery.k8s.io/v1"
 		}
 		about := &corev1.ObjectReference{
-			APIVersion: version, Kind: string(k.kind), Namespace: k.namespace, Name: k.name, UID: object.(client.Object).GetUID(),
+			APIVersion: version, Kind: string(k.kind), Namespace: k.namespace, Name: k.name, UID: object.GetUID(),
 		}
 		s.events.Eventf(about, corev1.EventTypeWarning, refusedReason, "%.1000s", text)
 	}

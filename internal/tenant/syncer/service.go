@@ -14,45 +14,31 @@ import (
 )
 
 func (s *Session) syncService(ctx context.Context, k key) error {
-	source, host, err := pair[corev1.Service](ctx, s, k)
-	if source == nil || err != nil {
-		return err
-	}
-	isAPI := translate.IsAPI(k.namespace, k.name)
-	if isAPI && s.tenant.APISlice(source) == nil {
+	source, _ := s.source(k).(*corev1.Service)
+	host, _ := s.hostObject(k).(*corev1.Service)
+	switch {
+	case host != nil && (source == nil || source.UID != translate.SourceUID(host)):
+		return s.removeOrphan(ctx, k, host, &corev1.Service{})
+	case source == nil:
+		s.quota.release(k)
+		return nil
+	case translate.IsAPI(k.namespace, k.name) && s.tenant.APISlice(source) == nil:
 		return nil
 	}
-	wanted, err := s.tenant.Service(source, host)
+	wanted, refusal := s.tenant.Service(source, host)
 	switch {
-	case wanted == nil || err != nil:
-		if host != nil {
-			return errors.Join(err, s.deleteOnHost(ctx, host))
-		}
-		s.quota.release(k)
-		return err
+	case refusal != nil || wanted == nil:
+		return errors.Join(refusal, s.withdrawService(ctx, k, host, refusal != nil))
 	case host == nil:
-		if err := s.quota.charge(k, corev1.ResourceList{corev1.ResourceServices: count(1)}, wanted); err != nil {
-			return err
-		}
-		return place(ctx, s, k, wanted,
-			"the host does not accept the Service; if its cluster IP is taken there, recreate it to get another")
-	case isAPI:
+		return s.createService(ctx, k, wanted)
+	case translate.NeedsNewService(host, wanted):
+		return s.deleteOnHost(ctx, host)
+	}
+	if translate.IsAPI(k.namespace, k.name) {
 		s.enqueue(key{sliceKind, k.namespace, k.name})
 	}
-	// The host's own allocations and defaults stay.
-	next, from := host.DeepCopy(), wanted.Spec
-	to := &next.Spec
-	to.Type = from.Type
-	to.Ports = from.Ports
-	to.Selector = from.Selector
-	to.PublishNotReadyAddresses = from.PublishNotReadyAddresses
-	to.SessionAffinity = from.SessionAffinity
-	to.SessionAffinityConfig = from.SessionAffinityConfig
-	to.InternalTrafficPolicy = from.InternalTrafficPolicy
-	to.ExternalTrafficPolicy, to.LoadBalancerSourceRanges = from.ExternalTrafficPolicy, from.LoadBalancerSourceRanges
-	if !equality.Semantic.DeepEqual(next.Spec, host.Spec) {
-		return fromHost(s.host.Live.Patch(ctx, next, client.MergeFromWithOptions(host, client.MergeFromWithOptimisticLock{})),
-			changeNotAccepted)
+	if next := translate.UpdateService(host, wanted); !equality.Semantic.DeepEqual(next, host) {
+		return fromHost(s.patchService(ctx, host, next), changeNotAccepted)
 	}
 	if source.Spec.Type != corev1.ServiceTypeLoadBalancer ||
 		equality.Semantic.DeepEqual(source.Status.LoadBalancer, host.Status.LoadBalancer) {
@@ -63,13 +49,36 @@ func (s *Session) syncService(ctx context.Context, k key) error {
 	return s.live.Status().Update(ctx, shown)
 }
 
+func (s *Session) createService(ctx context.Context, k key, wanted *corev1.Service) error {
+	if err := s.quota.charge(k, corev1.ResourceList{corev1.ResourceServices: count(1)}, wanted); err != nil {
+		return err
+	}
+	return s.place(ctx, k, wanted, "the host does not accept the Service; if its cluster IP is taken there, recreate it to get another")
+}
+
+// withdrawService stops a host Service, which may be nil, from serving. A refused load balancer
+// is left without endpoints instead of being deleted, since its public address could not be had again.
+func (s *Session) withdrawService(ctx context.Context, k key, host *corev1.Service, refused bool) error {
+	switch {
+	case host == nil:
+		s.quota.release(k)
+		return nil
+	case !refused || host.Spec.Type != corev1.ServiceTypeLoadBalancer:
+		return s.deleteOnHost(ctx, host)
+	}
+	if next := translate.WithoutEndpoints(host); !maps.Equal(next.Spec.Selector, host.Spec.Selector) {
+		return s.patchService(ctx, host, next)
+	}
+	return nil
+}
+
+func (s *Session) patchService(ctx context.Context, host, next *corev1.Service) error {
+	return s.host.Live.Patch(ctx, next, client.MergeFromWithOptions(host, client.MergeFromWithOptimisticLock{}))
+}
+
 // syncSlice is only for Services without a selector. For the others each side works out its own.
 func (s *Session) syncSlice(ctx context.Context, k key) error {
-	at := s.onHost(k)
-	host := cached[discoveryv1.EndpointSlice](s.host.stamped[sliceKind], at.Namespace, at.Name)
-	if host != nil && !s.owns(sliceKind, host) {
-		host = nil
-	}
+	host, _ := s.hostObject(k).(*discoveryv1.EndpointSlice)
 	wanted, err := s.wantedSlice(k)
 	switch {
 	case wanted == nil && host == nil:
@@ -78,7 +87,7 @@ func (s *Session) syncSlice(ctx context.Context, k key) error {
 		// Endpoints are made anew from the tenant's at any time, so the cache is enough.
 		return errors.Join(err, s.deleteOnHost(ctx, host))
 	case host == nil:
-		return place(ctx, s, k, wanted, "the host does not accept the EndpointSlice")
+		return s.place(ctx, k, wanted, "the host does not accept the EndpointSlice")
 	case equality.Semantic.DeepEqual(host.Endpoints, wanted.Endpoints) && equality.Semantic.DeepEqual(host.Ports, wanted.Ports):
 		return nil
 	}
@@ -88,20 +97,27 @@ func (s *Session) syncSlice(ctx context.Context, k key) error {
 
 func (s *Session) wantedSlice(k key) (*discoveryv1.EndpointSlice, error) {
 	if translate.IsAPI(k.namespace, k.name) {
-		return s.tenant.APISlice(cached[corev1.Service](s.watched[serviceKind], k.namespace, k.name)), nil
+		return s.tenant.APISlice(s.apiService()), nil
 	}
 	source := cached[discoveryv1.EndpointSlice](s.watched[sliceKind], k.namespace, k.name)
-	if source == nil {
+	if source == nil || followsSelector(source) {
 		return nil, nil
 	}
 	service := cached[corev1.Service](s.watched[serviceKind], k.namespace, source.Labels[discoveryv1.LabelServiceName])
 	if service == nil || len(service.Spec.Selector) > 0 || translate.IsAPI(service.Namespace, service.Name) {
 		return nil, nil
 	}
+	if _, refusal := s.tenant.Service(service, nil); refusal != nil {
+		return nil, translate.Refusal("the slice's Service is refused")
+	}
 	// The slice could otherwise steer a Service of the operator's that has this name.
-	at := s.onHost(key{serviceKind, k.namespace, service.Name})
-	if cached[corev1.Service](s.host.stamped[serviceKind], at.Namespace, at.Name) == nil {
+	if s.hostObject(key{serviceKind, k.namespace, service.Name}) == nil {
 		return nil, errBehind
 	}
 	return s.tenant.EndpointSlice(source)
+}
+
+// followsSelector reports whether the tenant's own controller made a slice from a Service's selector.
+func followsSelector(slice *discoveryv1.EndpointSlice) bool {
+	return slice.Labels[discoveryv1.LabelManagedBy] == "endpointslice-controller.k8s.io"
 }

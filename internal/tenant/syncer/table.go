@@ -1,6 +1,11 @@
 package syncer
 
-import "sync"
+import (
+	"hash/maphash"
+	"maps"
+	"slices"
+	"sync"
+)
 
 // table is a map that is safe for concurrent use.
 type table[K comparable, V any] struct {
@@ -35,4 +40,21 @@ func (t *table[K, V]) delete(k K) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	delete(t.entries, k)
+}
+
+func (t *table[K, V]) values() []V {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return slices.Collect(maps.Values(t.entries))
+}
+
+// keyLocks gives each key a mutex, which it shares with some others.
+type keyLocks [16]sync.Mutex
+
+var lockSeed = maphash.MakeSeed()
+
+func (l *keyLocks) lock(k key) (unlock func()) {
+	m := &l[maphash.Comparable(lockSeed, k)%uint64(len(l))]
+	m.Lock()
+	return m.Unlock
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
@@ -28,42 +29,68 @@ const (
 	shortestUse = time.Minute
 )
 
-// keepTokens makes or renews the Secret with a pod's tokens from its own API server. It renews
-// after 70 to 80% of their life, which leaves the kubelet time to refresh the files.
-func (s *Session) keepTokens(ctx context.Context, k key, source *corev1.Pod, tokens []translate.Token, likelyNew bool) error {
+// keepTokens renews the tokens of a pod that is on the host when they are due, or if their Secret has lost them.
+func (s *Session) keepTokens(ctx context.Context, k key, source *corev1.Pod, tokens []translate.Token) error {
 	if len(tokens) == 0 {
 		return nil
 	}
-	notes, secret := s.pods.get(k), &corev1.Secret{ObjectMeta: s.tenant.Stamped(source)}
-	secret.Name, secret.Annotations[podAnnotation] = translate.TokensSecret(source.UID), source.Name
-	renewAt, exists := notes.renewAt, notes.tokensOf == source.UID
-	if !exists && !likelyNew {
+	notes, secretKey := s.pods.get(k), key{translate.Secret, k.namespace, translate.TokensSecret(source.UID)}
+	renewAt, version := notes.renewAt, notes.tokensVersion
+	if notes.tokensOf != source.UID || s.copyVersion(secretKey) != version {
 		stored := &corev1.Secret{}
-		if err := s.host.Live.Get(ctx, client.ObjectKeyFromObject(secret), stored); client.IgnoreNotFound(err) != nil {
+		if err := s.host.Live.Get(ctx, s.onHost(secretKey), stored); client.IgnoreNotFound(err) != nil {
 			return err
 		}
-		exists = stored.UID != ""
-		renewAt, _ = time.Parse(time.RFC3339, stored.Annotations[renewAtAnnotation]) // one that cannot be read is due
+		renewAt, version = renewalOf(stored, tokens), stored.ResourceVersion
 	}
-	if !exists || time.Now().After(renewAt) {
-		var err error
-		if renewAt, err = s.issue(ctx, source, tokens, secret); err != nil {
-			return err
-		}
-		if err := s.store(ctx, secret, exists); err != nil {
-			return err
-		}
+	if time.Now().Before(renewAt) {
+		s.scheduleRenewal(k, source, renewAt, version)
+		return nil
 	}
-	s.pods.update(k, func(notes *podNotes) {
-		notes.sent = source.UID
-		notes.tokensOf = source.UID
-		notes.renewAt = renewAt
-	})
-	s.hurry(k, time.Until(renewAt)+time.Second)
+	err := s.issueTokens(ctx, k, source, tokens, version != "")
+	if version == "" {
+		return missingIf(err, translate.Secret, s.onHost(secretKey))
+	}
+	return err
+}
+
+// renewalOf is in the past for a Secret that lacks a token or its schedule.
+func renewalOf(secret *corev1.Secret, tokens []translate.Token) time.Time {
+	renewAt, err := time.Parse(time.RFC3339, secret.Annotations[renewAtAnnotation])
+	if err != nil || slices.ContainsFunc(tokens, func(token translate.Token) bool { return len(secret.Data[token.Key]) == 0 }) {
+		return time.Time{}
+	}
+	return renewAt
+}
+
+// issueTokens writes the Secret with a pod's tokens from its own API server.
+func (s *Session) issueTokens(ctx context.Context, k key, source *corev1.Pod, tokens []translate.Token, exists bool) error {
+	if len(tokens) == 0 {
+		return nil
+	}
+	secret := &corev1.Secret{ObjectMeta: s.tenant.Stamped(source)}
+	secret.Name, secret.Annotations[podAnnotation] = translate.TokensSecret(source.UID), source.Name
+	renewAt, err := s.requestTokens(ctx, source, tokens, secret)
+	if err != nil {
+		return err
+	}
+	if err := s.storeTokens(ctx, secret, exists); err != nil {
+		return err
+	}
+	s.scheduleRenewal(k, source, renewAt, secret.ResourceVersion)
 	return nil
 }
 
-func (s *Session) issue(
+func (s *Session) scheduleRenewal(k key, source *corev1.Pod, renewAt time.Time, secretVersion string) {
+	s.pods.update(k, func(notes *podNotes) {
+		notes.sent, notes.tokensOf = source.UID, source.UID
+		notes.renewAt, notes.tokensVersion = renewAt, secretVersion
+	})
+	s.hurry(k, time.Until(renewAt)+time.Second)
+}
+
+// requestTokens plans their renewal for 70 to 80% of their life, which leaves the kubelet time to refresh the files.
+func (s *Session) requestTokens(
 	ctx context.Context, source *corev1.Pod, tokens []translate.Token, into *corev1.Secret,
 ) (renewAt time.Time, err error) {
 	account := &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: source.Namespace, Name: poddefault.ServiceAccount(source)}}
@@ -88,8 +115,8 @@ func (s *Session) issue(
 	return renewAt, nil
 }
 
-// store tries the likelier write first. No tenant can have an object of this name.
-func (s *Session) store(ctx context.Context, secret *corev1.Secret, exists bool) error {
+// storeTokens tries the likelier write first. No tenant can have an object of this name.
+func (s *Session) storeTokens(ctx context.Context, secret *corev1.Secret, exists bool) error {
 	if exists {
 		if err := s.host.Live.Update(ctx, secret); !apierrors.IsNotFound(err) {
 			return err
@@ -114,16 +141,21 @@ func (s *Session) deleteTokens(ctx context.Context, namespace string, pod types.
 	return client.IgnoreNotFound(err)
 }
 
-// sweepTokens enqueues a Secret whose pod seems to be gone. Any other it ties to its pod, which may go before it has a copy.
-func (s *Session) sweepTokens(secret *metav1.PartialObjectMetadata) {
-	k := key{podKind, secret.Annotations[translate.NamespaceAnnotation], secret.Annotations[podAnnotation]}
-	if source := cached[corev1.Pod](s.watched[podKind], k.namespace, k.name); source == nil || source.UID != translate.SourceUID(secret) {
-		s.enqueue(key{translate.Secret, k.namespace, secret.Name})
-		return
-	}
-	if s.pods.get(k).sent == "" {
-		s.pods.update(k, func(notes *podNotes) { notes.sent = cmp.Or(notes.sent, translate.SourceUID(secret)) })
+// tokensChanged enqueues a Secret whose pod seems to be gone. Any other it ties to its pod, which may go before it has a copy.
+func (s *Session) tokensChanged(secret client.Object, gone bool) {
+	annotations, pod := secret.GetAnnotations(), translate.SourceUID(secret)
+	k := key{podKind, annotations[translate.NamespaceAnnotation], annotations[podAnnotation]}
+	source, notes := s.source(k), s.pods.get(k)
+	switch {
+	case source == nil || source.GetUID() != pod:
+		if !gone {
+			s.enqueue(key{translate.Secret, k.namespace, secret.GetName()})
+		}
+	case !gone && notes.sent == "":
+		s.pods.update(k, func(notes *podNotes) { notes.sent = cmp.Or(notes.sent, pod) })
 		s.enqueue(k)
+	case notes.tokensOf == pod && (gone || secret.GetResourceVersion() != notes.tokensVersion):
+		s.hurry(k, 0)
 	}
 }
 
@@ -135,8 +167,8 @@ func (s *Session) removeStrayTokens(ctx context.Context, k key) error {
 		return client.IgnoreNotFound(err)
 	}
 	pod := key{podKind, k.namespace, secret.Annotations[podAnnotation]}
-	switch gone, err := s.confirmGone(ctx, pod, &corev1.Pod{}, translate.SourceUID(secret)); {
-	case gone:
+	switch err := s.confirmGone(ctx, pod, &corev1.Pod{}, translate.SourceUID(secret)); {
+	case err == nil:
 		return s.deleteOnHost(ctx, secret)
 	case errors.Is(err, errBehind):
 		return nil

@@ -3,13 +3,11 @@ package syncer
 import (
 	"context"
 	"errors"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/informers"
-	"k8s.io/client-go/metadata/metadatainformer"
 	"k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -22,76 +20,85 @@ const (
 	byNode      = "node"
 )
 
-func (k key) String() string { return string(k.kind) + "/" + k.namespace + "/" + k.name }
+// dataResources are the kinds of which only names are cached. Their data is read when a pod needs it.
+var dataResources = map[translate.Kind]string{translate.ConfigMap: "configmaps", translate.Secret: "secrets"}
 
-// watchTenant keeps only the names of ConfigMaps and Secrets. Their data is read when a pod needs it.
 func (s *Session) watchTenant(clients Clients) error {
-	typed := informers.NewSharedInformerFactory(clients.Typed, 0)
-	names := func(resource string) cache.SharedIndexInformer {
-		inCore := corev1.SchemeGroupVersion.WithResource(resource)
-		return metadatainformer.NewFilteredMetadataInformer(clients.Metadata, inCore, "", 0, cache.Indexers{}, nil).Informer()
-	}
-	core := typed.Core().V1()
+	core, all := clients.Typed.CoreV1(), selection{}
 	s.watched = map[translate.Kind]cache.SharedIndexInformer{
-		namespaceKind:       core.Namespaces().Informer(),
-		podKind:             core.Pods().Informer(),
-		serviceKind:         core.Services().Informer(),
-		nodeKind:            core.Nodes().Informer(),
-		translate.Claim:     core.PersistentVolumeClaims().Informer(),
-		sliceKind:           typed.Discovery().V1().EndpointSlices().Informer(),
-		classKind:           typed.Storage().V1().StorageClasses().Informer(),
-		translate.ConfigMap: names("configmaps"),
-		translate.Secret:    names("secrets"),
+		namespaceKind:   newInformer(core.Namespaces(), &corev1.Namespace{}, all, s.trimmer(namespaceKind)),
+		podKind:         newInformer(core.Pods(""), &corev1.Pod{}, all, s.trimmer(podKind)),
+		serviceKind:     newInformer(core.Services(""), &corev1.Service{}, all, s.trimmer(serviceKind)),
+		nodeKind:        newInformer(core.Nodes(), &corev1.Node{}, all, s.trimmer(nodeKind)),
+		translate.Claim: newInformer(core.PersistentVolumeClaims(""), &corev1.PersistentVolumeClaim{}, all, s.trimmer(translate.Claim)),
+		sliceKind:       newInformer(clients.Typed.DiscoveryV1().EndpointSlices(""), &discoveryv1.EndpointSlice{}, all, s.trimmer(sliceKind)),
+		classKind:       newInformer(clients.Typed.StorageV1().StorageClasses(), &storagev1.StorageClass{}, all, s.trimmer(classKind)),
+	}
+	for kind, resource := range dataResources {
+		names := clients.Metadata.Resource(corev1.SchemeGroupVersion.WithResource(resource))
+		s.watched[kind] = newInformer(names, &metav1.PartialObjectMetadata{}, all, s.trimmer(kind))
 	}
 	errs := []error{s.watched[podKind].AddIndexers(cache.Indexers{
-		byNode: func(pod any) ([]string, error) { return []string{pod.(*corev1.Pod).Spec.NodeName}, nil },
-		byReference: func(pod any) (keys []string, _ error) {
-			for _, k := range s.references(pod.(*corev1.Pod)) {
-				keys = append(keys, k.String())
+		byNode: func(pod any) ([]string, error) { return []string{pod.(*podSummary).node}, nil },
+		byReference: func(object any) (keys []string, _ error) {
+			pod := object.(*podSummary)
+			for _, ref := range pod.references {
+				keys = append(keys, key{ref.Kind, pod.Namespace, ref.Name}.String())
 			}
 			return keys, nil
 		},
-	})}
+	}), s.watchDeletions(namespaceKind), s.watchDeletions(translate.Claim)}
 	for kind, informer := range s.watched {
-		errs = append(errs, informer.SetTransform(slimInTenant),
-			onChange(informer, func(object client.Object, gone bool) { s.tenantChanged(kind, object, gone) }))
+		errs = append(errs, onChange(informer, func(object client.Object, gone bool) { s.tenantChanged(kind, object, gone) }))
 	}
 	return errors.Join(errs...)
 }
 
-func slimInTenant(object any) (any, error) {
-	if o, ok := object.(*metav1.PartialObjectMetadata); ok {
-		o.Labels, o.Annotations = nil, nil // "kubectl apply" keeps a whole Secret in one
+// trimmer counts each object as it arrives, so that a list that is too large ends before all of it is in memory.
+func (s *Session) trimmer(kind translate.Kind) func(client.Object) client.Object {
+	return func(object client.Object) client.Object {
+		k := key{kind, object.GetNamespace(), object.GetName()}
+		switch o := object.(type) {
+		case *corev1.Pod:
+			s.podCache.put(k, o)
+			object = s.summarize(o)
+		case *metav1.PartialObjectMetadata:
+			o.Labels, o.Annotations = nil, nil // "kubectl apply" keeps a whole Secret in one
+		case *discoveryv1.EndpointSlice:
+			if followsSelector(o) {
+				o.Endpoints = nil
+			}
+		}
+		s.countCached(k, object)
+		return object
 	}
-	return withoutManagedFields(object)
-}
-
-func (s *Session) references(pod *corev1.Pod) (keys []key) {
-	for _, ref := range s.tenant.References(pod) {
-		keys = append(keys, key{ref.Kind, pod.Namespace, ref.Name})
-	}
-	return keys
 }
 
 func (s *Session) tenantChanged(kind translate.Kind, object client.Object, gone bool) {
 	k := key{kind, object.GetNamespace(), object.GetName()}
+	if gone {
+		s.cacheSize.remove(k)
+		s.podCache.remove(k)
+	} else {
+		s.countCached(k, object)
+	}
 	if gone || object.GetDeletionTimestamp() != nil {
 		s.hurry(k, 0)
 	} else {
 		s.enqueue(k)
 	}
 	switch o := object.(type) {
-	case *corev1.Pod:
+	case *podSummary:
 		if !gone {
 			return
 		}
-		for _, ref := range s.references(o) {
-			s.enqueue(ref)
-		}
-		if o.Spec.NodeName != "" {
-			s.enqueue(key{kind: nodeKind, name: o.Spec.NodeName})
+		s.enqueueReferences(o.Namespace, o.references)
+		if o.node != "" {
+			s.enqueue(key{kind: nodeKind, name: o.node})
 		}
 	case *corev1.Service:
+		s.serviceChanges.Add(1)
+		s.enqueue(key{translate.ConfigMap, o.Namespace, translate.ServiceLinks})
 		for _, slice := range indexed[*discoveryv1.EndpointSlice](s.watched[sliceKind], cache.NamespaceIndex, o.Namespace) {
 			if slice.Labels[discoveryv1.LabelServiceName] == o.Name {
 				s.enqueue(key{sliceKind, slice.Namespace, slice.Name})
@@ -100,18 +107,10 @@ func (s *Session) tenantChanged(kind translate.Kind, object client.Object, gone 
 	}
 }
 
-func keyOf(kind translate.Kind, host client.Object) key {
-	if kind == namespaceKind {
-		return key{kind: kind, name: host.GetAnnotations()[translate.NamespaceAnnotation]}
+func (s *Session) enqueueReferences(namespace string, references []translate.Reference) {
+	for _, ref := range references {
+		s.enqueue(key{ref.Kind, namespace, ref.Name})
 	}
-	return key{kind, host.GetAnnotations()[translate.NamespaceAnnotation], translate.TenantName(kind, host.GetName())}
-}
-
-func (s *Session) owns(kind translate.Kind, host client.Object) bool {
-	if kind == namespaceKind {
-		return host.GetName() == s.tenant.HostNamespace(keyOf(kind, host).name) && host.GetLabels()[translate.IDLabel] == s.tenant.ID
-	}
-	return translate.Owns(s.tenant.Tenant, host)
 }
 
 func (s *Session) hostChanged(kind translate.Kind, object client.Object, gone bool) {
@@ -119,11 +118,21 @@ func (s *Session) hostChanged(kind translate.Kind, object client.Object, gone bo
 		return
 	}
 	k := keyOf(kind, object)
-	if pod, isPod := object.(*corev1.Pod); isPod && gone {
-		// A Job needs the last exit codes, which only this event has.
-		s.pods.update(k, func(notes *podNotes) { notes.final = pod })
-		s.hurry(k, 0)
-		return
+	switch o := object.(type) {
+	case *corev1.Pod:
+		if gone {
+			// A Job needs the last exit codes, which only this event has.
+			s.pods.update(k, func(notes *podNotes) { notes.final = o })
+			s.hurry(k, 0)
+			if source, exists := s.source(k).(*podSummary); exists {
+				s.enqueueReferences(k.namespace, source.references)
+			}
+			return
+		}
+	case *corev1.Namespace:
+		s.checkGuards(k.name)
+	case *corev1.PersistentVolumeClaim:
+		s.enqueue(key{kind: namespaceKind, name: k.namespace}) // its deletion may wait for this claim
 	}
 	s.enqueue(k)
 }
@@ -134,31 +143,17 @@ func (s *Session) hostNodeChanged(name string) {
 	}
 }
 
-// scan finds what is on the host and may be gone from the tenant. It only enqueues.
-func (s *Session) scan(ctx context.Context) {
-	for kind, informer := range s.host.stamped {
-		for _, object := range indexed[client.Object](informer, byTenant, s.tenant.ID) {
+// scan finds what changed on the host while no session watched it. It only enqueues.
+func (s *Session) scan(context.Context) {
+	for kind := range s.host.stamped {
+		for _, object := range s.hostObjects(kind) {
 			s.hostChanged(kind, object, false)
 		}
 	}
+	for _, pod := range listed[*podSummary](s.watched[podKind]) {
+		s.enqueueReferences(pod.Namespace, pod.references)
+	}
 	for _, name := range s.tenant.Spec.Allow.StorageClasses {
 		s.enqueue(key{kind: classKind, name: name})
-	}
-	for _, namespace := range indexed[*corev1.Namespace](s.host.stamped[namespaceKind], byTenant, s.tenant.ID) {
-		s.guarded.delete(keyOf(namespaceKind, namespace).name)
-		for _, kind := range []translate.Kind{translate.ConfigMap, translate.Secret} {
-			list := &metav1.PartialObjectMetadataList{}
-			list.SetGroupVersionKind(corev1.SchemeGroupVersion.WithKind(string(kind) + "List"))
-			// After a failure the next scan tries again.
-			_ = s.host.Live.List(ctx, list, client.InNamespace(namespace.Name), client.MatchingLabels{translate.IDLabel: s.tenant.ID})
-			for i := range list.Items {
-				if item := &list.Items[i]; strings.HasPrefix(item.Name, translate.TokensPrefix) {
-					s.sweepTokens(item)
-				} else {
-					s.copied.swap(keyOf(kind, item), unchecked)
-					s.hostChanged(kind, item, false)
-				}
-			}
-		}
 	}
 }

@@ -2,6 +2,7 @@ package translate
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -15,25 +16,23 @@ const (
 	longestSearchList = 2048
 )
 
-// names never leaves ClusterFirst, which would mean the host's DNS. Until the tenant
-// has DNS of its own, its pods use the node's.
+// dnsOffset is where kubeadm, Kamaji and most others put the DNS Service in a Service range.
+const dnsOffset = 10
+
+// names never leaves ClusterFirst, which would mean the host's DNS.
 func (p *podTranslation) names() {
 	spec, domain := &p.out.Spec, cmp.Or(p.Spec.Network.ClusterDomain, "cluster.local")
-	address, _ := p.apiAddress()
+	address, _ := p.apiAddress(p.API)
 	spec.HostAliases = append(spec.HostAliases, corev1.HostAlias{
 		IP: address, Hostnames: []string{"kubernetes", "kubernetes.default", "kubernetes.default.svc", "kubernetes.default.svc." + domain},
 	})
 	if spec.DNSPolicy == corev1.DNSNone || spec.DNSPolicy == corev1.DNSDefault {
 		return
 	}
-	spec.DNSPolicy = corev1.DNSDefault
-	if !p.routes(p.DNS) {
-		return
-	}
 	own := cmp.Or(spec.DNSConfig, &corev1.PodDNSConfig{})
 	spec.DNSPolicy = corev1.DNSNone
 	spec.DNSConfig = &corev1.PodDNSConfig{
-		Nameservers: union(mostNameservers, []string{p.DNS.Spec.ClusterIP}, own.Nameservers),
+		Nameservers: union(mostNameservers, []string{p.nameserver()}, own.Nameservers),
 		Searches:    union(mostSearches, []string{p.source.Namespace + ".svc." + domain, "svc." + domain, domain}, own.Searches),
 		Options:     own.Options,
 	}
@@ -44,9 +43,34 @@ func (p *podTranslation) names() {
 	if !slices.ContainsFunc(own.Options, func(o corev1.PodDNSConfigOption) bool { return o.Name == "ndots" }) {
 		config.Options = append(config.Options, corev1.PodDNSConfigOption{Name: "ndots", Value: new("5")})
 	}
-	p.out.TrimmedDNS = slices.ContainsFunc(slices.Concat(own.Nameservers, own.Searches), func(entry string) bool {
+	if slices.ContainsFunc(slices.Concat(own.Nameservers, own.Searches), func(entry string) bool {
 		return !slices.Contains(config.Nameservers, entry) && !slices.Contains(config.Searches, entry)
-	})
+	}) {
+		p.warn("DNSConfigForming", "Some of the pod's DNS settings do not fit beside the cluster's, and were left out.")
+	}
+}
+
+// nameserver falls back on the address that the tenant's DNS will usually get. The node's resolver would
+// answer with the host's names, and the pod would keep it for life.
+func (p *podTranslation) nameserver() string {
+	if p.routes(p.DNS) {
+		return p.DNS.Spec.ClusterIP
+	}
+	address := p.Services.Masked().Addr()
+	for range dnsOffset {
+		address = address.Next()
+	}
+	if !p.Services.Contains(address) {
+		p.warn("MissingClusterDNS", "The host routes no Service kube-system/kube-dns for this cluster, so the pod can look up no name.")
+		return "127.0.0.1"
+	}
+	p.warn("MissingClusterDNS", fmt.Sprintf(
+		"There is no Service kube-system/kube-dns yet. The pod expects it at %s; if it gets another cluster IP, recreate the pod.", address))
+	return address.String()
+}
+
+func (p *podTranslation) warn(reason, message string) {
+	p.out.Warnings = append(p.out.Warnings, Warning{reason, message})
 }
 
 func union(most int, all, more []string) []string {

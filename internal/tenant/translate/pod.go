@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	podsecurity "k8s.io/pod-security-admission/api"
 	"k8s.io/pod-security-admission/policy"
@@ -26,8 +27,6 @@ var (
 
 // Surroundings are the tenant's other objects that go into a pod.
 type Surroundings struct {
-	// Services are those of the pod's namespace.
-	Services []*corev1.Service
 	// API and DNS are default/kubernetes and kube-system/kube-dns, or nil.
 	API, DNS   *corev1.Service
 	Namespaces []*corev1.Namespace
@@ -38,9 +37,11 @@ type Pod struct {
 	*corev1.Pod
 	References []Reference
 	Tokens     []Token
-	// TrimmedDNS is set if some of the pod's own DNS settings did not fit.
-	TrimmedDNS bool
+	Warnings   []Warning
 }
+
+// Warning is an event for the tenant, about something that its pod does not get as written.
+type Warning struct{ Reason, Message string }
 
 // podTranslation gathers refusals, so that the tenant hears of them all at once.
 type podTranslation struct {
@@ -49,6 +50,8 @@ type podTranslation struct {
 	source *corev1.Pod
 	out    Pod
 	errs   []error
+	// referred has the same entries as out.References.
+	referred sets.Set[Reference]
 }
 
 func (p *podTranslation) check(err error) { p.errs = append(p.errs, err) }
@@ -58,6 +61,7 @@ func (t *Tenant) begin(source *corev1.Pod, around Surroundings) *podTranslation 
 		Tenant:       t,
 		Surroundings: around,
 		source:       source,
+		referred:     sets.New[Reference](),
 		out:          Pod{Pod: &corev1.Pod{ObjectMeta: t.Stamped(source), Spec: *source.Spec.DeepCopy()}},
 	}
 }

@@ -1,6 +1,7 @@
 package translate
 
 import (
+	"errors"
 	"maps"
 	"net/netip"
 	"slices"
@@ -9,6 +10,7 @@ import (
 	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/utils/ptr"
 )
 
 // SliceManager marks the EndpointSlices that Narthex writes on the host.
@@ -48,6 +50,7 @@ func (t *Tenant) Service(source, existing *corev1.Service) (*corev1.Service, err
 		SessionAffinity:          from.SessionAffinity,
 		SessionAffinityConfig:    from.SessionAffinityConfig,
 		InternalTrafficPolicy:    from.InternalTrafficPolicy,
+		TrafficDistribution:      from.TrafficDistribution,
 	}}
 	if len(from.Selector) > 0 && !IsAPI(source.Namespace, source.Name) {
 		host.Spec.Selector = labels.Merge(from.Selector, labels.Set{IDLabel: t.ID})
@@ -71,7 +74,42 @@ func (t *Tenant) Service(source, existing *corev1.Service) (*corev1.Service, err
 			port.NodePort = existing.Spec.Ports[same].NodePort
 		}
 	}
-	return host, t.selectable(slices.Collect(maps.Keys(from.Selector)))
+	var refusal error
+	if host.Spec.Type == corev1.ServiceTypeLoadBalancer {
+		refusal = t.loadBalancer(source, host)
+	}
+	return host, errors.Join(refusal, t.selectable(slices.Collect(maps.Keys(from.Selector))))
+}
+
+// UpdateService returns host with the tenant's fields from wanted. The host's own allocations, defaults and keys stay.
+func UpdateService(host, wanted *corev1.Service) *corev1.Service {
+	next, from := host.DeepCopy(), wanted.Spec
+	to := &next.Spec
+	to.Type = from.Type
+	to.Ports = from.Ports
+	to.Selector = from.Selector
+	to.PublishNotReadyAddresses = from.PublishNotReadyAddresses
+	to.SessionAffinity = from.SessionAffinity
+	to.SessionAffinityConfig = from.SessionAffinityConfig
+	to.InternalTrafficPolicy = from.InternalTrafficPolicy
+	to.ExternalTrafficPolicy = from.ExternalTrafficPolicy
+	to.TrafficDistribution = from.TrafficDistribution
+	to.LoadBalancerSourceRanges = from.LoadBalancerSourceRanges
+	to.AllocateLoadBalancerNodePorts = from.AllocateLoadBalancerNodePorts
+	if from.Type != host.Spec.Type {
+		to.LoadBalancerClass = from.LoadBalancerClass
+	}
+	next.Labels = replaceKeys(next.Labels, host.Annotations[copiedLabelsAnnotation], wanted.Labels)
+	next.Annotations = replaceKeys(next.Annotations, host.Annotations[copiedAnnotationsAnnotation], wanted.Annotations)
+	return next
+}
+
+// NeedsNewService reports whether wanted differs from host in a field that cannot be updated.
+func NeedsNewService(host, wanted *corev1.Service) bool {
+	balancers := host.Spec.Type == corev1.ServiceTypeLoadBalancer && wanted.Spec.Type == corev1.ServiceTypeLoadBalancer
+	// A webhook on the host may give a class to a balancer that has none.
+	chosen := wanted.Spec.LoadBalancerClass
+	return host.Spec.ClusterIP != wanted.Spec.ClusterIP || balancers && chosen != nil && !ptr.Equal(chosen, host.Spec.LoadBalancerClass)
 }
 
 // EndpointSlice returns the host's copy of a slice that the tenant wrote for a Service without a selector.

@@ -8,7 +8,10 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/utils/ptr"
+
+	"github.com/narthex-dev/narthex/api/v1alpha1"
 )
 
 // hostDriver stands in the tenant for whatever really provides a volume.
@@ -32,6 +35,24 @@ func (t *Tenant) Claim(source *corev1.PersistentVolumeClaim) (*corev1.Persistent
 	return &corev1.PersistentVolumeClaim{ObjectMeta: t.Stamped(source), Spec: corev1.PersistentVolumeClaimSpec{
 		AccessModes: from.AccessModes, Resources: from.Resources, VolumeMode: from.VolumeMode, StorageClassName: &class,
 	}}, nil
+}
+
+// RebindClaim returns a kept host claim as that of source, if it is the kind of volume that source asks for.
+func (t *Tenant) RebindClaim(source, kept *corev1.PersistentVolumeClaim) (*corev1.PersistentVolumeClaim, error) {
+	wanted, err := t.Claim(source)
+	if err != nil {
+		return nil, err
+	}
+	have := kept.Spec
+	if !ptr.Equal(wanted.Spec.StorageClassName, have.StorageClassName) || !ptr.Equal(wanted.Spec.VolumeMode, have.VolumeMode) ||
+		!sets.New(have.AccessModes...).HasAll(wanted.Spec.AccessModes...) {
+		return nil, refuse("a volume was kept under this name, with the class %s, the mode %s and the access modes %v; "+
+			"ask for those, or use another name", ptr.Deref(have.StorageClassName, ""), ptr.Deref(have.VolumeMode, ""), have.AccessModes)
+	}
+	rebound := kept.DeepCopy()
+	rebound.Annotations[UIDAnnotation] = string(source.UID)
+	delete(rebound.Labels, v1alpha1.DispositionLabel)
+	return rebound, nil
 }
 
 // Volume returns the tenant's view of the volume that a host claim is bound to.

@@ -20,7 +20,7 @@ const (
 	IDLabel             = "narthex.dev/tenant-id"
 	NamespaceAnnotation = "tenant.narthex.dev/namespace"
 	UIDAnnotation       = "tenant.narthex.dev/uid"
-	// OriginAnnotation, on a host namespace, is what a new Tenant gives to adopt it.
+	// OriginAnnotation, on a host namespace, is the origin that a new Tenant needs in order to adopt it.
 	OriginAnnotation = "tenant.narthex.dev/origin"
 )
 
@@ -49,8 +49,8 @@ type Tenant struct {
 	endpoints []netip.Prefix
 }
 
-// Origin tells a Tenant from an earlier one of its name, unless it adopts that one.
-func Origin(t *v1alpha1.Tenant) string { return cmp.Or(t.Spec.Adopt, string(t.UID)) }
+// Origin is the UID of the first Tenant whose host objects t has.
+func Origin(t *v1alpha1.Tenant) string { return cmp.Or(t.Spec.Adopt, t.Status.Origin, string(t.UID)) }
 
 // ID is on every host object of t.
 func ID(t *v1alpha1.Tenant) string { return hash(t.Name, Origin(t)) }

@@ -2,7 +2,7 @@ package translate
 
 import (
 	"fmt"
-	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -62,10 +62,17 @@ func TokensSecret(pod types.UID) string { return TokensPrefix + hash(string(pod)
 
 func (p *podTranslation) refer(kind Kind, name *string, optional *bool) {
 	p.reserved(field.NewPath(string(kind)+" "+*name), *name)
-	if ref := (Reference{kind, *name, ptr.Deref(optional, false)}); *name != "" && !slices.Contains(p.out.References, ref) {
-		p.out.References = append(p.out.References, ref)
+	if *name != "" && !strings.HasPrefix(*name, ReservedPrefix) {
+		p.addReference(Reference{kind, *name, ptr.Deref(optional, false)})
 	}
 	*name = HostName(kind, *name)
+}
+
+func (p *podTranslation) addReference(ref Reference) {
+	if !p.referred.Has(ref) {
+		p.referred.Insert(ref)
+		p.out.References = append(p.out.References, ref)
+	}
 }
 
 func (p *podTranslation) volume(v *corev1.Volume) {

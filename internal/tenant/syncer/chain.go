@@ -1,0 +1,65 @@
+package syncer
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/narthex-dev/narthex/internal/podjson"
+	"github.com/narthex-dev/narthex/internal/policy"
+	"github.com/narthex-dev/narthex/internal/tenant/translate"
+	"github.com/narthex-dev/narthex/plugin"
+)
+
+const errHeld = translate.Refusal("the host is not ready for this cluster's pods")
+
+// runChain returns the chain's pod even with an error, unless the chain could not run at all.
+func (s *Session) runChain(ctx context.Context, operation plugin.Operation, pod, old *corev1.Pod) (policy.Result, error) {
+	chain, err := s.host.Chain()
+	if err != nil {
+		return policy.Result{}, err
+	}
+	in := policy.Input{
+		Operation:    operation,
+		Pod:          podjson.Of(pod),
+		Tenant:       &plugin.Tenant{Name: s.tenant.Name, Labels: s.tenant.Labels},
+		Namespace:    plugin.Namespace{Name: pod.Namespace, Labels: s.namespaceLabels(pod.Namespace)},
+		RuntimeClass: s.host.RuntimeClass,
+		Now:          time.Now(),
+	}
+	if old != nil {
+		in.Old = podjson.Of(old)
+	}
+	result, enforcing := chain.Run(ctx, in), chain.Enforcing(in)
+	for _, name := range s.tenant.Spec.RequiredPolicies {
+		if !slices.Contains(enforcing, name) {
+			return result, errors.Join(errHeld, fmt.Errorf("the required policy %q does not enforce on the pod", name))
+		}
+	}
+	if len(result.Failures) == 0 {
+		return result, nil
+	}
+	// Only what a check also says of the pod before any edit is surely about the tenant's own words.
+	own, errs := chain.Objections(ctx, in), []error{}
+	for _, f := range result.Failures {
+		words := notAccepted
+		if slices.Contains(own, f) && f.Cause == policy.Refused {
+			words = strings.TrimPrefix(string(f.Field)+": "+f.Message, ": ")
+		}
+		errs = append(errs, translate.Refusal(words), fmt.Errorf("%s %s", f, f.Detail))
+	}
+	return result, errors.Join(errs...)
+}
+
+func (s *Session) namespaceLabels(name string) map[string]string {
+	if host := cached[corev1.Namespace](s.host.stamped[namespaceKind], "", name); host != nil {
+		return labels.Merge(host.Labels, s.tenant.NamespaceLabels())
+	}
+	return labels.Merge(s.tenant.NamespaceLabels(), labels.Set{corev1.LabelMetadataName: name})
+}

@@ -1,0 +1,126 @@
+package tenants
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	networkingv1 "k8s.io/api/networking/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/utils/ptr"
+
+	"github.com/narthex-dev/narthex/test/harness"
+)
+
+const serviceAtFormat = `{apiVersion: v1, kind: Service, metadata: {namespace: default, name: %s}, spec: {clusterIP: %s, ports: [{port: 80}]}}`
+
+// address returns the nth of the tenant's Service range.
+func (f *fixture) address(n byte) string {
+	address := netip.MustParsePrefix(f.lab.Object.Spec.Network.ServiceCIDR).Addr().As4()
+	address[3] = n
+	return netip.AddrFrom4(address).String()
+}
+
+func (f *fixture) awaitRange(reason string) {
+	f.Helper()
+	harness.Eventually(f, "the Service range to be "+reason, func() error {
+		reserved := meta.FindStatusCondition(f.awaitTenant("Syncing").Status.Conditions, "ServiceRangeReserved")
+		return harness.Expect(reserved != nil && reserved.Reason == reason, reserved)
+	})
+}
+
+func TestAPodMadeBeforeTheTenantsDNSDoesNotGetTheNodesResolver(t *testing.T) {
+	f := in(t, automatic)
+	f.add("early", "")
+	spec := f.onHost("early", exists).Spec
+	f.must(harness.Expect(spec.DNSPolicy == corev1.DNSNone && slices.Equal(spec.DNSConfig.Nameservers, []string{f.address(10)}), spec))
+	f.told("early", "kube-system/kube-dns")
+}
+
+func TestAHostServiceCannotTakeATenantsAddress(t *testing.T) {
+	f := in(t, automatic)
+	address := f.address(3)
+	refused := func() {
+		t.Helper()
+		harness.Contains(t, fmt.Sprint(f.host.Create(t.Context(), harness.Parse(t, serviceAtFormat, "intruder", address))), "already allocated")
+	}
+	refused()
+	f.write(fmt.Sprintf(serviceAtFormat, "web", address))
+	f.awaitOther(f.host, &corev1.Service{ObjectMeta: named(f.hostSide, "web")}, "")
+	ip := &networkingv1.IPAddress{ObjectMeta: named("", address)}
+	f.host.Reload(t, ip)
+	f.must(f.tenant.Delete(t.Context(), &corev1.Service{ObjectMeta: named(f.own, "web")}))
+	f.awaitOther(f.host, ip, ip.UID)
+	refused()
+}
+
+func TestAnAddressThatWasTakenFirstIsReportedOnBothSides(t *testing.T) {
+	f := in(t, automatic)
+	operators := harness.Parse(t, serviceAtFormat, "taken", f.address(4))
+	f.outage(func() {
+		f.must(f.host.Delete(t.Context(), &networkingv1.IPAddress{ObjectMeta: named("", f.address(4))}))
+		f.host.Add(t, operators)
+	})
+	f.write(fmt.Sprintf(serviceAtFormat, "taken", f.address(4)))
+	f.told("taken", "its cluster IP is taken")
+	f.awaitRange("Taken")
+	harness.Contains(t, f.status(), f.address(4)+" (default/taken)")
+	f.must(f.host.Delete(t.Context(), operators))
+	f.awaitOther(f.host, &corev1.Service{ObjectMeta: named(f.hostSide, "taken")}, "")
+}
+
+func TestAServiceGetsItsNewAddressAfterAnUnseenChangeOfType(t *testing.T) {
+	f := in(t, automatic)
+	f.write(fmt.Sprintf(serviceAtFormat, "billing", f.address(5)))
+	own, host := &corev1.Service{ObjectMeta: named(f.own, "billing")}, &corev1.Service{ObjectMeta: named(f.hostSide, "billing")}
+	f.awaitOther(f.host, host, "")
+	f.outage(func() {
+		f.patch(f.tenant, own, `spec: {type: ExternalName, externalName: example.com}`)
+		f.patch(f.tenant, own, `spec: {type: ClusterIP, externalName: null, clusterIP: `+f.address(6)+`}`)
+	})
+	f.awaitOther(f.host, host, host.UID)
+	f.must(harness.Expect(host.Spec.ClusterIP == f.address(6), host.Spec))
+}
+
+func TestAnInternalLoadBalancerNeverBecomesAPublicOne(t *testing.T) {
+	const (
+		internal = "service.beta.kubernetes.io/aws-load-balancer-internal"
+		format   = `{apiVersion: v1, kind: Service, metadata: {name: %s, annotations: {%s}}, spec: {type: LoadBalancer, selector: {app: web},
+  ports: [{port: 443}], %s}}`
+	)
+	f := inNewTenant(t)
+	f.configure(`{"spec": {"allow": {"externalServices": true}}}`)
+	f.write(fmt.Sprintf(format, "by-class", "", "loadBalancerClass: example.com/private"))
+	f.write(fmt.Sprintf(format, "by-annotation", internal+`: "true"`, ""))
+	f.write(fmt.Sprintf(format, "public", "meta.helm.sh/release-name: web", ""))
+	for name, words := range map[string]string{"by-class": "spec.loadBalancerClass", "by-annotation": internal} {
+		f.told(name, words)
+		f.must(f.lacks(f.host, &corev1.Service{}, f.hostSide, name))
+	}
+
+	t.Log("a public one is made internal: it keeps its address, and serves nothing")
+	public := &corev1.Service{ObjectMeta: named(f.hostSide, "public")}
+	f.awaitOther(f.host, public, "")
+	serves := func(want bool) {
+		t.Helper()
+		uid := public.UID
+		harness.Eventually(t, "the selector", func() error {
+			*public = corev1.Service{ObjectMeta: named(f.hostSide, "public")}
+			f.host.Reload(t, public)
+			return harness.Expect(public.UID == uid && (public.Spec.Selector["app"] == "web") == want && len(public.Spec.Selector) > 0, public)
+		})
+	}
+	f.patch(f.tenant, &corev1.Service{ObjectMeta: named(f.own, "public")}, `metadata: {annotations: {`+internal+`: "true"}}`)
+	serves(false)
+
+	f.configure(`{"spec": {"allow": {"loadBalancerClasses": ["example.com/private"], "loadBalancerMetaPrefixes": ["` + internal + `"]}}}`)
+	byClass := &corev1.Service{ObjectMeta: named(f.hostSide, "by-class")}
+	byAnnotation := &corev1.Service{ObjectMeta: named(f.hostSide, "by-annotation")}
+	f.awaitOther(f.host, byClass, "")
+	f.awaitOther(f.host, byAnnotation, "")
+	serves(true)
+	f.must(harness.Expect(ptr.Deref(byClass.Spec.LoadBalancerClass, "") == "example.com/private" &&
+		byAnnotation.Annotations[internal] == "true" && public.Annotations[internal] == "true", []*corev1.Service{byClass, byAnnotation, public}))
+}

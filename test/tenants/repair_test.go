@@ -1,0 +1,196 @@
+package tenants
+
+import (
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+	"strings"
+	"testing"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	networkingv1 "k8s.io/api/networking/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/narthex-dev/narthex/internal/tenant/translate"
+	"github.com/narthex-dev/narthex/test/harness"
+)
+
+const (
+	guardName    = "narthex-tenant"
+	rootCACopy   = "narthex-kube-root-ca.crt"
+	withSettings = `spec: {volumes: [{name: a, configMap: {name: settings}}, {name: b, secret: {secretName: settings}}]}`
+)
+
+func named(namespace, name string) metav1.ObjectMeta {
+	return metav1.ObjectMeta{Namespace: namespace, Name: name}
+}
+
+func (f *fixture) addSettings() {
+	f.Helper()
+	f.write(`{apiVersion: v1, kind: ConfigMap, metadata: {name: settings}, data: {key: value}}`)
+	f.write(`{apiVersion: v1, kind: Secret, metadata: {name: settings}, stringData: {key: value}}`)
+}
+
+// awaitOther waits for an object of that name with another UID than old, and reads it.
+func (f *fixture) awaitOther(c client.Client, object client.Object, old types.UID) {
+	f.Helper()
+	harness.Eventually(f, fmt.Sprintf("%T %s", object, object.GetName()), func() error {
+		if err := c.Get(f.Context(), client.ObjectKeyFromObject(object), object); err != nil {
+			return err
+		}
+		return harness.Expect(object.GetUID() != old, "the old one")
+	})
+}
+
+// remove deletes an object, finalizers or not.
+func (f *fixture) remove(c client.Client, object client.Object) {
+	f.Helper()
+	f.must(c.Delete(f.Context(), object))
+	if len(object.GetFinalizers()) > 0 {
+		f.patch(c, object.DeepCopyObject().(client.Object), `metadata: {finalizers: null}`)
+	}
+}
+
+// A pod or bound claim that the host loses is not made again, since the new one would pass for the old. Other tests cover those.
+func TestWhatTheSyncerMakesComesBackWhenItIsDeleted(t *testing.T) {
+	f := inNewTenant(t)
+	f.configure(`{"spec": {"allow": {"endpointCIDRs": ["192.0.2.0/24"]}}}`)
+	f.addSettings()
+	f.write(`{apiVersion: v1, kind: Service, metadata: {name: db}, spec: {ports: [{port: 80}]}}`)
+	f.write(`{apiVersion: discovery.k8s.io/v1, kind: EndpointSlice, metadata: {name: db, labels: {kubernetes.io/service-name: db}},
+  addressType: IPv4, endpoints: [{addresses: [192.0.2.1]}]}`)
+	f.write(fmt.Sprintf(claimFormat, "unbound"))
+	f.add("web", withSettings)
+	f.add("unlinked", `spec: {enableServiceLinks: false}`)
+	own, claim := f.seen("web", running), f.addClaim("bound")
+	onHost := []client.Object{
+		&networkingv1.NetworkPolicy{ObjectMeta: named(f.hostSide, guardName)},
+		&rbacv1.RoleBinding{ObjectMeta: named(f.hostSide, guardName)},
+		&corev1.ServiceAccount{ObjectMeta: named(f.hostSide, guardName)},
+		&corev1.ConfigMap{ObjectMeta: named(f.hostSide, "settings")},
+		&corev1.ConfigMap{ObjectMeta: named(f.hostSide, rootCACopy)},
+		&corev1.ConfigMap{ObjectMeta: named(f.hostSide, "narthex-service-links")},
+		&corev1.ConfigMap{ObjectMeta: named(f.hostSide, "narthex-api-server-link")},
+		&corev1.Secret{ObjectMeta: named(f.hostSide, "settings")},
+		&corev1.Secret{ObjectMeta: named(f.hostSide, translate.TokensSecret(own.UID))},
+		&corev1.Service{ObjectMeta: named(f.hostSide, "db")},
+		&discoveryv1.EndpointSlice{ObjectMeta: named(f.hostSide, "db")},
+		claimNamed(f.hostSide, "unbound"),
+		&networkingv1.IPAddress{ObjectMeta: named("", netip.MustParsePrefix(f.lab.Object.Spec.Network.ServiceCIDR).Addr().String())},
+	}
+	inTenant := []client.Object{
+		&corev1.Node{ObjectMeta: named("", own.Spec.NodeName)},
+		&coordinationv1.Lease{ObjectMeta: named(corev1.NamespaceNodeLease, own.Spec.NodeName)},
+		&coordinationv1.Lease{ObjectMeta: named(metav1.NamespaceSystem, "narthex-"+translate.ID(f.lab.Object))},
+		&storagev1.StorageClass{ObjectMeta: named("", "standard")},
+		&corev1.PersistentVolume{ObjectMeta: named("", translate.VolumeName(translate.SourceUID(claim)))},
+	}
+	for c, objects := range map[*harness.Client][]client.Object{f.host: onHost, f.tenant: inTenant} {
+		for _, object := range objects {
+			f.awaitOther(c, object, "")
+			f.remove(c, object)
+			f.awaitOther(c, object, object.GetUID())
+		}
+	}
+
+	t.Log("they are all deleted while Narthex is down")
+	f.outage(func() {
+		for _, object := range onHost {
+			f.remove(f.host, object)
+		}
+	})
+	for _, object := range onHost {
+		f.awaitOther(f.host, object, object.GetUID())
+	}
+	f.awaitTenant("Syncing")
+}
+
+func TestChangesToGuardsAndCopiesAreUndone(t *testing.T) {
+	f := in(t, automatic)
+	f.addSettings()
+	f.add("web", withSettings)
+	f.onHost("web", running)
+	network := &networkingv1.NetworkPolicy{ObjectMeta: named(f.hostSide, guardName)}
+	settings := &corev1.ConfigMap{ObjectMeta: named(f.hostSide, "settings")}
+	f.patch(f.host, network, `spec: {policyTypes: [Ingress]}`)
+	f.patch(f.host, settings, `data: {key: other}`)
+	harness.Eventually(t, "both to be put right", func() error {
+		f.host.Reload(t, network)
+		f.host.Reload(t, settings)
+		return harness.Expect(len(network.Spec.PolicyTypes) == 2 && settings.Data["key"] == "value", []client.Object{network, settings})
+	})
+}
+
+func TestARecreatedHostNamespaceGetsAllThatItsPodsNeed(t *testing.T) {
+	f := in(t, automatic)
+	f.addSettings()
+	f.add("first", withSettings)
+	f.seen("first", running)
+	f.add("waiting", `spec: {schedulingGates: [{name: example.com/wait}], volumes: [{name: a, configMap: {name: settings}}]}`)
+	namespace := f.hostNamespace()
+	f.must(f.host.Delete(t.Context(), namespace))
+	f.awaitDeleted(namespace)
+	f.add("second", withSettings)
+	f.onHost("second", running)
+	for _, object := range []client.Object{
+		&networkingv1.NetworkPolicy{ObjectMeta: named(f.hostSide, guardName)},
+		&corev1.ConfigMap{ObjectMeta: named(f.hostSide, rootCACopy)},
+		&corev1.ConfigMap{ObjectMeta: named(f.hostSide, "settings")},
+		&corev1.Secret{ObjectMeta: named(f.hostSide, "settings")},
+	} {
+		f.host.Reload(t, object)
+	}
+}
+
+// block makes the host refuse new objects of a resource, such as probe, in the fixture's namespace.
+func (f *fixture) block(resource string, probe client.Object) (unblock func()) {
+	f.Helper()
+	quota := harness.Parse(f, `{apiVersion: v1, kind: ResourceQuota, metadata: {namespace: %s, name: none}, spec: {hard: {count/%s: "0"}}}`,
+		f.hostSide, resource)
+	f.must(f.host.Create(f.Context(), quota))
+	harness.Eventually(f, "the quota to hold", func() error {
+		err := f.host.Create(f.Context(), probe.DeepCopyObject().(client.Object), client.DryRunAll)
+		return harness.Expect(strings.Contains(fmt.Sprint(err), "exceeded quota"), err)
+	})
+	return func() { f.must(f.host.Delete(f.Context(), quota)) }
+}
+
+func TestAGuardThatCannotBePutBackIsReportedAndHoldsNewPodsBack(t *testing.T) {
+	f := in(t, automatic)
+	f.add("first", "")
+	f.onHost("first", exists)
+	unblock := f.block("networkpolicies.networking.k8s.io", &networkingv1.NetworkPolicy{ObjectMeta: named(f.hostSide, "probe")})
+	f.must(f.host.Delete(t.Context(), &networkingv1.NetworkPolicy{ObjectMeta: named(f.hostSide, guardName)}))
+	f.awaitTenant("MissingObjects")
+	f.add("second", "")
+	f.awaitGauge("narthex_tenant_missing_objects", 1)
+	harness.Contains(t, f.status(), "NetworkPolicy "+f.hostSide+"/"+guardName)
+	f.must(f.lacks(f.host, &corev1.Pod{}, f.hostSide, "second"))
+	unblock()
+	f.onHost("second", exists)
+	f.awaitTenant("Syncing")
+	f.awaitGauge("narthex_tenant_missing_objects", 0)
+}
+
+func TestANewPodNeverGetsADeletedSecretsValue(t *testing.T) {
+	const optional = `spec: {volumes: [{name: v, secret: {secretName: settings, optional: true}}]}`
+	f := in(t, automatic)
+	f.addSettings()
+	f.add("old", optional)
+	f.onHost("old", running)
+	f.must(f.tenant.Delete(t.Context(), &corev1.Secret{ObjectMeta: named(f.own, "settings")}))
+	copied := &corev1.Secret{ObjectMeta: named(f.hostSide, "settings")}
+	harness.Eventually(t, "the copy to be emptied", func() error {
+		f.host.Reload(t, copied)
+		return harness.Expect(len(copied.Data) == 0, slices.Collect(maps.Keys(copied.Data)))
+	})
+	f.add("new", optional)
+	f.onHost("new", running)
+}
