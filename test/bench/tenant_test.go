@@ -37,6 +37,11 @@ func startTenants(b *testing.B, host *lab.Cluster, count int) (tenants []*lab.Te
 		tenant, err := host.StartTenant(b.Context(), n+1)
 		harness.Must(b, err)
 		tenant.Object.Spec.Quota = corev1.ResourceList{corev1.ResourcePods: resource.MustParse("10k")}
+		// As in any tenant that is in use. Without it each pod would get a warning.
+		_, err = tenant.Client.CoreV1().Services(metav1.NamespaceSystem).Create(b.Context(), &corev1.Service{
+			ObjectMeta: metav1.ObjectMeta{Name: "kube-dns"}, Spec: corev1.ServiceSpec{Ports: []corev1.ServicePort{{Port: 53}}},
+		}, metav1.CreateOptions{})
+		harness.Must(b, err)
 		tenants = append(tenants, tenant)
 	}
 	return tenants
