@@ -43,6 +43,7 @@ func (b *budget) spendDocuments(file string, data []byte) error {
 func (b *budget) spendJSON(d *Document, start int) error {
 	decoder := newJSONReader(d.text[start:]).decoder
 	for nodes, values := 0, 0; ; {
+		parent, _ := decoder.StackIndex(decoder.StackDepth())
 		token, err := decoder.ReadToken()
 		if errors.Is(err, io.EOF) {
 			b.nodes, b.documents = b.nodes-nodes, b.documents-(values-1)
@@ -50,7 +51,10 @@ func (b *budget) spendJSON(d *Document, start int) error {
 		if err != nil {
 			return nil //nolint:nilerr // see above
 		}
-		if token.Kind() != '}' && token.Kind() != ']' {
+		switch kind := token.Kind(); {
+		case parent == '[' && (kind == 'n' || kind == '{' && decoder.PeekKind() == '}'):
+			nodes += emptyItemNodes
+		case kind != '}' && kind != ']':
 			nodes++
 		}
 		if decoder.StackDepth() == 0 {

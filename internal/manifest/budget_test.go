@@ -43,10 +43,12 @@ func TestOneBudgetCoversAliasesDocumentsAndFiles(t *testing.T) {
 		files []string
 		nodes int
 	}{
-		"aliases":   {[]string{thirtyThree}, 33},
-		"JSON":      {[]string{`{"a": [1, "b, c: d"]}`, `[null]`}, 7},
-		"documents": {[]string{nine + "---\n" + thirtyThree}, 42},
-		"files":     {[]string{nine, thirtyThree}, 42},
+		"aliases":          {[]string{thirtyThree}, 33},
+		"JSON":             {[]string{`{"a": [1, "b, c: d"]}`, `[true]`}, 7},
+		"empty JSON items": {[]string{`[{}, null, {"a": {}}]`}, 24},
+		"empty YAML items": {[]string{"- {}\n-\n- a: {}\n"}, 24},
+		"documents":        {[]string{nine + "---\n" + thirtyThree}, 42},
+		"files":            {[]string{nine, thirtyThree}, 42},
 	} {
 		for _, allowed := range []int{test.nodes, test.nodes - 1} {
 			b := &budget{nodes: allowed, documents: 10}
@@ -93,5 +95,12 @@ func TestOnlyTheFirstOfAnObjectsMistakesAreNamed(t *testing.T) {
 	lines := strings.Split(objects[0].FieldErrors(problems).Error(), "\n")
 	if len(lines) != 26 || lines[25] != "in.yaml:1: Thing has 975 more mistakes" {
 		t.Errorf("got %d lines, the last of them %q", len(lines), lines[len(lines)-1])
+	}
+}
+
+func TestOneObjectHasALimitOfItsOwn(t *testing.T) {
+	_, _, err := load(`{"apiVersion": "v1", "kind": "Thing", "a": [` + strings.Repeat("1,", maxObjectNodes) + "1]}")
+	if want := "in.yaml:1: Thing passes the limit of 500000 keys and values in one object"; fmt.Sprint(err) != want {
+		t.Errorf("got %v", err)
 	}
 }

@@ -12,6 +12,10 @@ const (
 	maxExpansion = 100
 	// maxNodes bounds the memory of an input, in all its files: a parsed node takes about 200 bytes.
 	maxNodes = 5_000_000
+	// emptyItemNodes is what {} or null counts as in a list, where it may be decoded into a large struct.
+	emptyItemNodes = 10
+	// maxObjectNodes bounds the work of decoding one object, and of finding its mistakes.
+	maxObjectNodes = 500_000
 	// maxObjects bounds its documents, and also its objects.
 	maxObjects = 500_000
 )
@@ -27,6 +31,15 @@ func (d *Document) checkLimits(b *budget) error {
 	m := measurer{doc: d, budget: b, anchors: map[*yaml.Node]extent{}}
 	_, err := m.measure(d.root, 0)
 	return err
+}
+
+// countNodes counts an alias as all that it stands for.
+func countNodes(node *yaml.Node) int {
+	count := 1
+	for _, child := range resolve(node).Content {
+		count += countNodes(child)
+	}
+	return count
 }
 
 type extent struct{ size, nodes, height int }
@@ -58,11 +71,16 @@ func (m *measurer) measure(node *yaml.Node, depth int) (extent, error) {
 		return own, m.doc.at(node.Line).Errorf("%v", errTooDeep)
 	}
 	for _, child := range node.Content {
+		surcharge := 0
+		if node.Kind == yaml.SequenceNode && (isNull(child) || isKind(child, yaml.MappingNode) && len(resolve(child).Content) == 0) {
+			surcharge = emptyItemNodes - 1
+		}
+		m.budget.nodes -= surcharge
 		inner, err := m.measure(child, depth+1)
 		if err != nil {
 			return own, err
 		}
-		own = extent{size: own.size + inner.size, nodes: own.nodes + inner.nodes, height: max(own.height, inner.height+1)}
+		own = extent{size: own.size + inner.size, nodes: own.nodes + inner.nodes + surcharge, height: max(own.height, inner.height+1)}
 	}
 	if node.Anchor != "" {
 		m.anchors[node] = own
