@@ -2,6 +2,8 @@ package cli
 
 import (
 	"errors"
+	"os"
+	"runtime/debug"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -13,7 +15,11 @@ import (
 	"github.com/narthex-dev/narthex/internal/manifest"
 )
 
-const exitUnknown = 3
+const (
+	exitUnknown = 3
+	// filesMemoryLimit is a little above what the largest input keeps, so that garbage does not double that.
+	filesMemoryLimit = 2 << 30
+)
 
 // lockoutFlags say which cluster check, seal and drill look at.
 type lockoutFlags struct {
@@ -58,6 +64,9 @@ func (f *lockoutFlags) read(cmd *cobra.Command) (*lockoutInput, error) {
 	}
 	if in.Assumptions, err = lockout.ReadAssumptions(vouching); err != nil {
 		return nil, err
+	}
+	if f.offline() && os.Getenv("GOMEMLIMIT") == "" {
+		debug.SetMemoryLimit(filesMemoryLimit)
 	}
 	if in.docs, err = manifest.Read(f.inputs, cmd.InOrStdin()); err != nil {
 		return nil, err
