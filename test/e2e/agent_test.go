@@ -20,6 +20,7 @@ import (
 	"github.com/containerd/ttrpc"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/rand"
 
 	"github.com/narthex-dev/narthex/api/v1alpha1"
 	"github.com/narthex-dev/narthex/internal/peerpod/agent/wire"
@@ -133,7 +134,12 @@ func (w worker) awaitSuccessor(old int) {
 func (w worker) replaceAgent() {
 	w.Helper()
 	harness.Run(w, "kubectl", "rollout", "restart", "-n", "kube-system", "daemonset/narthex-agent")
-	harness.Run(w, "kubectl", "rollout", "status", "-n", "kube-system", "daemonset/narthex-agent", "--timeout=2m")
+	harness.Eventually(w, "the rollout", func() error {
+		// The DaemonSet controller keeps one timer for minReadySeconds. If a restart of the old pod
+		// has set it, the controller never sees the new pod become available unless something changes.
+		harness.Run(w, "kubectl", "annotate", "-n", "kube-system", "daemonset/narthex-agent", "--overwrite", "resync="+rand.String(8))
+		return succeeds(w, "kubectl", "rollout", "status", "-n", "kube-system", "daemonset/narthex-agent", "--timeout=10s")
+	})
 	harness.Eventually(w, "the old pod to go", func() error {
 		pods := strings.Fields(harness.Run(w, "kubectl", "get", "pods", "-n", "kube-system", "-l",
 			"app.kubernetes.io/name=narthex-agent", "-o", "name"))
