@@ -72,7 +72,7 @@ type storedObject struct {
 		Phase          corev1.PodPhase `json:"phase,omitzero"`
 		CompletionTime string          `json:"completionTime,omitzero"`
 	} `json:"status,omitzero"`
-	Others map[string]jsontext.Value `json:",embed"`
+	Others map[string]jsontext.Value `json:",embed"` //nolint:staticcheck // it knows only the option's earlier name
 }
 
 // trim returns an object without its status and managed fields, or nil if it is redundant.

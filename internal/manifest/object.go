@@ -92,10 +92,15 @@ func (d *Document) objectsAt(path []string, list *Object) ([]*Object, error) {
 		return nil, o.Position("items").Errorf("items must be a list")
 	case strings.HasSuffix(o.Kind, "List") && items != nil && isNull(items):
 		return nil, nil
-	case countNodes(node) > maxObjectNodes:
-		return nil, o.Position("").Errorf("%s passes the limit of %d keys and values in one object", o, maxObjectNodes)
 	}
-	return []*Object{o}, o.checkKind()
+	return []*Object{o}, o.check()
+}
+
+func (o *Object) check() error {
+	if countNodes(o.node()) > maxObjectNodes {
+		return o.Position("").Errorf("%s passes the limit of %d keys and values in one object", o, maxObjectNodes)
+	}
+	return o.checkKind()
 }
 
 func (d *Document) itemsAt(path []string, list *Object) ([]*Object, error) {

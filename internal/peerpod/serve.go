@@ -117,7 +117,7 @@ func (l *leader) run(ctx context.Context) error {
 	for {
 		err := l.runTerm(ctx)
 		if ctx.Err() != nil {
-			return nil
+			return nil //nolint:nilerr // the process is stopping
 		}
 		pause := restartPause
 		if errors.Is(err, queue.ErrFenced) {

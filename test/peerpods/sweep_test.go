@@ -98,7 +98,9 @@ func TestAPoolOutlivesItsUnknownVMs(t *testing.T) {
 	cloud := f.addCloudPool("limits: {total: 1}")
 	f.plant(cloud, "unknown")
 	f.must(f.Delete(t.Context(), &v1alpha1.VMPool{ObjectMeta: metav1.ObjectMeta{Name: f.name}}))
-	f.awaitPool("to wait", func(p *v1alpha1.VMPool) bool { return strings.Contains(fmt.Sprint(p.Status.Conditions), "narthex sweep") })
+	f.awaitPool("to wait", func(p *v1alpha1.VMPool) bool {
+		return strings.Contains(fmt.Sprint(p.Status.Conditions), "narthex sweep")
+	})
 	f.must(harness.Expect(len(cloud.Live()) == 1, cloud.Live()))
 	if outcome := f.narthex("sweep", f.name, "--yes"); outcome.Status != 0 || len(cloud.Live()) > 0 {
 		t.Errorf("%d VMs are left after %+v", len(cloud.Live()), outcome)
