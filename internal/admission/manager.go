@@ -27,7 +27,11 @@ func newManager(config *rest.Config, o Options) (manager.Manager, error) {
 		}
 		return selected
 	}
-	return manager.New(config, manager.Options{
+	lock, err := newLeaseLock(config, o)
+	if err != nil {
+		return nil, err
+	}
+	mgr, err := manager.New(config, manager.Options{
 		Scheme:         kinds.Scheme(),
 		MapperProvider: crds.NewMapper,
 		Cache: cache.Options{
@@ -44,12 +48,17 @@ func newManager(config *rest.Config, o Options) (manager.Manager, error) {
 				&admissionv1.ValidatingAdmissionPolicyBinding{}: only("", native.Name),
 			},
 		},
-		Client:                        client.Options{FieldOwner: "narthex"},
-		Metrics:                       metricsserver.Options{BindAddress: o.MetricsAddress},
-		HealthProbeBindAddress:        o.HealthAddress,
-		LeaderElection:                true,
-		LeaderElectionNamespace:       o.Namespace,
-		LeaderElectionID:              o.Service,
-		LeaderElectionReleaseOnCancel: true,
+		Client:                              client.Options{FieldOwner: "narthex"},
+		Metrics:                             metricsserver.Options{BindAddress: o.MetricsAddress},
+		HealthProbeBindAddress:              o.HealthAddress,
+		LeaderElection:                      true,
+		LeaderElectionResourceLockInterface: lock,
+		LeaderElectionID:                    o.Service,
+		LeaderElectionReleaseOnCancel:       true,
 	})
+	if err != nil {
+		return nil, err
+	}
+	lock.LockConfig.EventRecorder = mgr.GetEventRecorderFor(lock.Identity()) //nolint:staticcheck // the lock takes no other kind
+	return mgr, nil
 }

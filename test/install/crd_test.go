@@ -19,15 +19,17 @@ import (
 	"github.com/narthex-dev/narthex/test/harness"
 )
 
-// deleteCRDs returns once Narthex has reported them missing.
 func (f *fixture) deleteCRDs(plurals ...string) {
 	f.Helper()
+	var deleted []client.Object
 	for _, plural := range plurals {
 		crd := harness.Parse(f, "{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: %s.narthex.dev}}", plural)
 		f.must(f.Delete(f.Context(), crd))
+		deleted = append(deleted, crd)
+	}
+	for _, crd := range deleted {
 		f.awaitGone(crd)
 	}
-	f.awaitMissing(plurals...)
 }
 
 func (f *fixture) awaitMissing(plurals ...string) {
@@ -101,6 +103,7 @@ func TestAMissingCRDStopsOnlyItsOwnPart(t *testing.T) {
 	tenant, err := cluster.StartTenant(t.Context(), 1)
 	f.must(err)
 	defer tenant.Stop()
+	manifest := tenant.Object.DeepCopy()
 
 	t.Log("the replica starts without the CRDs of tenants and peer pods")
 	f.deleteCRDs("tenants", "vmpools", "podvms")
@@ -135,9 +138,15 @@ func TestAMissingCRDStopsOnlyItsOwnPart(t *testing.T) {
 	t.Log("the running parts lose their CRDs, and get them back")
 	f.deleteCRDs("vmpools", "podvms")
 	f.runTenantPod(tenant)
+	f.deleteCRDs("tenants")
+	f.awaitMissing("tenants", "vmpools", "podvms")
+	f.awaitPool("again")
 	f.must(cluster.Install(t.Context()))
 	peers.addVMPool()
 	peers.runPeerPod()
+	tenant.Object = manifest
+	f.must(cluster.Register(t.Context(), tenant))
+	f.runTenantPod(tenant)
 	f.awaitMetrics(`narthex_crd_served{crd="vmpools.narthex.dev"} 1`)
 	f.awaitStatus(0, "ok install")
 }
@@ -147,8 +156,8 @@ func TestPoliciesThatGoWithTheirCRDLetNoPodThrough(t *testing.T) {
 	f.enforce("sandbox")
 	stop := f.watchForUnjudgedPods()
 	f.deleteCRDs("podpolicies")
-	f.awaitMetrics(`narthex_policies{state="Lost"} 1`, `narthex_policies{state="Active"} 0`)
-	f.awaitStatus(1, "deleted with their CRD")
+	f.awaitMetrics(`narthex_crd_served{crd="podpolicies.narthex.dev"} 0`, `narthex_policies{state="Lost"} 1`, `narthex_policies{state="Active"} 0`)
+	f.awaitStatus(1, "the CRD podpolicies.narthex.dev is missing", "deleted with their CRD")
 	f.awaitPool("sandbox")
 
 	// The CRD returns empty, and a new replica has never seen the policy.

@@ -1,13 +1,17 @@
 package install
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
+	"syscall"
 	"testing"
 	"time"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
+	coordinationv1 "k8s.io/api/coordination/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -78,6 +82,37 @@ func TestEveryObjectThatAdmissionCreatesReturns(t *testing.T) {
 	f.awaitStatus(0, "ok registration", "1 of 1 in force")
 	f.awaitPool("sandbox")
 	f.awaitMetrics("narthex_webhooks_registered 1", `narthex_policies{state="Active"} 1`)
+}
+
+func TestDeletingTheLeaseDoesNotChangeTheLeader(t *testing.T) {
+	f := newFixture(t)
+	follower, err := cluster.Serve(t.Context(), serveFlags...)
+	f.must(err)
+	defer follower.Kill()
+	lease := &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: "kube-system", Name: "narthex"}}
+	f.Reload(t, lease)
+	leader := *lease.Spec.HolderIdentity
+	started := lease.Spec.RenewTime.Time
+	harness.Eventually(t, "two renewals, by when the follower has read the Lease", func() error {
+		f.Reload(t, lease)
+		return harness.Expect(lease.Spec.RenewTime.Sub(started) > 3*time.Second, lease.Spec.RenewTime)
+	})
+
+	// The follower gets the first try.
+	replica.Signal(syscall.SIGSTOP)
+	defer replica.Signal(syscall.SIGCONT)
+	f.must(f.Delete(t.Context(), lease))
+	harness.Eventually(t, "the follower to try", func() error {
+		log, err := os.ReadFile(follower.Log)
+		f.must(err)
+		recreated := f.Get(t.Context(), client.ObjectKeyFromObject(lease), lease) == nil
+		return harness.Expect(recreated || bytes.Contains(log, []byte("deleted while another replica held it")), "no attempt")
+	})
+	replica.Signal(syscall.SIGCONT)
+	harness.Eventually(t, "the Lease", func() error { return f.Get(t.Context(), client.ObjectKeyFromObject(lease), lease) })
+	if got := *lease.Spec.HolderIdentity; got != leader {
+		t.Errorf("%s leads, and not %s", got, leader)
+	}
 }
 
 func TestWebhookConfigurationsReturnWithTheirSeals(t *testing.T) {
