@@ -46,15 +46,16 @@ func readGuides(t *testing.T) guides {
 	return found
 }
 
-// run runs one section's commands as they are written, and stops the test at the first that fails.
+// run runs one section's commands as they are written, on a terminal where a question is answered with yes.
 func (g guides) run(t *testing.T, section string) {
 	t.Helper()
-	script, found := g[section]
+	commands, found := g[section]
 	if !found {
 		t.Fatalf("%s has no Helm command", section)
 	}
 	delete(g, section)
-	cmd := command(t, "bash", "-exo", "pipefail", "-c", script)
+	cmd := command(t, "script", "--quiet", "--return", "--command", "bash -exo pipefail "+write(t, "section.sh", commands), "/dev/null")
+	cmd.Stdin = strings.NewReader("y\n")
 	cmd.Dir, cmd.Env = workDir("reader"), append(os.Environ(), "HELM_DATA_HOME="+workDir("reader", "helm"))
 	if outcome := harness.Try(t, cmd); outcome.Status != 0 {
 		t.Fatalf("%s:\n%s%s", section, outcome.Stdout, outcome.Stderr)

@@ -27,7 +27,7 @@ var neededPrograms = []string{
 	"kustomize", "kubectl", "coredns",
 	"libvirtd", "virtlogd", "virsh", "qemu-system-x86_64", "qemu-img", "dnsmasq", "sshd", "ssh-keygen", "mkfs.vfat", "mcopy", "syslinux",
 	"cpio", "modprobe", "moto_server",
-	"prometheus",
+	"prometheus", "script", "git", "tar",
 }
 
 func TestMain(m *testing.M) {

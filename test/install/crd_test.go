@@ -136,7 +136,8 @@ func TestAMissingCRDStopsOnlyItsOwnPart(t *testing.T) {
 	peers.runPeerPod()
 
 	t.Log("the running parts lose their CRDs, and get them back")
-	f.deleteCRDs("vmpools", "podvms")
+	f.deleteCRDs("vmpools") // first, since a pool stays until it can see that it has no records
+	f.deleteCRDs("podvms")
 	f.runTenantPod(tenant)
 	f.deleteCRDs("tenants")
 	f.awaitMissing("tenants", "vmpools", "podvms")

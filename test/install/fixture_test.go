@@ -80,7 +80,7 @@ func (f *fixture) awaitGone(object client.Object) {
 	f.Helper()
 	harness.Eventually(f, object.GetName()+" to go", func() error {
 		err := f.Get(f.ctx(), client.ObjectKeyFromObject(object), object)
-		return harness.Expect(apierrors.IsNotFound(err), object)
+		return harness.Expect(apierrors.IsNotFound(err), fmt.Sprint(err, object.GetFinalizers()))
 	})
 }
 
