@@ -150,9 +150,10 @@ func (r *released) addTenant(t *testing.T) {
 func (r *released) inventory(t *testing.T) []string {
 	const (
 		identity = "jsonpath={range .items[*]}{.kind} {.metadata.namespace}/{.metadata.name} {.metadata.uid} {.metadata.deletionTimestamp} "
-		pods     = identity + `{.status.phase} {.spec.schedulingGates} {..containerID} {..restartCount}{"\n"}{end}`
-		others   = identity + `{.spec.volumeName}{.spec.clusterIP} {.status.phase}{"\n"}{end}`
-		seals    = `jsonpath={range .items[*].webhooks[*].matchConditions[*]}{.name} {.expression}{"\n"}{end}`
+		pods     = identity + `{.status.phase} {.spec.schedulingGates} ` +
+			`{.status.initContainerStatuses[*].containerID} {.status.containerStatuses[*].containerID}{"\n"}{end}`
+		others = identity + `{.spec.volumeName}{.spec.clusterIP} {.status.phase}{"\n"}{end}`
+		seals  = `jsonpath={range .items[*].webhooks[*].matchConditions[*]}{.name} {.expression}{"\n"}{end}`
 	)
 	host := func(args ...string) string {
 		return harness.Run(t, "kubectl", append([]string{"get", "-A"}, args...)...)
