@@ -69,3 +69,13 @@ func TestAStoredPolicyThatFailsTheTypeCheck(t *testing.T) {
 		return harness.Expect(strings.Contains(fmt.Sprint(events.Items), mistake), events.Items)
 	})
 }
+
+// The second pass finds the sidecar with the API server's additions and the later steps' edits.
+func TestASidecarDrawsNoWarningAboutItself(t *testing.T) {
+	f := newFixture(t)
+	f.enforce(`{uses: sidecar, with: {container: {name: side, image: side, resources: {limits: {cpu: 1}}, volumeMounts: [{name: v, mountPath: /v}]},
+  volumes: [{name: v, configMap: {name: c}}]}}`, envStep, "{uses: securityDefaults}")
+	f.Warnings()
+	f.admit(f.pod("p"))
+	want(f, f.Warnings(), nil)
+}

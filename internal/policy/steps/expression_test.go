@@ -31,7 +31,7 @@ func TestAnExpressionIsCheckedAgainstThePodsSchema(t *testing.T) {
 		`["containers"].all(l, object.spec[l].all(c, !has(c.comand)))`:                        `"comand"`,
 		everyContainer + `.all(c, !has(c.comand))`:                                            `"comand"`,
 		`!has(object.spec.quantumTunnel)`:                                                     `write dyn(...).?quantumTunnel`,
-		`!has(object.spec.containers.image)`:                                                  `a list has no field "image"`,
+		`!has(object.spec.containers.image)`:                                                  `list has no field "image"`,
 		`!has(object.metadata.managedFields)`:                                                 `"managedFields"`,
 		`oldObject == null || !has(oldObject.spec.hostPid)`:                                   `"hostPid"`,
 		`!has(namespaceObject.metadata.uid)`:                                                  `NamespaceMetadata has no field "uid"`,
@@ -43,7 +43,7 @@ func TestAnExpressionIsCheckedAgainstThePodsSchema(t *testing.T) {
 		`!("app" in object.spec.containers)`:                                                  `string is never equal to Container`,
 		`object.spec.priority.startsWith("1")`:                                                `"startsWith" does not take (int, string)`,
 		`object.spec.containers[0].resources.limits.cpu < 4`:                                  `"<" does not take (string, int)`,
-		`object.spec.hostname.all(x, true)`:                                                   `a string has no items`,
+		`object.spec.hostname.all(x, true)`:                                                   `string has no items`,
 		`object.spec`:                                                                         `must give bool, not PodSpec`,
 
 		everyContainer + `.all(c, c.image != "" && c.?targetContainerName.orValue("") == "")`:                  "",

@@ -104,7 +104,7 @@ func (c *checker) field(at ast.Expr, operand union, name string) union {
 		return c.report(at, "%s has no field %q; for a field that is newer than Narthex, write dyn(...).?%[2]s", objects, name)
 	}
 	if !operand.mayBe(types.MapKind) {
-		return c.report(at, "a %s has no field %q", operand, name)
+		return c.report(at, "%s has no field %q", operand, name)
 	}
 	return nil
 }
@@ -131,7 +131,7 @@ func (c *checker) mapLiteral(literal ast.MapExpr, names scope) union {
 func (c *checker) comprehension(loop ast.ComprehensionExpr, outer scope) union {
 	walked, start := c.typeOf(loop.IterRange(), outer), c.typeOf(loop.AccuInit(), outer)
 	if !walked.mayBe(types.ListKind) && !walked.mayBe(types.MapKind) {
-		walked = c.report(loop.IterRange(), "a %s has no items", walked)
+		walked = c.report(loop.IterRange(), "%s has no items", walked)
 	}
 	inner := maps.Clone(outer)
 	inner[loop.AccuVar()] = start
