@@ -64,7 +64,8 @@ func (s *securityDefaults) CompileMutation(p plugin.Program) error {
 	defaults := fmt.Sprintf(`%s.transformMap(name, value, !(name == "allowPrivilegeEscalation" && %s || name == %q && value && %s), value)`,
 		shared, escalates, runAsNonRoot, isRoot)
 	dropping := plugin.Merge("own", `{"capabilities": `+plugin.Merge("own.capabilities", `{"drop": `+shared+".capabilities.drop}")+"}")
-	own := fmt.Sprintf("has(own.capabilities) && !has(own.capabilities.drop) && %s.?capabilities.?drop.hasValue() ? dyn(%s) : own", shared, dropping)
+	own := fmt.Sprintf("has(own.capabilities) && !has(own.capabilities.drop) && %s.?capabilities.?drop.hasValue() ? dyn(%s) : own",
+		shared, dropping)
 	editContainers(p, fmt.Sprintf("[c.?securityContext.orValue({})].map(own, %s).map(filled, size(filled) == 0 ? c : dyn(%s))[0]",
 		plugin.Merge(defaults, own), plugin.Merge("c", `{"securityContext": filled}`)))
 	return nil

@@ -10,7 +10,6 @@ import (
 	"github.com/google/cel-go/common/types"
 )
 
-// call follows the types through the functions that return their arguments, or parts of them.
 func (c *checker) call(e ast.Expr, names scope) union {
 	function, operands := e.AsCall().FunctionName(), e.AsCall().Args()
 	if e.AsCall().IsMemberFunction() {
@@ -40,7 +39,12 @@ func (c *checker) call(e ast.Expr, names scope) union {
 		}
 		return c.report(e, "%q does not take (%s)", function, strings.Join(described, ", "))
 	}
-	switch function {
+	return c.result(e, args)
+}
+
+// result follows the types through the functions that return their arguments, or parts of them.
+func (c *checker) result(e ast.Expr, args []union) union {
+	switch e.AsCall().FunctionName() {
 	case operators.Conditional:
 		return join(args[1], args[2])
 	case "or", "orValue":
