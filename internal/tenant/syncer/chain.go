@@ -29,7 +29,7 @@ func (s *Session) runChain(ctx context.Context, operation plugin.Operation, pod,
 		Operation:    operation,
 		Pod:          podjson.Of(pod),
 		Tenant:       &plugin.Tenant{Name: s.tenant.Name, Labels: s.tenant.Labels},
-		Namespace:    plugin.Namespace{Name: pod.Namespace, Labels: s.namespaceLabels(pod.Namespace)},
+		Namespace:    s.policyNamespace(pod.Namespace),
 		RuntimeClass: s.host.RuntimeClass,
 		Now:          time.Now(),
 	}
@@ -49,17 +49,22 @@ func (s *Session) runChain(ctx context.Context, operation plugin.Operation, pod,
 	own, errs := chain.Objections(ctx, in), []error{}
 	for _, f := range result.Failures {
 		words := notAccepted
-		if slices.Contains(own, f) && f.Cause == policy.Refused {
+		switch {
+		case f.Cause != policy.Refused:
+		case slices.Contains(own, f):
 			words = strings.TrimPrefix(string(f.Field)+": "+f.Message, ": ")
+		case slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return string(f.Field) == "spec.volumes["+v.Name+"]" }):
+			words = string(f.Field) + ": that name is not available"
 		}
 		errs = append(errs, translate.Refusal(words), fmt.Errorf("%s %s", f, f.Detail))
 	}
 	return result, errors.Join(errs...)
 }
 
-func (s *Session) namespaceLabels(name string) map[string]string {
+// policyNamespace returns a host namespace as the webhook will see it, even if it is too new for the cache.
+func (s *Session) policyNamespace(name string) plugin.Namespace {
 	if host := cached[corev1.Namespace](s.host.stamped[namespaceKind], "", name); host != nil {
-		return labels.Merge(host.Labels, s.tenant.NamespaceLabels())
+		return plugin.Namespace{Name: name, Labels: labels.Merge(host.Labels, s.tenant.NamespaceLabels()), Annotations: host.Annotations}
 	}
-	return labels.Merge(s.tenant.NamespaceLabels(), labels.Set{corev1.LabelMetadataName: name})
+	return plugin.Namespace{Name: name, Labels: labels.Merge(s.tenant.NamespaceLabels(), labels.Set{corev1.LabelMetadataName: name})}
 }
