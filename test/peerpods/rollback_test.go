@@ -41,6 +41,10 @@ func TestFieldsOfANewerReleaseSurviveEveryWrite(t *testing.T) {
 	f := newFixture(t)
 	f.addNewerField("vmpools")
 	f.addNewerField("podvms")
+	// This build's guard against misspelt fields would refuse the new one.
+	f.must(f.Delete(t.Context(), harness.Parse(t,
+		"{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingAdmissionPolicyBinding, metadata: {name: narthex-fields-vmpools}}")))
+	defer func() { f.must(cluster.Install(t.Context())) }()
 	cloud := f.addCloudPool("limits: {total: 1}")
 	pod := f.run("p")
 	pool := harness.Parse(t, "{apiVersion: narthex.dev/v1alpha1, kind: VMPool, metadata: {name: %s}}", f.name)
