@@ -21,8 +21,9 @@ import (
 )
 
 const (
-	definitions = "deploy/chart/generated/*.yaml"
-	guardsFile  = "deploy/chart/files/field-guards.yaml"
+	definitions  = "deploy/chart/generated/*.yaml"
+	guardsFile   = "deploy/chart/files/field-guards.yaml"
+	guardsNotice = "# \"make generate\" writes this file. The CRDs keep unknown fields, so these refuse the misspelt ones.\n"
 )
 
 // guarded lists the kinds that people write, except PodPolicy, whose webhook refuses unknown fields.
@@ -61,7 +62,7 @@ func run() error {
 			guards = append(guards, fieldGuard(crd.Spec.Names.Plural, root.Properties["spec"])...)
 		}
 	}
-	return write(guardsFile, "# \"make generate\" writes this file. The CRDs keep unknown fields, so these refuse the misspelt ones.\n", guards...)
+	return write(guardsFile, guardsNotice, guards...)
 }
 
 // keepingUnknownFields marks every object, since pruning starts again in each one that a schema lists.

@@ -59,6 +59,6 @@ func newManager(config *rest.Config, o Options) (manager.Manager, error) {
 	if err != nil {
 		return nil, err
 	}
-	lock.LockConfig.EventRecorder = mgr.GetEventRecorderFor(lock.Identity()) //nolint:staticcheck // the lock takes no other kind
+	lock.LockConfig.EventRecorder = mgr.GetEventRecorderFor(lock.Identity())
 	return mgr, nil
 }

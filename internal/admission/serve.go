@@ -55,11 +55,12 @@ func Serve(ctx context.Context, config *rest.Config, catalog *policy.Catalog, o 
 	if err != nil {
 		return err
 	}
-	server := &webhook.Server{TLS: tlsConfig, DrainDelay: o.DrainDelay, Log: log, Handler: state.callers.Wrap((&webhook.Handler{
+	reviews := &webhook.Handler{
 		Chain: state.chain, Catalog: catalog, Syncer: o.User(), Metrics: webhook.NewMetrics(metrics.Registry), Log: log,
 		Controllers: newPodControllers(mgr.GetAPIReader(), mgr.GetEventRecorder("narthex")),
 		Cluster:     &cluster{cached: mgr.GetCache(), live: mgr.GetAPIReader(), namespaces: &state.namespaces, endpoint: o.endpoint()},
-	}).Routes())}
+	}
+	server := &webhook.Server{TLS: tlsConfig, DrainDelay: o.DrainDelay, Log: log, Handler: state.callers.Wrap(reviews.Routes())}
 	if err := errors.Join(
 		metrics.Registry.Register(state),
 		mgr.Add(crds.NewMonitor(mgr.GetAPIReader(), metrics.Registry, log)),

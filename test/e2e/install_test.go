@@ -146,7 +146,7 @@ func (in install) checkRights(t *testing.T) {
 	const webhooks = "admissionregistration.k8s.io"
 	for _, forbidden := range []authorizationv1.ResourceAttributes{
 		{Verb: "list", Resource: "secrets", Namespace: "kube-system"},
-		{Verb: "list", Resource: "secrets", Namespace: "narthex-secrets"},
+		{Verb: "update", Resource: "secrets", Namespace: "narthex-secrets", Name: "a-kubeconfig"},
 		{Verb: "create", Resource: "secrets", Namespace: "kube-system"},
 		{Verb: "get", Resource: "secrets", Namespace: "kube-system"},
 		{Verb: "patch", Resource: "nodes"},

@@ -72,7 +72,7 @@ func TestAMisspeltFieldIsRefused(t *testing.T) {
 		{poolWith, "limits: {total: 1}, provider: {external: {region: a}}", "spec.provider.external.region: unknown field"},
 		{poolWith, pool + "sizing: {instanceTypes: [{name: a, vcpus: 1, memory: 1Gi, gpu: 1}]}", "spec.sizing.instanceTypes[] has an unknown"},
 		{tenantWith, "requiredPolices: [a]", "spec.requiredPolices: unknown field"},
-		{tenantWith, "isolation: {egress: [{to: [{ipBlock: {cidr: 10.0.0.0/8, exept: []}}]}]}", "spec.isolation.egress[].to[].ipBlock has an unknown"},
+		{tenantWith, "isolation: {egress: [{to: [{ipBlock: {cidr: 10.0.0.0/8, but: []}}]}]}", "spec.isolation.egress[].to[].ipBlock has an unknown"},
 	} {
 		var refusal error
 		harness.Eventually(t, "a refusal of "+test.members, func() error {
