@@ -15,6 +15,9 @@ import (
 	"github.com/narthex-dev/narthex/internal/manifest"
 )
 
+// workloadPageSize is small, since judging a very large pod twice can take a second.
+const workloadPageSize = 20
+
 var (
 	backgroundKinds = []string{
 		"Namespace", "Node", "RuntimeClass.node.k8s.io", "PodPolicy.narthex.dev", "VMPool.narthex.dev", "Tenant.narthex.dev",
@@ -29,7 +32,7 @@ var (
 // It works where Narthex is not installed.
 func FromCluster(ctx context.Context, lister *listing.Lister) (Source, error) {
 	source := Source{EachWorkload: func(ctx context.Context, visit func(manifest.Workload) error) error {
-		return eachObject(ctx, lister, workloadKinds, func(o *manifest.Object) error {
+		return eachObject(ctx, lister.WithPageSize(workloadPageSize), workloadKinds, func(o *manifest.Object) error {
 			w, _ := o.AsWorkload()
 			return visit(w)
 		})

@@ -18,8 +18,7 @@ import (
 	"k8s.io/client-go/rest"
 )
 
-// pageSize keeps each request well within the API server's minute, even if the caller is slow with each object.
-const pageSize = 100
+const defaultPageSize = 100
 
 // Format is how much of each object to ask for.
 type Format string
@@ -33,7 +32,8 @@ const (
 // Lister lists one cluster's objects.
 type Lister struct {
 	meta.RESTMapper
-	client rest.Interface
+	client   rest.Interface
+	pageSize int
 }
 
 // New returns a Lister. It makes no request.
@@ -42,7 +42,13 @@ func New(config *rest.Config, mapper meta.RESTMapper) (*Lister, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Lister{RESTMapper: mapper, client: client}, nil
+	return &Lister{RESTMapper: mapper, client: client, pageSize: defaultPageSize}, nil
+}
+
+// WithPageSize is for a caller that is slow with each object. A page must be read within the API server's minute.
+func (l Lister) WithPageSize(size int) *Lister {
+	l.pageSize = size
+	return &l
 }
 
 // Each calls visit with the JSON of every object of a resource, in all namespaces. The JSON
@@ -54,7 +60,7 @@ func (l *Lister) Each(ctx context.Context, mapping *meta.RESTMapping, format For
 	}
 	for token := ""; ; {
 		body, err := l.client.Get().AbsPath(prefix, resource.Group, resource.Version, resource.Resource).
-			Param("limit", strconv.Itoa(pageSize)).Param("continue", token).SetHeader("Accept", string(format)).Stream(ctx)
+			Param("limit", strconv.Itoa(l.pageSize)).Param("continue", token).SetHeader("Accept", string(format)).Stream(ctx)
 		if renewed := renewedToken(err); renewed != "" {
 			token = renewed
 			continue
