@@ -106,7 +106,9 @@ func (r *pass) orphaningLabels(ctx context.Context, result Result) (found []Find
 	}
 	requirements, _ := selector.Requirements()
 	for _, key := range slices.Sorted(maps.Keys(writers)) {
-		broken := func(needed labels.Requirement) bool { return needed.Key() == key && !needed.Matches(labels.Set(result.Pod.Labels)) }
+		broken := func(needed labels.Requirement) bool {
+			return needed.Key() == key && !needed.Matches(labels.Set(result.Pod.Labels))
+		}
 		if slices.ContainsFunc(requirements, broken) {
 			refuse(key, "the step changes a label that the workload's selector needs; select its pods by another label", "")
 		}
