@@ -123,7 +123,7 @@ func TestAReplicaIsNotReadyUntilItHasThePolicies(t *testing.T) {
 			Subjects:   []rbacv1.Subject{{Kind: "User", Name: f.name}},
 		})
 	}
-	grant("-rest", "", "node.k8s.io", "admissionregistration.k8s.io", "coordination.k8s.io")
+	grant("-rest", "", "node.k8s.io", "scheduling.k8s.io", "admissionregistration.k8s.io", "coordination.k8s.io")
 	self, err := os.Executable()
 	f.must(err)
 	second, err := cluster.Launch(t.Context(), self, "--as="+f.name)
