@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -85,24 +86,40 @@ func TestAMisspeltFieldIsRefused(t *testing.T) {
 		"quota: {pods: '1'}, isolation: {egress: [{to: [{ipBlock: {cidr: 10.0.0.0/8}}]}]}"), client.DryRunAll))
 }
 
-func TestAPoolKeepsTheFieldsOfANewerRelease(t *testing.T) {
+func TestPoolsAndTenantsKeepTheFieldsOfANewerRelease(t *testing.T) {
 	f := newFixture(t)
-	// A newer release's guard would know the fields.
-	f.must(f.Delete(t.Context(), harness.Parse(t,
-		"{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingAdmissionPolicyBinding, metadata: {name: narthex-fields-vmpools}}")))
+	// A newer release's guards would know the fields.
+	for _, plural := range []string{"vmpools", "tenants"} {
+		binding := f.own("v1", "ValidatingAdmissionPolicyBinding")
+		binding.SetName("narthex-fields-" + plural)
+		f.must(f.Delete(t.Context(), binding))
+	}
 	pool := harness.Parse(t, poolWith, f.name,
 		"newer: 1, limits: {total: 1}, provider: {external: {}}, sizing: {instanceTypes: [{name: a, vcpus: 1, memory: 1Gi, newer: 1}]}")
+	objects := []*unstructured.Unstructured{pool, harness.Parse(t, tenantWith, f.name, "allow: {newer: 1}")}
 	f.must(replica.Terminate(t.Context()))
-	t.Cleanup(func() { f.awaitGone(pool) })
-	f.addWhenServed(pool)
+	for _, object := range objects {
+		t.Cleanup(func() { f.awaitGone(object) })
+		f.addWhenServed(object)
+		f.must(f.Status().Patch(t.Context(), object, f.patchOf(types.MergePatchType, "status: {newer: kept}")))
+	}
 	f.must(cluster.Install(t.Context()))
 	harness.Eventually(t, "the guard", func() error {
 		err := f.Patch(t.Context(), pool.DeepCopy(), f.patchOf(types.MergePatchType, "spec: {another: 1}"), client.DryRunAll)
 		return harness.Expect(strings.Contains(fmt.Sprint(err), "spec.another: unknown field"), err)
 	})
 	f.must(f.Patch(t.Context(), pool, f.patchOf(types.MergePatchType, "spec: {limits: {total: 2}}")))
-	harness.Contains(t, f.narthex("status").Stdout, "spec.newer is kept, but this build ignores it", "spec.sizing.instanceTypes[0].newer is kept")
+
 	f.start()
+	for _, object := range objects {
+		harness.Eventually(t, "the controller of the "+object.GetKind(), func() error {
+			f.Reload(t, object)
+			return harness.Expect(strings.Contains(fmt.Sprint(object.Object["status"]), "type:Ready"), object.Object["status"])
+		})
+		harness.Contains(t, fmt.Sprint(object.Object["status"]), "newer:kept")
+	}
+	harness.Contains(t, f.narthex("status").Stdout,
+		"spec.newer is kept, but this build ignores it", "spec.sizing.instanceTypes[0].newer is kept", "spec.allow.newer is kept")
 }
 
 func TestAdmissionsOwnWritesKeepTheFieldsOfANewerRelease(t *testing.T) {
