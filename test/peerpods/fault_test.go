@@ -143,6 +143,10 @@ func (f *fixture) useOnce(pod *corev1.Pod, dice *rand.Rand, seen *sightings) {
 	}
 	if record.Status.Phase == v1alpha1.VMRunning {
 		seen.running.Add(1)
+		// The first VMs are kept until the pool is full, which on a slow machine it would otherwise never be.
+		if err := harness.Await(f.Context(), func() error { return harness.Expect(seen.atLimit.Load() > 0, "nobody at the limit") }); err != nil {
+			f.Error(err)
+		}
 	}
 	if dice.IntN(2) == 0 {
 		if err := f.Delete(f.Context(), record); err != nil {
