@@ -33,7 +33,7 @@ const (
 	adaptorSearch = 30 * time.Second
 	restartPause  = time.Second
 	// fencedPause is long enough for a deposed leader to learn of the election and exit.
-	fencedPause = 30 * time.Second
+	fencedPause = 15 * time.Second
 )
 
 // Options configure the controllers.

@@ -11,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -149,15 +150,19 @@ func (c *Controller) countedRecords(ctx context.Context, reader client.Reader) (
 	if err != nil {
 		return nil, err
 	}
-	counted := map[types.UID]*v1alpha1.PodVM{}
-	for i := range intents {
-		if record, open := RecordOf(&intents[i]); open {
-			counted[record.UID] = record
-		}
-	}
+	counted, recorded := map[types.UID]*v1alpha1.PodVM{}, sets.New[string]()
 	for i, record := range records.Items {
 		if record.Status.Phase.Counts() {
 			counted[record.UID] = &records.Items[i]
+			recorded.Insert(IntentName(record.UID))
+		}
+	}
+	for i, intent := range intents {
+		if recorded.Has(intent.Name) {
+			continue
+		}
+		if record, open := RecordOf(&intents[i]); open {
+			counted[record.UID] = record
 		}
 	}
 	return counted, nil
