@@ -58,6 +58,7 @@ type Cluster struct {
 	address   netip.Addr
 	stopNodes func()
 	etcd      *Process
+	etcdURL   string
 	// restart starts the control plane's programs on the ports that they had.
 	restart func(context.Context) error
 

@@ -51,13 +51,14 @@ func (c *Cluster) startControlPlane(ctx context.Context, o Options) error {
 }
 
 func (c *Cluster) startPrograms(ctx context.Context, o Options, etcd, etcdPeers, api netip.AddrPort) (err error) {
-	if c.etcd, err = c.startEtcd(o, "https://"+etcd.String(), "https://"+etcdPeers.String()); err != nil {
+	c.etcdURL = "https://" + etcd.String()
+	if c.etcd, err = c.startEtcd(o, c.etcdURL, "https://"+etcdPeers.String()); err != nil {
 		return err
 	}
 	if err := c.etcd.Await(ctx, listening(etcd)); err != nil {
 		return err
 	}
-	if err := c.startAPIServer(ctx, o, "https://"+etcd.String(), api); err != nil {
+	if err := c.startAPIServer(ctx, o, c.etcdURL, api); err != nil {
 		return err
 	}
 	if err = c.StartControllerManager(); err == nil && !o.tenantServices.IsValid() {

@@ -18,11 +18,11 @@ import (
 	"github.com/narthex-dev/narthex/test/harness"
 )
 
-// eventually is harness.Eventually for work that takes minutes.
-func eventually(b *testing.B, condition func() bool) {
+// eventually is harness.Eventually for work of a replica's that takes minutes. It fails if the replica ends.
+func eventually(b *testing.B, replica *lab.Replica, condition func() bool) {
 	b.Helper()
-	harness.Must(b, wait.PollUntilContextTimeout(b.Context(), time.Second, 15*time.Minute, true,
-		func(context.Context) (bool, error) { return condition(), nil }))
+	harness.Must(b, wait.PollUntilContextTimeout(b.Context(), 3*time.Second, 15*time.Minute, true,
+		func(ctx context.Context) (bool, error) { return condition(), replica.Ready(ctx) }))
 }
 
 // restartPeak kills the leader, and returns the next one's peak once it has checked the cluster and been through the tenant's objects.
@@ -33,7 +33,7 @@ func restartPeak(b *testing.B, host *lab.Cluster, old *lab.Replica, tenant *lab.
 	harness.Must(b, err)
 	stop := samplePrivatePeak(replica.PID())
 	harness.Must(b, replica.Await(b.Context(), replica.Ready))
-	eventually(b, func() bool {
+	eventually(b, replica, func() bool {
 		metrics := harness.Metrics(b, replica)
 		return strings.Contains(metrics, "narthex_lockout_check_timestamp_seconds") &&
 			strings.Contains(metrics, fmt.Sprintf("narthex_tenant_ready{tenant=%q} 1", tenant.Object.Name))
@@ -42,7 +42,7 @@ func restartPeak(b *testing.B, host *lab.Cluster, old *lab.Replica, tenant *lab.
 	c := harness.NewClient(b, tenant.Config)
 	harness.Must(b, c.Create(b.Context(), harness.Parse(b,
 		`{apiVersion: v1, kind: Service, metadata: {namespace: default, name: last}, spec: {ports: [{port: 80}]}}`)))
-	eventually(b, func() bool {
+	eventually(b, replica, func() bool {
 		services, err := host.Client.CoreV1().Services("").List(b.Context(), metav1.ListOptions{FieldSelector: "metadata.name=last"})
 		return err == nil && len(services.Items) == 1
 	})
@@ -64,8 +64,8 @@ func countPods(b *testing.B, cluster *lab.Cluster, counts func(*corev1.Pod) bool
 // BenchmarkTenantMemory runs 1,000 pods of four containers beside 95 Services, each of which selects a tenth of them.
 func BenchmarkTenantMemory(b *testing.B) {
 	const services, pods = 95, 1000
-	host, narthex := startNarthex(b, 10)
 	log.SetLogger(logr.Discard())
+	host, narthex := startNarthex(b, 10)
 	stop := samplePrivatePeak(narthex.PID())
 	tenant := startTenants(b, host, 1)[0]
 	harness.Must(b, host.Register(b.Context(), tenant))
@@ -86,7 +86,7 @@ func BenchmarkTenantMemory(b *testing.B) {
 		}
 		harness.Must(b, c.Create(b.Context(), pod))
 	}
-	eventually(b, func() bool {
+	eventually(b, narthex, func() bool {
 		return countPods(b, tenant.Cluster, func(p *corev1.Pod) bool { return p.Status.Phase == corev1.PodRunning }) == pods
 	})
 	for side, cluster := range map[string]*lab.Cluster{"in the tenant": tenant.Cluster, "on the host": host} {
@@ -102,8 +102,8 @@ func BenchmarkTenantMemory(b *testing.B) {
 func BenchmarkTenantOverQuota(b *testing.B) {
 	for _, pods := range []int{500, 10_000} {
 		b.Run(fmt.Sprint(pods), func(b *testing.B) {
-			host, narthex := startNarthex(b, 0)
 			log.SetLogger(logr.Discard())
+			host, narthex := startNarthex(b, 0)
 			tenant := startTenants(b, host, 1)[0]
 			tenant.Object.Spec.Quota[corev1.ResourcePods] = resource.MustParse("0")
 			harness.Must(b, host.Register(b.Context(), tenant))
@@ -114,7 +114,7 @@ func BenchmarkTenantOverQuota(b *testing.B) {
 				pod.Spec.Containers[0].Args = []string{strings.Repeat("x", 100e6/pods)}
 				harness.Must(b, c.Create(b.Context(), pod))
 			}
-			eventually(b, func() bool {
+			eventually(b, narthex, func() bool {
 				return countPods(b, tenant.Cluster, func(p *corev1.Pod) bool { return len(p.Status.Conditions) > 0 }) == pods
 			})
 			harness.Target(b, "peak private MiB over idle, while they are refused", stop()-idle, 64)

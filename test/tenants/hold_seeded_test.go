@@ -10,10 +10,12 @@ import (
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/narthex-dev/narthex/api/v1alpha1"
 	"github.com/narthex-dev/narthex/internal/tenant/translate"
 	"github.com/narthex-dev/narthex/test/harness"
 )
@@ -116,6 +118,14 @@ func TestNoMixOfMistakesLosesAKeptClaimOrLeavesADeletedOne(t *testing.T) {
 		m.resume("--keep")
 	}
 	running := func(do func()) { do() }
+	afterDeletingAllKeys := func(do func()) {
+		m.must(m.lab.DeleteAllKeys(t.Context()))
+		harness.Eventually(t, "the sync to stop", func() error {
+			m.host.Reload(t, m.lab.Object)
+			return harness.Expect(!meta.IsStatusConditionTrue(m.lab.Object.Status.Conditions, v1alpha1.ConditionReady), "it is ready")
+		})
+		do()
+	}
 	withWrongKubeconfig := func(meanwhile func()) {
 		m.useKubeconfigOf(manual)
 		meanwhile()
@@ -126,7 +136,7 @@ func TestNoMixOfMistakesLosesAKeptClaimOrLeavesADeletedOne(t *testing.T) {
 	mistakes := map[string]func(){
 		"restore":                 func() { restore(snapshot, running) },
 		"restore during a kill":   func() { restore(snapshot, m.outage) },
-		"wipe":                    func() { restore(t.TempDir(), running) },
+		"wipe":                    func() { restore(t.TempDir(), afterDeletingAllKeys) },
 		"wrong kubeconfig":        func() { withWrongKubeconfig(func() {}) },
 		"deletions during a kill": func() { m.outage(m.deleteSome) },
 		"kill during deletions":   func() { m.deleteSome(); m.outage(func() {}) },

@@ -7,7 +7,9 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/narthex-dev/narthex/api/v1alpha1"
@@ -150,6 +152,26 @@ func TestAnOlderSnapshotPutsTheTenantOnHoldUntilItIsResumed(t *testing.T) {
 	f.resume("--delete")
 	f.awaitDeleted(oldClaim, oldPod, namespace)
 	f.intact(laterClaim)
+}
+
+// The syncer would put its finalizer back at once, so the tenant forbids that.
+func TestADeletionThatSkipsTheFinalizerIsFollowedIfItIsSeen(t *testing.T) {
+	f := in(t, automatic)
+	host := f.addClaim("data")
+	f.tenant.Add(t, harness.Parse(t, `{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingAdmissionPolicy, metadata: {name: bare},
+  spec: {matchConstraints: {resourceRules: [{operations: [UPDATE], apiGroups: [""], apiVersions: [v1], resources: [persistentvolumeclaims]}]},
+    validations: [{expression: "!has(object.metadata.finalizers)"}]}}`))
+	f.tenant.Add(t, harness.Parse(t, `{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingAdmissionPolicyBinding, metadata: {name: bare},
+  spec: {policyName: bare, validationActions: [Deny], matchResources: {namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: %s}}}}}`, f.own))
+	own := claimNamed(f.own, "data")
+	harness.Eventually(t, "finalizers to be refused", func() error {
+		err := f.tenant.Patch(t.Context(), own, client.RawPatch(types.MergePatchType, []byte(`{"metadata": {"labels": {"a": "b"}}}`)), client.DryRunAll)
+		return harness.Expect(apierrors.IsInvalid(err), err)
+	})
+	f.patch(f.tenant, own, `metadata: {finalizers: null}`)
+	f.must(f.tenant.Delete(t.Context(), own))
+	f.must(f.lacks(f.tenant, own, f.own, "data"))
+	f.awaitDeleted(host)
 }
 
 func TestMistakesWithTheTenantObjectLoseNothing(t *testing.T) {
