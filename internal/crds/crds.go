@@ -29,13 +29,16 @@ type Definition struct {
 	effect string
 }
 
-// PodPolicies is the definition of PodPolicy.
-var PodPolicies = Definition{v1alpha1.PodPolicyKind, "podpolicies", "no policy can be applied or changed"}
+// The definitions whose objects are not acted on as deleted when they go with their definition.
+var (
+	PodPolicies = Definition{v1alpha1.PodPolicyKind, "podpolicies", "no policy can be applied or changed"}
+	Tenants     = Definition{v1alpha1.TenantKind, "tenants", "no tenant is synced"}
+)
 
 // All lists the definitions.
 var All = []Definition{
 	PodPolicies,
-	{v1alpha1.TenantKind, "tenants", "no tenant is synced"},
+	Tenants,
 	{v1alpha1.VMPoolKind, "vmpools", "no peer pod is sized, limited or released"},
 	{v1alpha1.PodVMKind, "podvms", "no VM is made"},
 }

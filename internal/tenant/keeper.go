@@ -17,6 +17,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
 	"github.com/narthex-dev/narthex/api/v1alpha1"
+	"github.com/narthex-dev/narthex/internal/crds"
 	"github.com/narthex-dev/narthex/internal/tenant/syncer"
 	"github.com/narthex-dev/narthex/internal/tenant/translate"
 )
@@ -198,8 +199,11 @@ func (k *keeper) report(t *v1alpha1.Tenant, problem *trouble) metav1.Condition {
 func (k *keeper) release(ctx context.Context, t *v1alpha1.Tenant) error {
 	session := k.session
 	k.pause()
-	// A Tenant that has only found an earlier one's namespaces, and never synced with them, has no claim to them.
-	if t.Spec.DeletionPolicy == "Delete" && (t.Status.Cluster != "" || t.Spec.Adopt != "" || translate.Origin(t) == string(t.UID)) {
+	deletes, err := k.deletesNamespaces(ctx, t)
+	if err != nil {
+		return err
+	}
+	if deletes {
 		if err := k.deleteNamespaces(ctx, t); err != nil {
 			return err
 		}
@@ -209,6 +213,19 @@ func (k *keeper) release(ctx context.Context, t *v1alpha1.Tenant) error {
 		return client.IgnoreNotFound(k.host.Live.Patch(ctx, t, patch))
 	}
 	return nil
+}
+
+// deletesNamespaces follows the deletion policy only if somebody deleted this very Tenant, and the namespaces are its own.
+func (k *keeper) deletesNamespaces(ctx context.Context, t *v1alpha1.Tenant) (bool, error) {
+	neverSyncedWithThem := t.Status.Cluster == "" && t.Spec.Adopt == "" && translate.Origin(t) != string(t.UID)
+	if t.Spec.DeletionPolicy != "Delete" || neverSyncedWithThem {
+		return false, nil
+	}
+	err := crds.Tenants.Check(ctx, k.host.Live)
+	if errors.Is(err, crds.ErrMissing) {
+		return false, nil
+	}
+	return err == nil, err
 }
 
 func (k *keeper) deleteNamespaces(ctx context.Context, t *v1alpha1.Tenant) error {

@@ -103,6 +103,7 @@ func TestAMissingCRDStopsOnlyItsOwnPart(t *testing.T) {
 	tenant, err := cluster.StartTenant(t.Context(), 1)
 	f.must(err)
 	defer tenant.Stop()
+	tenant.Object.Spec.DeletionPolicy = "Delete"
 	manifest := tenant.Object.DeepCopy()
 
 	t.Log("the replica starts without the CRDs of tenants and peer pods")
@@ -140,6 +141,9 @@ func TestAMissingCRDStopsOnlyItsOwnPart(t *testing.T) {
 	f.deleteCRDs("podvms")
 	f.runTenantPod(tenant)
 	f.deleteCRDs("tenants")
+	var left corev1.NamespaceList
+	f.must(f.List(t.Context(), &left, client.MatchingLabels{v1alpha1.TenantLabel: manifest.Name}))
+	f.must(harness.Expect(len(left.Items) == 1 && left.Items[0].DeletionTimestamp == nil, left.Items))
 	f.awaitMissing("tenants", "vmpools", "podvms")
 	f.awaitPool("again")
 	f.must(cluster.Install(t.Context()))
