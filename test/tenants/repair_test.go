@@ -14,6 +14,7 @@ import (
 	networkingv1 "k8s.io/api/networking/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	storagev1 "k8s.io/api/storage/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -53,8 +54,11 @@ func (f *fixture) awaitOther(c client.Client, object client.Object, old types.UI
 func (f *fixture) remove(c client.Client, object client.Object) {
 	f.Helper()
 	f.must(c.Delete(f.Context(), object))
-	if len(object.GetFinalizers()) > 0 {
-		f.patch(c, object.DeepCopyObject().(client.Object), `metadata: {finalizers: null}`)
+	patch := fmt.Appendf(nil, `{"metadata": {"uid": %q, "finalizers": null}}`, object.GetUID())
+	err := c.Patch(f.Context(), object.DeepCopyObject().(client.Object), client.RawPatch(types.MergePatchType, patch))
+	// It may have gone by itself, and even be back.
+	if !apierrors.IsConflict(err) && !apierrors.IsInvalid(err) {
+		f.must(client.IgnoreNotFound(err))
 	}
 }
 
