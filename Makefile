@@ -15,8 +15,9 @@ help: ## List the targets
 build: ## Build bin/narthex
 	go build -o bin/narthex ./cmd/narthex
 
+# The packages with a control plane spend much of their time waiting, so three at once suit even two cores.
 test: ## Run the unit and integration tests
-	go test -timeout 20m ./...
+	go test -p 3 -timeout 20m ./...
 
 e2e: ## Run the end-to-end tests, as root
 	go test -tags e2e -count 1 -timeout 40m -v ./test/e2e
