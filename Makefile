@@ -4,10 +4,11 @@ IMAGE ?= localhost/narthex:dev
 GOARCH ?= $(shell go env GOARCH)
 FUZZTIME ?= 1m
 BENCH ?= .
+SEED ?= 1
 GENERATED := api/v1alpha1/zz_generated.deepcopy.go deploy/chart/generated deploy/chart/files/field-guards.yaml \
 	internal/lab/installed docs/reference go.mod go.sum examples/plugin/go.mod examples/plugin/go.sum
 
-.PHONY: help build test e2e faults agreement soak race fuzz bench bench-agent lint generate verify image release
+.PHONY: help build test e2e mistakes faults agreement soak race fuzz bench bench-agent lint generate verify image release
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[-a-z0-9]+:.*## / {printf "%-12s %s\n", $$1, $$2}' Makefile
@@ -21,6 +22,9 @@ test: ## Run the unit and integration tests
 
 e2e: ## Run the end-to-end tests, as root
 	go test -tags e2e -count 1 -timeout 40m -v ./test/e2e
+
+mistakes: ## Put 200 claims of a tenant through restores, wipes, wrong kubeconfigs and kills, in an order given by SEED
+	go test -count 1 -timeout 20m -v -run TestNoMixOfMistakes ./test/tenants -claims.seed $(SEED)
 
 faults: ## Make 300 VMs under crashes and cloud faults
 	go test -count 1 -timeout 30m -v -run TestNoFault ./test/peerpods -fault.vms 300

@@ -20,7 +20,7 @@ import (
 	"github.com/narthex-dev/narthex/test/harness"
 )
 
-var claimSeed = flag.Uint64("claims.seed", 1, "the seed for the order of mistakes and the choice of claims")
+var claimSeed = flag.Uint64("claims.seed", 0, "run the long test of mistakes, with this seed for their order and the choice of claims")
 
 // claimModel is what the tenant believes. Claims are told apart by their UIDs on the host, which stand for their data.
 type claimModel struct {
@@ -105,6 +105,9 @@ func (m *claimModel) settle() {
 }
 
 func TestNoMixOfMistakesLosesAKeptClaimOrLeavesADeletedOne(t *testing.T) {
+	if *claimSeed == 0 {
+		t.Skip(`it restarts a control plane three times; run "make mistakes"`)
+	}
 	const claimsPerRound = 25
 	m := &claimModel{fixture: inNewTenant(t), random: rand.New(rand.NewPCG(*claimSeed, 0)), kept: map[client.ObjectKey]types.UID{}}
 	m.configure(`{"spec": {"quota": {"persistentvolumeclaims": "200"}}}`)
