@@ -1,4 +1,6 @@
 export CGO_ENABLED := 0
+# The linter's cache holds paths, so one shared with another checkout reports that checkout's files.
+export GOLANGCI_LINT_CACHE := $(CURDIR)/bin/lint-cache
 
 IMAGE ?= localhost/narthex:dev
 GOARCH ?= $(shell go env GOARCH)
