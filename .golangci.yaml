@@ -35,7 +35,7 @@ linters:
           deny:
             - {pkg: github.com/narthex-dev/narthex/internal, desc: the public packages stand alone}
         libraries:
-          files: ["**/internal/**", "!**/internal/cli/**", "!**/internal/demo/**", "!**/internal/admission/**", "!**/internal/lockout/**", "!**/internal/peerpod/**", "!**/internal/tenant/**"]
+          files: ["**/internal/**", "!**/internal/cli/**", "!**/internal/admission/**", "!**/internal/lockout/**", "!**/internal/peerpod/**", "!**/internal/tenant/**"]
           deny:
             - {pkg: github.com/narthex-dev/narthex/internal/admission, desc: a library may not import a part}
             - {pkg: github.com/narthex-dev/narthex/internal/lockout, desc: a library may not import a part}
@@ -73,6 +73,7 @@ linters:
         decisions:
           files:
             - "**/internal/policy/**"
+            - "!**/internal/policy/audit/**"
             - "**/internal/seal/**"
             - "**/internal/tenant/translate/**"
             - "**/internal/peerpod/{guest,limit,sizing}/**"

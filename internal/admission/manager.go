@@ -13,8 +13,8 @@ import (
 
 	"github.com/narthex-dev/narthex/internal/admission/certs"
 	"github.com/narthex-dev/narthex/internal/admission/registration"
-	"github.com/narthex-dev/narthex/internal/crds"
-	"github.com/narthex-dev/narthex/internal/kinds"
+	"github.com/narthex-dev/narthex/internal/kube/crds"
+	"github.com/narthex-dev/narthex/internal/kube/kinds"
 	"github.com/narthex-dev/narthex/internal/policy/native"
 )
 

@@ -14,7 +14,7 @@ import (
 
 	"github.com/narthex-dev/narthex/internal/admission/registration"
 	"github.com/narthex-dev/narthex/internal/admission/store"
-	"github.com/narthex-dev/narthex/internal/crds"
+	"github.com/narthex-dev/narthex/internal/kube/crds"
 )
 
 // retainer passes the watch's events on to the store, except deletions that may not be meant.

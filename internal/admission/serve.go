@@ -33,7 +33,7 @@ import (
 	"github.com/narthex-dev/narthex/internal/admission/compiled"
 	"github.com/narthex-dev/narthex/internal/admission/registration"
 	"github.com/narthex-dev/narthex/internal/admission/webhook"
-	"github.com/narthex-dev/narthex/internal/crds"
+	"github.com/narthex-dev/narthex/internal/kube/crds"
 	"github.com/narthex-dev/narthex/internal/policy"
 )
 

@@ -12,8 +12,8 @@ import (
 
 	"github.com/narthex-dev/narthex/api/v1alpha1"
 	"github.com/narthex-dev/narthex/internal/admission/store"
+	"github.com/narthex-dev/narthex/internal/kube/typedjson"
 	"github.com/narthex-dev/narthex/internal/policy/native"
-	"github.com/narthex-dev/narthex/internal/typedjson"
 )
 
 const longestMessage = 4000

@@ -14,7 +14,7 @@ import (
 	"github.com/narthex-dev/narthex/internal/manifest"
 	"github.com/narthex-dev/narthex/internal/policy"
 	"github.com/narthex-dev/narthex/internal/policy/native"
-	"github.com/narthex-dev/narthex/internal/render"
+	"github.com/narthex-dev/narthex/internal/policy/render"
 )
 
 func compileCommand(catalog *policy.Catalog) *cobra.Command {

@@ -3,7 +3,7 @@ package cli
 import (
 	"github.com/spf13/cobra"
 
-	"github.com/narthex-dev/narthex/internal/demo"
+	"github.com/narthex-dev/narthex/internal/cli/demo"
 	"github.com/narthex-dev/narthex/internal/policy"
 )
 

@@ -15,7 +15,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/narthex-dev/narthex/internal/admission/registration"
-	"github.com/narthex-dev/narthex/internal/kinds"
+	"github.com/narthex-dev/narthex/internal/kube/kinds"
 	"github.com/narthex-dev/narthex/internal/policy"
 )
 

@@ -6,7 +6,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/api/meta"
 
-	"github.com/narthex-dev/narthex/internal/listing"
+	"github.com/narthex-dev/narthex/internal/kube/listing"
 )
 
 func (c clusterFlags) lister(mapper meta.RESTMapper) (*listing.Lister, error) {

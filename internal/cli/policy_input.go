@@ -11,7 +11,7 @@ import (
 	"github.com/narthex-dev/narthex/internal/manifest"
 	"github.com/narthex-dev/narthex/internal/peerpod/sizing"
 	"github.com/narthex-dev/narthex/internal/policy"
-	"github.com/narthex-dev/narthex/internal/render"
+	"github.com/narthex-dev/narthex/internal/policy/render"
 )
 
 func filesFlag(cmd *cobra.Command, target *[]string, name, holding string, defaults ...string) {

@@ -14,7 +14,7 @@ import (
 
 	"github.com/narthex-dev/narthex/internal/manifest"
 	"github.com/narthex-dev/narthex/internal/policy"
-	"github.com/narthex-dev/narthex/internal/render"
+	"github.com/narthex-dev/narthex/internal/policy/render"
 	"github.com/narthex-dev/narthex/plugin"
 )
 

@@ -10,8 +10,8 @@ import (
 
 	"github.com/narthex-dev/narthex/internal/admission/operate"
 	"github.com/narthex-dev/narthex/internal/admission/registration"
-	"github.com/narthex-dev/narthex/internal/crds"
-	"github.com/narthex-dev/narthex/internal/health"
+	"github.com/narthex-dev/narthex/internal/kube/crds"
+	"github.com/narthex-dev/narthex/internal/operator/health"
 	"github.com/narthex-dev/narthex/internal/peerpod"
 	"github.com/narthex-dev/narthex/internal/tenant"
 )

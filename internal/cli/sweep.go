@@ -9,8 +9,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/narthex-dev/narthex/internal/operator/uninstall"
 	"github.com/narthex-dev/narthex/internal/peerpod"
-	"github.com/narthex-dev/narthex/internal/uninstall"
 )
 
 // removalOptions are those of the commands that delete VMs from the user's own machine.

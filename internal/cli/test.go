@@ -6,10 +6,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/narthex-dev/narthex/internal/cases"
 	"github.com/narthex-dev/narthex/internal/manifest"
 	"github.com/narthex-dev/narthex/internal/policy"
-	"github.com/narthex-dev/narthex/internal/render"
+	"github.com/narthex-dev/narthex/internal/policy/cases"
+	"github.com/narthex-dev/narthex/internal/policy/render"
 )
 
 func testCommand(catalog *policy.Catalog) *cobra.Command {

@@ -15,8 +15,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
+	"github.com/narthex-dev/narthex/internal/kube/typedjson"
 	"github.com/narthex-dev/narthex/internal/manifest"
-	"github.com/narthex-dev/narthex/internal/typedjson"
 )
 
 // InvalidError lists an object's fields that cannot be read.

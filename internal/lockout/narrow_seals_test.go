@@ -10,9 +10,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/narthex-dev/narthex/internal/kube/poddefault"
 	"github.com/narthex-dev/narthex/internal/lockout"
 	"github.com/narthex-dev/narthex/internal/manifest"
-	"github.com/narthex-dev/narthex/internal/poddefault"
 	"github.com/narthex-dev/narthex/internal/seal"
 	"github.com/narthex-dev/narthex/test/harness"
 )

@@ -6,7 +6,7 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
-	"github.com/narthex-dev/narthex/internal/poddefault"
+	"github.com/narthex-dev/narthex/internal/kube/poddefault"
 )
 
 // rights tells what a workload does by what it may do, so that none is known by name.

@@ -10,7 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	"pgregory.net/rapid"
 
-	"github.com/narthex-dev/narthex/internal/seeded"
+	"github.com/narthex-dev/narthex/test/seeded"
 )
 
 func TestADenseInputIsRefusedBeforeItIsBuilt(t *testing.T) {

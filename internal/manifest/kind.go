@@ -7,7 +7,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/kubernetes/scheme"
 
-	"github.com/narthex-dev/narthex/internal/typedjson"
+	"github.com/narthex-dev/narthex/internal/kube/typedjson"
 )
 
 var kindName = regexp.MustCompile(`^[A-Za-z][A-Za-z0-9-]*$`)

@@ -15,7 +15,7 @@ import (
 	"pgregory.net/rapid"
 	kubeyaml "sigs.k8s.io/yaml"
 
-	"github.com/narthex-dev/narthex/internal/seeded"
+	"github.com/narthex-dev/narthex/test/seeded"
 )
 
 const header = "apiVersion: v1\nkind: Thing\n"

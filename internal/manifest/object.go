@@ -11,7 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
-	"github.com/narthex-dev/narthex/internal/typedjson"
+	"github.com/narthex-dev/narthex/internal/kube/typedjson"
 )
 
 // maxFieldErrors is how many of one object's mistakes are named. Finding a line takes a search of the object.

@@ -8,7 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
-	"github.com/narthex-dev/narthex/internal/podjson"
+	"github.com/narthex-dev/narthex/internal/kube/podjson"
 )
 
 // maxPodSize is the API server's limit for a request.

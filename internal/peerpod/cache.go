@@ -16,8 +16,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"github.com/narthex-dev/narthex/api/v1alpha1"
-	"github.com/narthex-dev/narthex/internal/changes"
-	"github.com/narthex-dev/narthex/internal/crds"
+	"github.com/narthex-dev/narthex/internal/kube/changes"
+	"github.com/narthex-dev/narthex/internal/kube/crds"
 	"github.com/narthex-dev/narthex/internal/peerpod/capacity"
 	"github.com/narthex-dev/narthex/internal/peerpod/sizing"
 	"github.com/narthex-dev/narthex/internal/peerpod/vm"

@@ -9,9 +9,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/narthex-dev/narthex/api/v1alpha1"
+	"github.com/narthex-dev/narthex/internal/operator/uninstall"
 	"github.com/narthex-dev/narthex/internal/peerpod/provider"
 	"github.com/narthex-dev/narthex/internal/peerpod/vm"
-	"github.com/narthex-dev/narthex/internal/uninstall"
 )
 
 // PoolVMs are some of the VMs in one pool's cloud.

@@ -16,9 +16,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/narthex-dev/narthex/api/v1alpha1"
+	"github.com/narthex-dev/narthex/internal/operator/uninstall"
 	"github.com/narthex-dev/narthex/internal/peerpod/capacity"
 	"github.com/narthex-dev/narthex/internal/peerpod/vm"
-	"github.com/narthex-dev/narthex/internal/uninstall"
 )
 
 // RemoveVMs is the stage that does the controller's work in its place, with the pools' own

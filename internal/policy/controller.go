@@ -14,7 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
-	"github.com/narthex-dev/narthex/internal/podjson"
+	"github.com/narthex-dev/narthex/internal/kube/podjson"
 )
 
 // Controller is the workload that makes a pod. No step may edit the pod so that its controller loses it.

@@ -7,9 +7,9 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/narthex-dev/narthex/internal/kube/typedjson"
 	"github.com/narthex-dev/narthex/internal/policy"
 	"github.com/narthex-dev/narthex/internal/policy/policytest"
-	"github.com/narthex-dev/narthex/internal/typedjson"
 )
 
 func TestMistakesAreNamed(t *testing.T) {

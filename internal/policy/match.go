@@ -8,7 +8,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/narthex-dev/narthex/api/v1alpha1"
-	"github.com/narthex-dev/narthex/internal/scope"
+	"github.com/narthex-dev/narthex/internal/kube/scope"
 	"github.com/narthex-dev/narthex/plugin"
 )
 

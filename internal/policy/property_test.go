@@ -10,10 +10,10 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"pgregory.net/rapid"
 
-	"github.com/narthex-dev/narthex/internal/podjson"
+	"github.com/narthex-dev/narthex/internal/kube/podjson"
 	"github.com/narthex-dev/narthex/internal/policy"
 	"github.com/narthex-dev/narthex/internal/policy/policytest"
-	"github.com/narthex-dev/narthex/internal/seeded"
+	"github.com/narthex-dev/narthex/test/seeded"
 )
 
 // forMutatedPods gives property each generated pod that no mutation refuses, before and after.

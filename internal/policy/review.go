@@ -10,9 +10,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
-	"github.com/narthex-dev/narthex/internal/poddefault"
-	"github.com/narthex-dev/narthex/internal/podjson"
-	"github.com/narthex-dev/narthex/internal/scope"
+	"github.com/narthex-dev/narthex/internal/kube/poddefault"
+	"github.com/narthex-dev/narthex/internal/kube/podjson"
+	"github.com/narthex-dev/narthex/internal/kube/scope"
 	"github.com/narthex-dev/narthex/plugin"
 )
 

@@ -8,7 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 
-	"github.com/narthex-dev/narthex/internal/poddefault"
+	"github.com/narthex-dev/narthex/internal/kube/poddefault"
 )
 
 // allowForPluginTolerations makes the seal fit with or without the admission plugins that add tolerations,

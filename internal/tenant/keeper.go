@@ -17,7 +17,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
 	"github.com/narthex-dev/narthex/api/v1alpha1"
-	"github.com/narthex-dev/narthex/internal/crds"
+	"github.com/narthex-dev/narthex/internal/kube/crds"
 	"github.com/narthex-dev/narthex/internal/tenant/syncer"
 	"github.com/narthex-dev/narthex/internal/tenant/translate"
 )

@@ -8,7 +8,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
 	"github.com/narthex-dev/narthex/api/v1alpha1"
-	"github.com/narthex-dev/narthex/internal/uninstall"
+	"github.com/narthex-dev/narthex/internal/operator/uninstall"
 )
 
 // Release is the stage that lets Tenants be deleted. It leaves them, and their pods and claims, for a later install.

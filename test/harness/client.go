@@ -18,7 +18,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/narthex-dev/narthex/api/v1alpha1"
-	"github.com/narthex-dev/narthex/internal/kinds"
+	"github.com/narthex-dev/narthex/internal/kube/kinds"
 	"github.com/narthex-dev/narthex/internal/policy/native"
 )
 

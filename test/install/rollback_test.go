@@ -16,7 +16,7 @@ import (
 
 	"github.com/narthex-dev/narthex/api/v1alpha1"
 	"github.com/narthex-dev/narthex/internal/admission/certs"
-	"github.com/narthex-dev/narthex/internal/crds"
+	"github.com/narthex-dev/narthex/internal/kube/crds"
 	"github.com/narthex-dev/narthex/test/harness"
 )
 

@@ -22,10 +22,10 @@ import (
 
 	"github.com/narthex-dev/narthex/api/v1alpha1"
 	"github.com/narthex-dev/narthex/internal/cli"
-	"github.com/narthex-dev/narthex/internal/poddefault"
+	"github.com/narthex-dev/narthex/internal/kube/poddefault"
 	"github.com/narthex-dev/narthex/internal/policy/policytest"
-	"github.com/narthex-dev/narthex/internal/seeded"
 	"github.com/narthex-dev/narthex/plugin"
+	"github.com/narthex-dev/narthex/test/seeded"
 )
 
 // The rendered pod is sent to a namespace with no policy, so that the API server

@@ -18,8 +18,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/narthex-dev/narthex/internal/cli"
-	"github.com/narthex-dev/narthex/internal/seeded"
 	"github.com/narthex-dev/narthex/test/harness"
+	"github.com/narthex-dev/narthex/test/seeded"
 )
 
 // Each team has a namespace, a Deployment and a Service of its name.

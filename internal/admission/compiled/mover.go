@@ -18,7 +18,7 @@ import (
 
 	"github.com/narthex-dev/narthex/internal/admission/registration"
 	"github.com/narthex-dev/narthex/internal/admission/store"
-	"github.com/narthex-dev/narthex/internal/poddefault"
+	"github.com/narthex-dev/narthex/internal/kube/poddefault"
 	"github.com/narthex-dev/narthex/internal/policy/native"
 )
 

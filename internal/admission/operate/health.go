@@ -17,8 +17,8 @@ import (
 	"github.com/narthex-dev/narthex/api/v1alpha1"
 	"github.com/narthex-dev/narthex/internal/admission/registration"
 	"github.com/narthex-dev/narthex/internal/admission/store"
-	"github.com/narthex-dev/narthex/internal/crds"
-	"github.com/narthex-dev/narthex/internal/health"
+	"github.com/narthex-dev/narthex/internal/kube/crds"
+	"github.com/narthex-dev/narthex/internal/operator/health"
 )
 
 // Health examines an install. It changes nothing: its writes are dry runs.

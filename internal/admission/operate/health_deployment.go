@@ -11,7 +11,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/narthex-dev/narthex/internal/admission/registration"
-	"github.com/narthex-dev/narthex/internal/health"
+	"github.com/narthex-dev/narthex/internal/operator/health"
 	"github.com/narthex-dev/narthex/internal/seal"
 )
 

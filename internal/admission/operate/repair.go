@@ -17,7 +17,7 @@ import (
 	"github.com/narthex-dev/narthex/internal/admission/compiled"
 	"github.com/narthex-dev/narthex/internal/admission/registration"
 	"github.com/narthex-dev/narthex/internal/admission/store"
-	"github.com/narthex-dev/narthex/internal/health"
+	"github.com/narthex-dev/narthex/internal/operator/health"
 	"github.com/narthex-dev/narthex/internal/policy"
 )
 

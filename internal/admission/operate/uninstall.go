@@ -14,7 +14,7 @@ import (
 
 	"github.com/narthex-dev/narthex/internal/admission/compiled"
 	"github.com/narthex-dev/narthex/internal/admission/registration"
-	"github.com/narthex-dev/narthex/internal/uninstall"
+	"github.com/narthex-dev/narthex/internal/operator/uninstall"
 )
 
 // StopReplicas is the stage that keeps Narthex from undoing the rest. The webhooks then fail closed.

@@ -12,7 +12,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/narthex-dev/narthex/api/v1alpha1"
-	"github.com/narthex-dev/narthex/internal/crds"
+	"github.com/narthex-dev/narthex/internal/kube/crds"
 	"github.com/narthex-dev/narthex/internal/seal"
 )
 

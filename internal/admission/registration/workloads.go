@@ -7,8 +7,8 @@ import (
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 
 	"github.com/narthex-dev/narthex/api/v1alpha1"
+	"github.com/narthex-dev/narthex/internal/kube/scope"
 	"github.com/narthex-dev/narthex/internal/policy/native"
-	"github.com/narthex-dev/narthex/internal/scope"
 )
 
 // WorkloadPath is the route that warns of what the policies will do to a workload's pods.

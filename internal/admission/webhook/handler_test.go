@@ -19,7 +19,7 @@ import (
 	nodev1 "k8s.io/api/node/v1"
 
 	"github.com/narthex-dev/narthex/internal/admission/registration"
-	"github.com/narthex-dev/narthex/internal/podjson"
+	"github.com/narthex-dev/narthex/internal/kube/podjson"
 	"github.com/narthex-dev/narthex/internal/policy"
 	"github.com/narthex-dev/narthex/internal/policy/policytest"
 	"github.com/narthex-dev/narthex/plugin"

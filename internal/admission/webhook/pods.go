@@ -17,7 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/narthex-dev/narthex/api/v1alpha1"
-	"github.com/narthex-dev/narthex/internal/podjson"
+	"github.com/narthex-dev/narthex/internal/kube/podjson"
 	"github.com/narthex-dev/narthex/internal/policy"
 	"github.com/narthex-dev/narthex/plugin"
 )

@@ -14,10 +14,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/narthex-dev/narthex/internal/kube/poddefault"
+	"github.com/narthex-dev/narthex/internal/kube/podjson"
 	"github.com/narthex-dev/narthex/internal/lockout"
 	"github.com/narthex-dev/narthex/internal/manifest"
-	"github.com/narthex-dev/narthex/internal/poddefault"
-	"github.com/narthex-dev/narthex/internal/podjson"
 	"github.com/narthex-dev/narthex/internal/seal"
 )
 

@@ -10,8 +10,8 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
 
+	"github.com/narthex-dev/narthex/internal/kube/poddefault"
 	"github.com/narthex-dev/narthex/internal/lockout"
-	"github.com/narthex-dev/narthex/internal/poddefault"
 )
 
 // furnish fits the input to one node, and adds what it refers to without containing.

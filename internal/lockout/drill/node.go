@@ -19,8 +19,8 @@ import (
 	certutil "k8s.io/client-go/util/cert"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/narthex-dev/narthex/internal/kube/poddefault"
 	"github.com/narthex-dev/narthex/internal/lab"
-	"github.com/narthex-dev/narthex/internal/poddefault"
 )
 
 const (

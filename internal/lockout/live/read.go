@@ -12,7 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"github.com/narthex-dev/narthex/internal/listing"
+	"github.com/narthex-dev/narthex/internal/kube/listing"
 	"github.com/narthex-dev/narthex/internal/lockout"
 	"github.com/narthex-dev/narthex/internal/manifest"
 )

@@ -13,7 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/rest"
 
-	"github.com/narthex-dev/narthex/internal/listing"
+	"github.com/narthex-dev/narthex/internal/kube/listing"
 	"github.com/narthex-dev/narthex/internal/lockout"
 	"github.com/narthex-dev/narthex/test/harness"
 )

@@ -19,7 +19,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
 
-	"github.com/narthex-dev/narthex/internal/listing"
+	"github.com/narthex-dev/narthex/internal/kube/listing"
 	"github.com/narthex-dev/narthex/internal/lockout"
 	"github.com/narthex-dev/narthex/internal/lockout/live"
 	"github.com/narthex-dev/narthex/internal/manifest"

@@ -14,7 +14,7 @@ import (
 
 	"github.com/narthex-dev/narthex/api/v1alpha1"
 	"github.com/narthex-dev/narthex/internal/peerpod/limit"
-	"github.com/narthex-dev/narthex/internal/seeded"
+	"github.com/narthex-dev/narthex/test/seeded"
 )
 
 type testLedger struct {

@@ -10,8 +10,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/narthex-dev/narthex/api/v1alpha1"
+	"github.com/narthex-dev/narthex/internal/kube/typedjson"
 	"github.com/narthex-dev/narthex/internal/manifest"
-	"github.com/narthex-dev/narthex/internal/typedjson"
 )
 
 // Load reads the VMPools among objects, and reports every mistake in them.

@@ -15,8 +15,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/narthex-dev/narthex/api/v1alpha1"
+	"github.com/narthex-dev/narthex/internal/kube/poddefault"
 	"github.com/narthex-dev/narthex/internal/peerpod/guest"
-	"github.com/narthex-dev/narthex/internal/poddefault"
 )
 
 const userDataKey = "user-data"

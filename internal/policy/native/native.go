@@ -15,8 +15,8 @@ import (
 	nodev1 "k8s.io/api/node/v1"
 
 	"github.com/narthex-dev/narthex/api/v1alpha1"
+	"github.com/narthex-dev/narthex/internal/kube/scope"
 	"github.com/narthex-dev/narthex/internal/policy"
-	"github.com/narthex-dev/narthex/internal/scope"
 )
 
 // mostSteps bounds the expressions. The server tries every compiled policy on a pod, where the webhook has an index.

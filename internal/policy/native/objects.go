@@ -6,7 +6,7 @@ import (
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/narthex-dev/narthex/internal/scope"
+	"github.com/narthex-dev/narthex/internal/kube/scope"
 	"github.com/narthex-dev/narthex/plugin"
 )
 

@@ -10,7 +10,7 @@ import (
 
 	nodev1 "k8s.io/api/node/v1"
 
-	"github.com/narthex-dev/narthex/internal/scope"
+	"github.com/narthex-dev/narthex/internal/kube/scope"
 	"github.com/narthex-dev/narthex/plugin"
 )
 

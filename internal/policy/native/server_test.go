@@ -29,7 +29,7 @@ import (
 	"k8s.io/client-go/openapi/openapitest"
 	"sigs.k8s.io/yaml"
 
-	"github.com/narthex-dev/narthex/internal/poddefault"
+	"github.com/narthex-dev/narthex/internal/kube/poddefault"
 	"github.com/narthex-dev/narthex/internal/policy"
 	"github.com/narthex-dev/narthex/internal/policy/native"
 	"github.com/narthex-dev/narthex/internal/policy/policytest"

@@ -7,8 +7,8 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/narthex-dev/narthex/internal/kube/scope"
 	"github.com/narthex-dev/narthex/internal/policy"
-	"github.com/narthex-dev/narthex/internal/scope"
 	"github.com/narthex-dev/narthex/plugin"
 )
 

@@ -13,7 +13,7 @@ import (
 	nodev1 "k8s.io/api/node/v1"
 	"sigs.k8s.io/yaml"
 
-	"github.com/narthex-dev/narthex/internal/podjson"
+	"github.com/narthex-dev/narthex/internal/kube/podjson"
 	"github.com/narthex-dev/narthex/internal/policy"
 	"github.com/narthex-dev/narthex/internal/policy/steps"
 	"github.com/narthex-dev/narthex/plugin"

@@ -18,8 +18,8 @@ import (
 	"k8s.io/apiserver/pkg/cel/library"
 	"k8s.io/apiserver/pkg/cel/mutation"
 
+	"github.com/narthex-dev/narthex/internal/kube/typedjson"
 	"github.com/narthex-dev/narthex/internal/policy/typecheck"
-	"github.com/narthex-dev/narthex/internal/typedjson"
 	"github.com/narthex-dev/narthex/plugin"
 )
 

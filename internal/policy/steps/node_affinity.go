@@ -9,7 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
-	"github.com/narthex-dev/narthex/internal/typedjson"
+	"github.com/narthex-dev/narthex/internal/kube/typedjson"
 	"github.com/narthex-dev/narthex/plugin"
 )
 

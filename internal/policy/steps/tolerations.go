@@ -11,7 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/narthex-dev/narthex/api/v1alpha1"
-	"github.com/narthex-dev/narthex/internal/poddefault"
+	"github.com/narthex-dev/narthex/internal/kube/poddefault"
 	"github.com/narthex-dev/narthex/plugin"
 )
 

@@ -16,7 +16,7 @@ import (
 	"github.com/google/cel-go/common/decls"
 	"github.com/google/cel-go/common/types"
 
-	"github.com/narthex-dev/narthex/internal/typedjson"
+	"github.com/narthex-dev/narthex/internal/kube/typedjson"
 )
 
 // Origin marks the field errors that come from this package. An expression that has only those can still run.

@@ -11,7 +11,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/narthex-dev/narthex/internal/changes"
+	"github.com/narthex-dev/narthex/internal/kube/changes"
 )
 
 // pageSize bounds the untrimmed objects that are in memory at once, with a server that cannot stream its lists.

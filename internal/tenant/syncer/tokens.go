@@ -15,7 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/narthex-dev/narthex/internal/poddefault"
+	"github.com/narthex-dev/narthex/internal/kube/poddefault"
 	"github.com/narthex-dev/narthex/internal/tenant/translate"
 )
 

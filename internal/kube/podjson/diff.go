@@ -12,7 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
-	"github.com/narthex-dev/narthex/internal/typedjson"
+	"github.com/narthex-dev/narthex/internal/kube/typedjson"
 )
 
 // segment is one step of a path. Paths become text only when something changed.

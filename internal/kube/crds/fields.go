@@ -12,8 +12,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/narthex-dev/narthex/api/v1alpha1"
-	"github.com/narthex-dev/narthex/internal/health"
-	"github.com/narthex-dev/narthex/internal/typedjson"
+	"github.com/narthex-dev/narthex/internal/kube/typedjson"
+	"github.com/narthex-dev/narthex/internal/operator/health"
 )
 
 // UnknownFields warns of the fields of Tenants and VMPools that this build ignores, such as those

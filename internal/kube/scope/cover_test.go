@@ -9,7 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"pgregory.net/rapid"
 
-	"github.com/narthex-dev/narthex/internal/seeded"
+	"github.com/narthex-dev/narthex/test/seeded"
 )
 
 var keys = []string{"a", "b", "c"}

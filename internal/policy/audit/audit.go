@@ -7,10 +7,10 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/narthex-dev/narthex/internal/kube/podjson"
 	"github.com/narthex-dev/narthex/internal/manifest"
-	"github.com/narthex-dev/narthex/internal/podjson"
 	"github.com/narthex-dev/narthex/internal/policy"
-	"github.com/narthex-dev/narthex/internal/render"
+	"github.com/narthex-dev/narthex/internal/policy/render"
 )
 
 // Effect is what would become of a workload's next pod.

@@ -4,7 +4,7 @@ import (
 	"reflect"
 	"slices"
 
-	"github.com/narthex-dev/narthex/internal/typedjson"
+	"github.com/narthex-dev/narthex/internal/kube/typedjson"
 )
 
 // identityFields are the members that tell a list's items apart, best first.

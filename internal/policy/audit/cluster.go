@@ -11,7 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"github.com/narthex-dev/narthex/internal/listing"
+	"github.com/narthex-dev/narthex/internal/kube/listing"
 	"github.com/narthex-dev/narthex/internal/manifest"
 )
 

@@ -16,7 +16,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/narthex-dev/narthex/api/v1alpha1"
-	"github.com/narthex-dev/narthex/internal/health"
+	"github.com/narthex-dev/narthex/internal/operator/health"
 )
 
 // ErrMissing means that a definition is not installed, or is being deleted.

@@ -11,7 +11,7 @@ import (
 
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/narthex-dev/narthex/internal/kinds"
+	"github.com/narthex-dev/narthex/internal/kube/kinds"
 	"github.com/narthex-dev/narthex/internal/lab"
 	"github.com/narthex-dev/narthex/internal/lab/binaries"
 	"github.com/narthex-dev/narthex/internal/policy"

@@ -16,7 +16,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/narthex-dev/narthex/internal/manifest"
-	"github.com/narthex-dev/narthex/internal/render"
+	"github.com/narthex-dev/narthex/internal/policy/render"
 )
 
 // nodes go by labels and taints. Free capacity changes by the minute, and is left out.

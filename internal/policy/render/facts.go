@@ -14,10 +14,10 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/narthex-dev/narthex/api/v1alpha1"
+	"github.com/narthex-dev/narthex/internal/kube/poddefault"
+	"github.com/narthex-dev/narthex/internal/kube/typedjson"
 	"github.com/narthex-dev/narthex/internal/manifest"
-	"github.com/narthex-dev/narthex/internal/poddefault"
 	"github.com/narthex-dev/narthex/internal/policy/native"
-	"github.com/narthex-dev/narthex/internal/typedjson"
 	"github.com/narthex-dev/narthex/plugin"
 )
 
