@@ -15,7 +15,7 @@ import (
 	"github.com/narthex-dev/narthex/internal/admission/registration"
 	"github.com/narthex-dev/narthex/internal/kube/crds"
 	"github.com/narthex-dev/narthex/internal/kube/kinds"
-	"github.com/narthex-dev/narthex/internal/policy/native"
+	"github.com/narthex-dev/narthex/internal/policy/compile"
 )
 
 // newManager watches single objects by name, which lets RBAC grant only those.
@@ -44,8 +44,8 @@ func newManager(config *rest.Config, o Options) (manager.Manager, error) {
 				&corev1.LimitRange{}:                            {Namespaces: map[string]cache.Config{o.Namespace: {}}},
 				&admissionv1.MutatingWebhookConfiguration{}:     only("", registration.Name),
 				&admissionv1.ValidatingWebhookConfiguration{}:   only("", registration.Name),
-				&admissionv1.ValidatingAdmissionPolicy{}:        only("", native.Name),
-				&admissionv1.ValidatingAdmissionPolicyBinding{}: only("", native.Name),
+				&admissionv1.ValidatingAdmissionPolicy{}:        only("", compile.Name),
+				&admissionv1.ValidatingAdmissionPolicyBinding{}: only("", compile.Name),
 			},
 		},
 		Client:                              client.Options{FieldOwner: "narthex"},

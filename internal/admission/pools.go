@@ -40,5 +40,5 @@ func (p *poolSteps) close(chain *policy.Chain) *policy.Chain {
 	if len(p.steps) == 0 {
 		return chain
 	}
-	return chain.Then(p.steps)
+	return chain.WithImplicit(p.steps)
 }

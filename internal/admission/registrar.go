@@ -23,7 +23,7 @@ import (
 	"github.com/narthex-dev/narthex/internal/admission/compiled"
 	"github.com/narthex-dev/narthex/internal/admission/registration"
 	"github.com/narthex-dev/narthex/internal/admission/store"
-	"github.com/narthex-dev/narthex/internal/policy/native"
+	"github.com/narthex-dev/narthex/internal/policy/compile"
 )
 
 const (
@@ -135,7 +135,7 @@ func (r *registrar) token(ctx context.Context, now time.Time) (registration.Toke
 
 // report writes the statuses that are out of date, and says whether it got to them all.
 func (r *registrar) report(
-	ctx context.Context, entries []store.Entry, placements map[string]native.Placement, registerErr error, now time.Time,
+	ctx context.Context, entries []store.Entry, placements map[string]compile.Placement, registerErr error, now time.Time,
 ) (finished bool, err error) {
 	var errs []error
 	writes := 0

@@ -13,13 +13,13 @@ import (
 	"github.com/narthex-dev/narthex/api/v1alpha1"
 	"github.com/narthex-dev/narthex/internal/admission/store"
 	"github.com/narthex-dev/narthex/internal/kube/typedjson"
-	"github.com/narthex-dev/narthex/internal/policy/native"
+	"github.com/narthex-dev/narthex/internal/policy/compile"
 )
 
 const longestMessage = 4000
 
 // statusOf returns what a policy's status should say.
-func statusOf(entry store.Entry, placement native.Placement, registerErr error, now time.Time) v1alpha1.PodPolicyStatus {
+func statusOf(entry store.Entry, placement compile.Placement, registerErr error, now time.Time) v1alpha1.PodPolicyStatus {
 	status := *entry.Status.DeepCopy()
 	status.ObservedGeneration = entry.Object.GetGeneration()
 	set := func(condition string, holds bool, reason, message string) {

@@ -86,7 +86,7 @@ func (o auditOptions) run(cmd *cobra.Command, catalog *policy.Catalog) (audit.Re
 		return audit.Report{}, err
 	}
 	var present, proposed []*manifest.Object
-	for _, object := range source.Background {
+	for _, object := range source.ClusterObjects {
 		if object.GroupKind().Group != v1alpha1.GroupVersion.Group ||
 			object.Kind != v1alpha1.PodPolicyKind && object.Kind != v1alpha1.VMPoolKind {
 			continue
@@ -107,7 +107,7 @@ func (o auditOptions) run(cmd *cobra.Command, catalog *policy.Catalog) (audit.Re
 	if err := cmp.Or(err, currentErr, nextErr); err != nil {
 		return audit.Report{}, err
 	}
-	o.renderer.Background, o.renderer.Now = given, time.Now()
+	o.renderer.ClusterObjects, o.renderer.Now = given, time.Now()
 	return audit.Run(ctx, o.renderer, current, next, source)
 }
 

@@ -13,7 +13,7 @@ import (
 
 	"github.com/narthex-dev/narthex/internal/manifest"
 	"github.com/narthex-dev/narthex/internal/policy"
-	"github.com/narthex-dev/narthex/internal/policy/native"
+	"github.com/narthex-dev/narthex/internal/policy/compile"
 	"github.com/narthex-dev/narthex/internal/policy/render"
 )
 
@@ -50,13 +50,13 @@ Exit status: 0 done, 2 bad input.`,
 		if version.value != "none" {
 			target.MutatingVersion = version.value
 		}
-		split := native.Divide(chain, target)
+		split := compile.SplitChain(chain, target)
 		for _, p := range split.Placements {
 			if !p.InServer {
 				fmt.Fprintf(cmd.ErrOrStderr(), "policy %q is left to the webhook: %s\n", p.Policy, p.Reason)
 			}
 		}
-		compiled, err := split.Objects(native.Handover{})
+		compiled, err := split.Objects(compile.WebhookPods{})
 		if err != nil {
 			return badInput(err)
 		}

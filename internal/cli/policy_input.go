@@ -30,7 +30,7 @@ func chainOf(ctx context.Context, load render.Loader, objects []*manifest.Object
 	if err := errors.Join(chainErr, poolErr); err != nil {
 		return nil, err
 	}
-	return chain.Then(sizing.Steps(pools)), nil
+	return chain.WithImplicit(sizing.Steps(pools)), nil
 }
 
 // loadChain is chainOf for the files of -p, which must have something.

@@ -71,7 +71,7 @@ func (o *renderOptions) run(cmd *cobra.Command, catalog *policy.Catalog) error {
 		return badInput(err)
 	}
 	renderer := render.Renderer{
-		Background: in.policies, NamespaceLabels: o.namespaceLabels, Now: time.Now(),
+		ClusterObjects: in.policies, NamespaceLabels: o.namespaceLabels, Now: time.Now(),
 		Namespace: cmp.Or(o.namespace, metav1.NamespaceDefault),
 	}
 	if o.tenant.Name != "" {
@@ -89,7 +89,7 @@ func (o *renderOptions) run(cmd *cobra.Command, catalog *policy.Catalog) error {
 
 	var verdict error
 	switch {
-	case report.Unjudged:
+	case report.Undetermined:
 		verdict = badInput(errors.New("add the Namespace object to the input, or pass --namespace-labels (which may be empty)"))
 	case report.Refused:
 		verdict = exitError{status: exitFailed}

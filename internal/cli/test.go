@@ -35,7 +35,7 @@ func testCommand(catalog *policy.Catalog) *cobra.Command {
 		if err := cmp.Or(policyErr, inputErr, chainErr); err != nil {
 			return badInput(err)
 		}
-		results, err := cases.Run(cmd.Context(), render.Renderer{Chain: chain, Background: given, Now: time.Now()}, objects)
+		results, err := cases.Run(cmd.Context(), render.Renderer{Chain: chain, ClusterObjects: given, Now: time.Now()}, objects)
 		if err != nil {
 			return badInput(err)
 		}

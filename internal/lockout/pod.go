@@ -20,7 +20,7 @@ func (w *workload) restarts() bool { return w.kind.Group != "batch" && w.replica
 // sealable returns w with the objects from which the API server fills in its pods.
 func (c *Cluster) sealable(w *workload) seal.Workload {
 	spec := &w.template.Spec
-	around := poddefault.Surroundings{
+	around := poddefault.Inputs{
 		LimitRanges: inOrder(c.limitRanges[w.Namespace]),
 		Account:     c.accounts[Ref{"ServiceAccount", w.Namespace, poddefault.ServiceAccount(w.asPod())}],
 		Priority:    c.priorities[Ref{Kind: "PriorityClass", Name: spec.PriorityClassName}],

@@ -132,7 +132,7 @@ func follow[T client.Object](ctx context.Context, informers cache.Informers, kin
 	if err != nil {
 		return err
 	}
-	handle, err := informer.AddEventHandler(changes.To(record))
+	handle, err := informer.AddEventHandler(changes.Handler(record))
 	if err == nil && !toolscache.WaitForCacheSync(ctx.Done(), handle.HasSynced) {
 		err = ctx.Err()
 	}

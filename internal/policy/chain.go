@@ -94,7 +94,7 @@ func (c *Chain) warn(ctx context.Context, in *Input, final *corev1.Pod) []Findin
 	found := run.answerable(ctx, append(trial.Failures, drift(final, trial, proposed)...), failed)
 	found = slices.DeleteFunc(found, func(f Finding) bool { return !warning[f.Policy] })
 	for i, f := range found {
-		if f.Cause == Refused || f.Cause == Faulted {
+		if f.Cause == Refused || f.Cause == Errored {
 			found[i].Message = "would refuse: " + f.Message
 		}
 	}
@@ -124,8 +124,8 @@ func (c *Chain) Enforcing(in Input) (names []string) {
 	return names
 }
 
-// Objections runs only the checks, on the pod as it is. What they say owes nothing to any mutation.
-func (c *Chain) Objections(ctx context.Context, in Input) []Finding {
+// RunChecks runs only the checks, on the pod as it is. What they say owes nothing to any mutation.
+func (c *Chain) RunChecks(ctx context.Context, in Input) []Finding {
 	failures, _ := c.plan(&in, in.Pod, in.Pod.Pod, v1alpha1.ModeEnforce).check(ctx, in.Pod.Pod)
 	return failures
 }

@@ -100,7 +100,7 @@ func TestADaemonSetIsWarnedOfNodesThatItsPodsCannotUse(t *testing.T) {
 		{"Deployment", pin("a"), "", ""},
 	} {
 		in := madeBy(t, test.kind, "{}", "{spec: {nodeSelector: {"+test.own+"}, containers: [{name: app}]}}")
-		in.RuntimeClass = policytest.Only(&nodev1.RuntimeClass{
+		in.RuntimeClass = policytest.LookupOf(&nodev1.RuntimeClass{
 			ObjectMeta: metav1.ObjectMeta{Name: "pinned"}, Scheduling: &nodev1.Scheduling{NodeSelector: map[string]string{"a": "b"}},
 		})
 		wantOne(t, chainOf(t, test.spec).Preview(t.Context(), policy.Template{Input: in}), test.want)

@@ -48,7 +48,7 @@ func replacedBySidecars(pod *corev1.Pod, result Result) (found []Finding) {
 			return c.Field.Within(at) && (c.Kind == podjson.Changed || c.Kind == podjson.Removed || c.Field == at+".restartPolicy")
 		}) {
 			found = append(found, Finding{
-				StepRef: result.placedBy[i], Cause: Noted, Field: at, Message: "replaced the init container " + name + ", whose name is reserved",
+				StepRef: result.placedBy[i], Cause: Notice, Field: at, Message: "replaced the init container " + name + ", whose name is reserved",
 			})
 		}
 	}
@@ -61,9 +61,9 @@ func enforced(kind podjson.Kind) (Cause, string) {
 }
 
 func proposed(kind podjson.Kind) (Cause, string) {
-	return Noted, "would " + string(kind) + " it"
+	return Notice, "would " + string(kind) + " it"
 }
 
 func overruled(podjson.Kind) (Cause, string) {
-	return Noted, "is set by the policy, and not as the request has it"
+	return Notice, "is set by the policy, and not as the request has it"
 }

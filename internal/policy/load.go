@@ -28,7 +28,7 @@ const (
 // Policy is a loaded PodPolicy. It is never changed once it is in a Chain.
 type Policy struct {
 	Name string
-	Outline
+	Coverage
 	// SuspendedUntil switches the policy off before that time.
 	SuspendedUntil time.Time
 	// Problems is why the policy did not load. Such a policy refuses the pods it matches.
@@ -40,7 +40,7 @@ type Policy struct {
 	steps []*step
 	// probeLabels holds a stand-in for each namespace label that the steps read.
 	probeLabels map[string]string
-	// forcedLabels gives the step that writes each label of the probe pod. It is nil for a policy from Fixed.
+	// forcedLabels gives the step that writes each label of the probe pod. It is nil for a policy from NewImplicit.
 	forcedLabels func() map[string]StepRef
 }
 
@@ -50,7 +50,7 @@ type step struct {
 	mutator plugin.Mutator
 	checker plugin.Checker
 	guard   guard
-	// fixed is set for a step from Fixed.
+	// fixed is set for a step from NewImplicit.
 	fixed      bool
 	exemptions []v1alpha1.Exemption
 }
@@ -79,7 +79,7 @@ func (c *Catalog) LoadAccepted(name string, specJSON []byte) *Policy {
 	var spec v1alpha1.PodPolicySpec
 	errs := typedjson.Decode(specJSON, &spec, at)
 	outline, outlineErrs := outlineOf(spec, errs)
-	p := &Policy{Name: name, Outline: outline, order: spec.Order, probeLabels: map[string]string{}}
+	p := &Policy{Name: name, Coverage: outline, order: spec.Order, probeLabels: map[string]string{}}
 
 	decodeFailed := len(errs) > 0
 	errs = append(errs, outlineErrs...)

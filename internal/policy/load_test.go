@@ -103,7 +103,7 @@ func TestReview(t *testing.T) {
 			`spec.match.podSelector: Forbidden: policy "p1", step "metadata" writes the label "a", which the podSelector of policy "p2" reads`}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			errs, got := chainOf(t, test.stored).Review(t.Context(), policytest.Catalog(t).Load("p2", policytest.JSON(t, test.applied)))
+			errs, got := chainOf(t, test.stored).ValidatePolicy(t.Context(), policytest.Catalog(t).Load("p2", policytest.JSON(t, test.applied)))
 			for _, err := range errs {
 				got = append(got, err.Error())
 			}

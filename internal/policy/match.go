@@ -25,25 +25,25 @@ type Chain struct {
 	closing []*Policy
 }
 
-// Restorer is a step from Fixed that takes out of a pod what the policies' checks are meant to judge.
+// Restorer is a step from NewImplicit that takes out of a pod what the policies' checks are meant to judge.
 type Restorer interface {
 	// Restore returns a copy of pod with that put back, or pod itself if there is nothing to put back.
 	Restore(pod *corev1.Pod) *corev1.Pod
 }
 
-// Fixed returns a policy of one built-in step that no PodPolicy declares.
-func Fixed(ref StepRef, only plugin.Step) *Policy {
+// NewImplicit returns a policy of one built-in step that no PodPolicy declares.
+func NewImplicit(ref StepRef, only plugin.Step) *Policy {
 	s := &step{ref: ref, fixed: true}
 	s.mutator, _ = only.(plugin.Mutator)
 	s.checker, _ = only.(plugin.Checker)
-	return &Policy{Name: ref.Policy, Outline: Outline{Mode: v1alpha1.ModeEnforce}, steps: []*step{s}}
+	return &Policy{Name: ref.Policy, Coverage: Coverage{Mode: v1alpha1.ModeEnforce}, steps: []*step{s}}
 }
 
-// Closing returns only what Then put at the end of c.
-func (c *Chain) Closing() *Chain { return &Chain{closing: c.closing} }
+// OnlyImplicit returns only what WithImplicit put at the end of c.
+func (c *Chain) OnlyImplicit() *Chain { return &Chain{closing: c.closing} }
 
-// Then returns c with policies from Fixed at its end.
-func (c *Chain) Then(closing []*Policy) *Chain {
+// WithImplicit returns c with policies from NewImplicit at its end.
+func (c *Chain) WithImplicit(closing []*Policy) *Chain {
 	longer := *c
 	longer.closing = closing
 	return &longer

@@ -37,7 +37,7 @@ func (r *pass) include(p *Policy) {
 	r.policies = append(r.policies, p)
 	if len(p.Problems) > 0 {
 		r.blocked = append(r.blocked, Finding{
-			StepRef: StepRef{Policy: p.Name}, Cause: Faulted,
+			StepRef: StepRef{Policy: p.Name}, Cause: Errored,
 			Message: "the policy is invalid; its status says why", Detail: p.Problems.ToAggregate().Error(),
 		})
 	}
@@ -107,7 +107,7 @@ func (r *Result) accept(record Record) {
 func notes(ref StepRef, req *plugin.Request) []Finding {
 	var all []Finding
 	for _, message := range req.Warnings {
-		all = append(all, Finding{StepRef: ref, Cause: Noted, Message: message})
+		all = append(all, Finding{StepRef: ref, Cause: Notice, Message: message})
 	}
 	return all
 }

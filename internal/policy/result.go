@@ -45,12 +45,12 @@ type Cause string
 const (
 	// Refused is a step's verdict on the pod.
 	Refused Cause = "refused"
-	// Faulted is a step or policy that could not run.
-	Faulted Cause = "error"
-	// Unjudged is a policy that needs namespace labels that nobody gave.
-	Unjudged Cause = "unjudged"
-	// Noted is a remark that refuses nothing.
-	Noted Cause = "noted"
+	// Errored is a step or policy that could not run.
+	Errored Cause = "error"
+	// Undetermined is a policy that needs namespace labels that nobody gave.
+	Undetermined Cause = "unjudged"
+	// Notice is a remark that refuses nothing.
+	Notice Cause = "noted"
 )
 
 // Finding is one thing that one step has to say about a pod.
@@ -100,7 +100,7 @@ func findings(ref StepRef, err error) []Finding {
 			}
 		}
 	}
-	f := Finding{StepRef: ref, Cause: Faulted}
+	f := Finding{StepRef: ref, Cause: Errored}
 	switch refusal, refused := errors.AsType[*plugin.Refusal](err); {
 	case refused && refusal == nil:
 		f.Message, f.Detail = "the step could not run", "it returned a nil *plugin.Refusal as an error"
@@ -108,7 +108,7 @@ func findings(ref StepRef, err error) []Finding {
 		f.Cause, f.Field, f.conflict = Refused, podjson.Field(refusal.Field), refusal.Conflict
 		f.Message, f.Detail = refusal.Message, refusal.Detail
 	case errors.Is(err, plugin.ErrLabelsUnknown):
-		f.Cause, f.Message = Unjudged, "cannot be judged without the namespace's labels"
+		f.Cause, f.Message = Undetermined, "cannot be judged without the namespace's labels"
 	case errors.Is(err, errTimeout):
 		f.Message, f.Detail = "the step timed out", err.Error()
 	default:

@@ -87,7 +87,7 @@ func indexOfVolume(pod *corev1.Pod, name string) int {
 func (t Template) narrowedNodes(ctx context.Context, result Result) (found []Finding) {
 	report := func(writer StepRef, at podjson.Field) {
 		found = append(found, Finding{
-			StepRef: writer, Cause: Noted, Field: at,
+			StepRef: writer, Cause: Notice, Field: at,
 			Message: "keeps the DaemonSet's pods off some nodes; unless its template selects the same nodes, each other node gets a pending pod",
 		})
 	}

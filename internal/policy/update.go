@@ -99,7 +99,7 @@ func (r *pass) answerable(ctx context.Context, mutations, checks []Finding) []Fi
 	before := r.chain.plan(r.in, r.in.Old, old, r.modes...)
 	// Neither a policy that the pod only now matches nor a step that failed excuses anything.
 	excusable := func(f Finding) bool {
-		return f.Cause != Faulted && slices.ContainsFunc(before.policies, func(p *Policy) bool { return p.Name == f.Policy })
+		return f.Cause != Errored && slices.ContainsFunc(before.policies, func(p *Policy) bool { return p.Name == f.Policy })
 	}
 	mutations = slices.DeleteFunc(mutations, func(f Finding) bool { return excusable(f) && f.Field != "" && !touched.Touches(f.Field) })
 	if len(checks) > 0 && r.in.Operation != plugin.Resize && !imageChanged(old, r.original) {

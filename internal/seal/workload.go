@@ -31,7 +31,7 @@ type Workload struct {
 	ServiceName string
 	Claims      []string
 
-	Surroundings poddefault.Surroundings
+	Surroundings poddefault.Inputs
 }
 
 // Instance is what differs between the pods of one workload.

@@ -21,7 +21,7 @@ import (
 	"github.com/narthex-dev/narthex/internal/admission/registration"
 	"github.com/narthex-dev/narthex/internal/lab"
 	"github.com/narthex-dev/narthex/internal/lab/binaries"
-	"github.com/narthex-dev/narthex/internal/policy/native"
+	"github.com/narthex-dev/narthex/internal/policy/compile"
 	"github.com/narthex-dev/narthex/internal/policy/policytest"
 	"github.com/narthex-dev/narthex/test/harness"
 )
@@ -170,7 +170,7 @@ func addCompiled(b *testing.B, c *harness.Client, variant string) {
 	b.Helper()
 	chain := policytest.Chain(b, policytest.Catalog(b), fmt.Sprintf("{match: {namespaceSelector: {matchLabels: {variant: %s}}}, steps: %s}",
 		variant, threeEdits))
-	objects, err := native.Divide(chain, native.Target{MutatingVersion: "v1beta1"}).Objects(native.Handover{})
+	objects, err := compile.SplitChain(chain, compile.Target{MutatingVersion: "v1beta1"}).Objects(compile.WebhookPods{})
 	harness.Must(b, err)
 	if variant == compiledEdit {
 		objects.ValidatingBinding.Spec.MatchResources = &registrationv1.MatchResources{

@@ -19,7 +19,7 @@ import (
 
 	"github.com/narthex-dev/narthex/api/v1alpha1"
 	"github.com/narthex-dev/narthex/internal/kube/kinds"
-	"github.com/narthex-dev/narthex/internal/policy/native"
+	"github.com/narthex-dev/narthex/internal/policy/compile"
 )
 
 // Client is a client that knows Narthex's types and remembers warnings.
@@ -75,7 +75,7 @@ func (c *Client) Add(tb testing.TB, object client.Object) {
 }
 
 // AddCompiled adds compiled policies under a name of their own, which Narthex leaves alone.
-func (c *Client) AddCompiled(tb testing.TB, name string, objects native.Objects) {
+func (c *Client) AddCompiled(tb testing.TB, name string, objects compile.Objects) {
 	tb.Helper()
 	objects.MutatingBinding.Spec.PolicyName, objects.ValidatingBinding.Spec.PolicyName = name, name
 	for _, object := range objects.All() {

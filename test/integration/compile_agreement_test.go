@@ -13,7 +13,7 @@ import (
 
 	"github.com/narthex-dev/narthex/api/v1alpha1"
 	"github.com/narthex-dev/narthex/internal/policy"
-	"github.com/narthex-dev/narthex/internal/policy/native"
+	"github.com/narthex-dev/narthex/internal/policy/compile"
 	"github.com/narthex-dev/narthex/internal/policy/policytest"
 	"github.com/narthex-dev/narthex/test/harness"
 )
@@ -67,11 +67,11 @@ func (f *fixture) installBothWays(seed int) (specs []string) {
   {uses: require, with: {message: sentinel, expression: 'object.metadata.?annotations.?seen.orValue("") == ""'}}]}`
 	var classes nodev1.RuntimeClassList
 	f.must(f.List(f.Context(), &classes))
-	target, catalog := native.Target{MutatingVersion: "v1beta1"}, policytest.Catalog(f)
+	target, catalog := compile.Target{MutatingVersion: "v1beta1"}, policytest.Catalog(f)
 	for i := range classes.Items {
 		target.RuntimeClasses = append(target.RuntimeClasses, &classes.Items[i])
 	}
-	var split *native.Split
+	var split *compile.Split
 	// A few chains have no exact form, and are passed over.
 	for attempt := seed; split == nil || len(split.InServer()) < len(specs); attempt += 1e6 {
 		specs = append(policytest.CompilableChain("NAME").Example(attempt), sentinel)
@@ -81,7 +81,7 @@ func (f *fixture) installBothWays(seed int) (specs []string) {
 				policytest.JSON(f, strings.Replace(spec, "NAME", f.side("c", seed), 1))))
 			f.must(policies[i].Problems.ToAggregate())
 		}
-		split = native.Divide(policy.NewChain(policies), target)
+		split = compile.SplitChain(policy.NewChain(policies), target)
 	}
 	for _, letter := range []string{"w", "c"} {
 		f.AddNamespace(f, f.side(letter, seed), map[string]string{"test": f.side(letter, seed), "pool": "a"})
@@ -90,7 +90,7 @@ func (f *fixture) installBothWays(seed int) (specs []string) {
 		f.Add(f, harness.Parse(f, "{apiVersion: narthex.dev/v1alpha1, kind: PodPolicy, metadata: {name: %s-%d}, spec: %s}",
 			f.side("w", seed), i, strings.Replace(spec, "NAME", f.side("w", seed), 1)))
 	}
-	objects, err := split.Objects(native.Handover{})
+	objects, err := split.Objects(compile.WebhookPods{})
 	f.must(err)
 	f.AddCompiled(f, f.side("c", seed), objects)
 	f.AwaitPolicy(f, fmt.Sprint(f.side("w", seed), "-", len(specs)-1), v1alpha1.ReasonActive)

@@ -54,7 +54,7 @@ const inServer = "judges new pods by itself"
 func TestACompiledPolicyHoldsWithNarthexDown(t *testing.T) {
 	f := compiling(t)
 	f.place(inServer, pinStep, checkStep, "{uses: securityDefaults}",
-		"{uses: env, with: {vars: [{name: NOTE, value: "+policytest.Awkward+"}], onConflict: Keep}}")
+		"{uses: env, with: {vars: [{name: NOTE, value: "+policytest.HardToQuote+"}], onConflict: Keep}}")
 	narthexExits(t, 0, "status")
 	harness.Contains(t, narthexExits(t, 0, "check"), "recovers")
 	f.stopNarthex()

@@ -97,12 +97,12 @@ func TestTheCorpusWorkloadsCanBeSealed(t *testing.T) {
 }
 
 // surround creates every sort of object from which the API server fills in a pod.
-func (f *fixture) surround() (around poddefault.Surroundings) {
+func (f *fixture) surround() (around poddefault.Inputs) {
 	add := func(into client.Object, format string) {
 		f.must(yaml.UnmarshalStrict(fmt.Appendf(nil, format, f.name), into))
 		f.Add(f, into.DeepCopyObject().(client.Object))
 	}
-	around = poddefault.Surroundings{
+	around = poddefault.Inputs{
 		LimitRanges: []*corev1.LimitRange{{}},
 		Account:     &corev1.ServiceAccount{},
 		Priority:    &schedulingv1.PriorityClass{},

@@ -19,7 +19,7 @@ import (
 	"github.com/narthex-dev/narthex/internal/admission/registration"
 	"github.com/narthex-dev/narthex/internal/admission/store"
 	"github.com/narthex-dev/narthex/internal/kube/poddefault"
-	"github.com/narthex-dev/narthex/internal/policy/native"
+	"github.com/narthex-dev/narthex/internal/policy/compile"
 )
 
 const (
@@ -48,7 +48,7 @@ type Mover struct {
 type Progress struct {
 	// Wait is the time until the next step, or zero when the move is complete.
 	Wait       time.Duration
-	Placements map[string]native.Placement
+	Placements map[string]compile.Placement
 }
 
 // Step registers the webhook for what it must judge now, and takes the next step that is due.
@@ -62,7 +62,7 @@ func (m *Mover) Step(ctx context.Context, endpoint registration.Endpoint, entrie
 	if err != nil {
 		return Progress{}, err
 	}
-	register := func(compiled []native.Placement) error {
+	register := func(compiled []compile.Placement) error {
 		plan.Compiled = compiled
 		desired := known.Desired(plan)
 		if !current.Equal(desired) || m.registered.IsZero() {
@@ -102,14 +102,14 @@ func (m *Mover) Step(ctx context.Context, endpoint registration.Endpoint, entrie
 // goal is what the cluster should have.
 type goal struct {
 	objects    objects
-	inServer   []native.Placement
-	placements map[string]native.Placement
+	inServer   []compile.Placement
+	placements map[string]compile.Placement
 }
 
 func allInWebhook(entries []store.Entry, reason string) goal {
-	g := goal{placements: map[string]native.Placement{}}
+	g := goal{placements: map[string]compile.Placement{}}
 	for _, entry := range entries {
-		g.placements[entry.Loaded.Name] = native.Placement{Reason: reason}
+		g.placements[entry.Loaded.Name] = compile.Placement{Reason: reason}
 	}
 	return g
 }
@@ -145,12 +145,12 @@ func (m *Mover) compile(
 	if err != nil {
 		return goal{}, err
 	}
-	target := native.Target{MutatingVersion: m.kinds.mutatingVersion, DefaultPriorityClass: defaultClass, Now: plan.Now}
+	target := compile.Target{MutatingVersion: m.kinds.mutatingVersion, DefaultPriorityClass: defaultClass, Now: plan.Now}
 	for i := range classes.Items {
 		target.RuntimeClasses = append(target.RuntimeClasses, &classes.Items[i])
 	}
-	split := native.Divide(store.ChainOf(entries, plan.Now), target)
-	g := goal{placements: map[string]native.Placement{}}
+	split := compile.SplitChain(store.ChainOf(entries, plan.Now), target)
+	g := goal{placements: map[string]compile.Placement{}}
 	for _, placement := range split.Placements {
 		g.placements[placement.Policy] = placement
 		if placement.InServer {
@@ -158,7 +158,7 @@ func (m *Mover) compile(
 		}
 	}
 	plan.Compiled = g.inServer
-	compiled, err := split.Objects(native.Handover{Scopes: plan.NewPods(), Classes: plan.Classes})
+	compiled, err := split.Objects(compile.WebhookPods{Scopes: plan.NewPods(), Classes: plan.Classes})
 	if err == nil {
 		g.objects, err = objectsOf(compiled, owner.Validating)
 	}

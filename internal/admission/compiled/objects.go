@@ -14,7 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/narthex-dev/narthex/internal/policy/native"
+	"github.com/narthex-dev/narthex/internal/policy/compile"
 )
 
 const (
@@ -49,7 +49,7 @@ func (k *kinds) discover(mapper meta.RESTMapper) error {
 func empty(version, kind string) *unstructured.Unstructured {
 	object := &unstructured.Unstructured{}
 	object.SetGroupVersionKind(schema.GroupVersionKind{Group: admissionv1.GroupName, Version: version, Kind: kind})
-	object.SetName(native.Name)
+	object.SetName(compile.Name)
 	return object
 }
 
@@ -82,7 +82,7 @@ func Installed(ctx context.Context, c client.Client) ([]*unstructured.Unstructur
 type objects []*unstructured.Unstructured
 
 // objectsOf gives each an owner, so that it goes when the chart does.
-func objectsOf(compiled native.Objects, owner *admissionv1.ValidatingWebhookConfiguration) (all objects, err error) {
+func objectsOf(compiled compile.Objects, owner *admissionv1.ValidatingWebhookConfiguration) (all objects, err error) {
 	for _, object := range compiled.All() {
 		object.SetOwnerReferences([]metav1.OwnerReference{{
 			APIVersion: admissionv1.SchemeGroupVersion.String(), Kind: "ValidatingWebhookConfiguration", Name: owner.Name, UID: owner.UID,

@@ -11,7 +11,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/narthex-dev/narthex/internal/admission/registration"
-	"github.com/narthex-dev/narthex/internal/policy/native"
+	"github.com/narthex-dev/narthex/internal/policy/compile"
 )
 
 // reliefAnnotation is on the validating policy from when the API servers have loaded it.
@@ -26,7 +26,7 @@ type relief struct {
 	SetLabels []string `json:"setLabels,omitempty"`
 }
 
-func reliefOf(plan registration.Plan, inServer []native.Placement) relief {
+func reliefOf(plan registration.Plan, inServer []compile.Placement) relief {
 	r := relief{Inputs: inputsOf(plan)}
 	for _, placement := range inServer {
 		r.Policies = append(r.Policies, placement.Policy)
@@ -64,11 +64,11 @@ func (o objects) noteRelief(ctx context.Context, c client.Client, r relief) erro
 
 // InForce returns the policies that the API server judges by itself. It returns none while the
 // compiled ones are stale: made from other policies than plan's, or not yet loaded.
-func InForce(ctx context.Context, reader client.Reader, plan registration.Plan) (policies []native.Placement, stale bool, err error) {
+func InForce(ctx context.Context, reader client.Reader, plan registration.Plan) (policies []compile.Placement, stale bool, err error) {
 	found, err := new(kinds).read(ctx, reader)
 	if r, noted := found.relief(); noted && len(found) == 2 && r.Inputs == inputsOf(plan) {
 		for _, name := range r.Policies {
-			policies = append(policies, native.Placement{Policy: name, InServer: true, SetsLabels: slices.Contains(r.SetLabels, name)})
+			policies = append(policies, compile.Placement{Policy: name, InServer: true, SetsLabels: slices.Contains(r.SetLabels, name)})
 		}
 		return policies, false, nil
 	}

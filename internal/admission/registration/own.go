@@ -17,7 +17,7 @@ import (
 // Own is Narthex's Deployment, with what its namespace adds to the pods.
 type Own struct {
 	*appsv1.Deployment
-	Surroundings poddefault.Surroundings
+	Surroundings poddefault.Inputs
 }
 
 // ReadOwn returns nil if Narthex has no Deployment.
@@ -25,7 +25,7 @@ func ReadOwn(ctx context.Context, reader client.Reader, endpoint Endpoint) (*Own
 	if endpoint.Service == nil {
 		return nil, nil
 	}
-	own := &Own{Deployment: &appsv1.Deployment{}, Surroundings: poddefault.Surroundings{Account: &corev1.ServiceAccount{}}}
+	own := &Own{Deployment: &appsv1.Deployment{}, Surroundings: poddefault.Inputs{Account: &corev1.ServiceAccount{}}}
 	key := client.ObjectKey{Namespace: endpoint.Service.Namespace, Name: endpoint.Service.Name}
 	if err := reader.Get(ctx, key, own.Deployment); err != nil {
 		if client.IgnoreNotFound(err) == nil {

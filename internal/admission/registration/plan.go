@@ -13,7 +13,7 @@ import (
 	"github.com/narthex-dev/narthex/internal/admission/store"
 	"github.com/narthex-dev/narthex/internal/kube/scope"
 	"github.com/narthex-dev/narthex/internal/policy"
-	"github.com/narthex-dev/narthex/internal/policy/native"
+	"github.com/narthex-dev/narthex/internal/policy/compile"
 )
 
 const (
@@ -43,7 +43,7 @@ type Plan struct {
 	// Classes are the runtime classes of the VMPools.
 	Classes []string
 	// Compiled are the policies whose new pods the API server judges by itself.
-	Compiled []native.Placement
+	Compiled []compile.Placement
 	Now      time.Time
 }
 
@@ -75,7 +75,7 @@ func (p Plan) NewPods() []scope.Scope {
 	var scopes []scope.Scope
 	for i, record := range p.Policies {
 		for _, s := range scopesOf(p.Policies[i:i+1], v1alpha1.ModeEnforce, p.Now) {
-			if !slices.ContainsFunc(p.Compiled, func(c native.Placement) bool { return c.Policy == record.Object.GetName() }) {
+			if !slices.ContainsFunc(p.Compiled, func(c compile.Placement) bool { return c.Policy == record.Object.GetName() }) {
 				scopes = append(scopes, s)
 			} else if p.Endpoint.Service != nil {
 				scopes = append(scopes, s.And(p.home()))

@@ -8,7 +8,7 @@ import (
 
 	"github.com/narthex-dev/narthex/api/v1alpha1"
 	"github.com/narthex-dev/narthex/internal/kube/scope"
-	"github.com/narthex-dev/narthex/internal/policy/native"
+	"github.com/narthex-dev/narthex/internal/policy/compile"
 )
 
 // WorkloadPath is the route that warns of what the policies will do to a workload's pods.
@@ -43,7 +43,7 @@ func (p Plan) workloadWebhooks() (webhooks []admissionv1.ValidatingWebhook) {
 		w.Rules = append(w.Rules, rule("batch", "cronjobs", "jobs"), rule("", "replicationcontrollers"))
 		w.NamespaceSelector = s.Selector(scope.Namespace)
 		w.MatchConditions = []admissionv1.MatchCondition{
-			{Name: "has-no-controller", Expression: "!" + native.HasController},
+			{Name: "has-no-controller", Expression: "!" + compile.HasController},
 			{Name: "changes-the-spec", Expression: "oldObject == null || object.spec != oldObject.spec"},
 		}
 		webhooks = append(webhooks, w)
@@ -56,14 +56,14 @@ func (p Plan) workloadWebhooks() (webhooks []admissionv1.ValidatingWebhook) {
 func (p Plan) selectorWebhooks() []admissionv1.ValidatingWebhook {
 	var scopes []scope.Scope
 	for i, record := range p.Policies {
-		if slices.ContainsFunc(p.Compiled, func(c native.Placement) bool { return c.Policy == record.Object.GetName() && c.SetsLabels }) {
+		if slices.ContainsFunc(p.Compiled, func(c compile.Placement) bool { return c.Policy == record.Object.GetName() && c.SetsLabels }) {
 			scopes = append(scopes, scopesOf(p.Policies[i:i+1], v1alpha1.ModeEnforce, p.Now)...)
 		}
 	}
 	webhooks := p.podWebhooks("selectors", MutatePath, scope.Cover(scopes, mostScopes), nil)
 	for i, w := range webhooks {
 		webhooks[i].MatchConditions = append(slices.Clip(w.MatchConditions),
-			admissionv1.MatchCondition{Name: "has-a-controller", Expression: native.HasController})
+			admissionv1.MatchCondition{Name: "has-a-controller", Expression: compile.HasController})
 	}
 	return p.optional(webhooks)
 }

@@ -35,7 +35,7 @@ type Record struct {
 	Spec   []byte
 	Status v1alpha1.PodPolicyStatus
 	// Outlines covers the spec and, while that may not load, the last good one.
-	Outlines []policy.Outline
+	Outlines []policy.Coverage
 }
 
 // Read makes a Record of a PodPolicy.
@@ -45,7 +45,7 @@ func Read(object *unstructured.Unstructured) (Record, error) {
 	if record.Spec, err = json.Marshal(object.Object["spec"]); err != nil {
 		return record, fmt.Errorf("reading PodPolicy %s: %w", object.GetName(), err)
 	}
-	record.Outlines = []policy.Outline{policy.ReadOutline(record.Spec)}
+	record.Outlines = []policy.Coverage{policy.ReadCoverage(record.Spec)}
 	status, err := json.Marshal(object.Object["status"])
 	if err == nil {
 		err = json.Unmarshal(status, &record.Status)
@@ -55,7 +55,7 @@ func Read(object *unstructured.Unstructured) (Record, error) {
 		return record, fmt.Errorf("reading the status of PodPolicy %s: %w", object.GetName(), err)
 	}
 	if earlier := record.earlierGoodSpec(); earlier != nil {
-		record.Outlines = append(record.Outlines, policy.ReadOutline(earlier))
+		record.Outlines = append(record.Outlines, policy.ReadCoverage(earlier))
 	}
 	return record, nil
 }

@@ -94,7 +94,7 @@ func (h *Handler) input(ctx context.Context, operation plugin.Operation, namespa
 func (h *Handler) sparingSyncer(review reviewer) reviewer {
 	return func(ctx context.Context, chain *policy.Chain, req *request) (*admissionv1.AdmissionResponse, error) {
 		if h.Syncer != "" && req.UserInfo.Username == h.Syncer && !hasGrown(req.Object) {
-			chain = chain.Closing()
+			chain = chain.OnlyImplicit()
 		}
 		return review(ctx, chain, req)
 	}
@@ -198,7 +198,7 @@ const mostLogged = 20
 func (h *Handler) record(in policy.Input, event, outcome string, findings []policy.Finding) {
 	for i, f := range findings {
 		h.Metrics.findings.WithLabelValues(f.Policy, f.Step, string(f.Cause), outcome).Inc()
-		if i < mostLogged || f.Cause == policy.Faulted {
+		if i < mostLogged || f.Cause == policy.Errored {
 			h.Log.Info(event, "namespace", in.Namespace.Name, "pod", cmp.Or(in.Pod.Pod.Name, in.Pod.Pod.GenerateName),
 				"operation", in.Operation,
 				"policy", f.Policy, "step", f.Step, "cause", f.Cause, "field", f.Field, "message", f.Message, "detail", f.Detail)

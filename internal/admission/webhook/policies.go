@@ -24,7 +24,7 @@ func (h *Handler) reviewPolicy(ctx context.Context, chain *policy.Chain, req *re
 	loaded := h.Catalog.Load(req.Name, object.Spec)
 	problems, warnings := loaded.Problems, []string(nil)
 	if len(problems) == 0 {
-		problems, warnings = chain.Review(ctx, loaded)
+		problems, warnings = chain.ValidatePolicy(ctx, loaded)
 	}
 	if ctx.Err() != nil {
 		return nil, fmt.Errorf("comparing the PodPolicy with the others: %w", ctx.Err())

@@ -6,8 +6,8 @@ import (
 	"k8s.io/client-go/tools/cache"
 )
 
-// To returns a handler that gives record each version of an object, and then its last as gone.
-func To[T metav1.Object](record func(object T, gone bool)) cache.ResourceEventHandler {
+// Handler returns a handler that gives record each version of an object, and then its last as gone.
+func Handler[T metav1.Object](record func(object T, gone bool)) cache.ResourceEventHandler {
 	return cache.ResourceEventHandlerFuncs{
 		AddFunc: func(object any) { record(object.(T), false) },
 		UpdateFunc: func(old, object any) {

@@ -11,7 +11,7 @@ import (
 
 func TestAGapInTheWatchHidesNoDeletion(t *testing.T) {
 	var got []string
-	handler := To(func(o *metav1.ObjectMeta, gone bool) { got = append(got, fmt.Sprint(o.UID, " ", gone)) })
+	handler := Handler(func(o *metav1.ObjectMeta, gone bool) { got = append(got, fmt.Sprint(o.UID, " ", gone)) })
 	first, second := &metav1.ObjectMeta{UID: "first"}, &metav1.ObjectMeta{UID: "second"}
 	handler.OnAdd(first, true)
 	handler.OnUpdate(first, first)

@@ -25,7 +25,7 @@ type Format string
 
 // The formats, as Accept headers.
 const (
-	Whole        Format = "application/json"
+	Full         Format = "application/json"
 	MetadataOnly Format = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
 )
 

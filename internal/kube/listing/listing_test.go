@@ -22,7 +22,7 @@ func eachPod(t *testing.T, server http.HandlerFunc, visit func(jsontext.Value) e
 	if err != nil {
 		t.Fatal(err)
 	}
-	return lister.Each(t.Context(), &meta.RESTMapping{Resource: corev1.SchemeGroupVersion.WithResource("pods")}, Whole, visit)
+	return lister.Each(t.Context(), &meta.RESTMapping{Resource: corev1.SchemeGroupVersion.WithResource("pods")}, Full, visit)
 }
 
 func TestPages(t *testing.T) {

@@ -13,9 +13,9 @@ import (
 
 const nodeFailureSeconds int64 = 300
 
-// Surroundings are the objects from which the default admission plugins fill in
+// Inputs are the objects from which the default admission plugins fill in
 // a new pod. One that is absent adds nothing.
-type Surroundings struct {
+type Inputs struct {
 	LimitRanges []*corev1.LimitRange
 	Account     *corev1.ServiceAccount
 	// Priority is the pod's class, or the cluster's default if the pod names none.
@@ -24,7 +24,7 @@ type Surroundings struct {
 }
 
 // Admit adds what those plugins would, in their order, to a pod that has its defaults.
-func (s Surroundings) Admit(pod *corev1.Pod) {
+func (s Inputs) Admit(pod *corev1.Pod) {
 	for _, limits := range s.LimitRanges {
 		applyLimitRange(pod, limits)
 	}

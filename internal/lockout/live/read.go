@@ -33,7 +33,7 @@ var kinds = []string{
 func Read(ctx context.Context, lister *listing.Lister, files []*manifest.Object, namespace string) (*lockout.Cluster, error) {
 	cluster := lockout.NewCluster()
 	for _, kind := range kinds {
-		if err := list(ctx, lister, cluster, schema.ParseGroupKind(kind), listing.Whole); err != nil {
+		if err := list(ctx, lister, cluster, schema.ParseGroupKind(kind), listing.Full); err != nil {
 			return nil, err
 		}
 	}

@@ -15,7 +15,7 @@ func TestChecksSeeAPeerPodsOwnFigures(t *testing.T) {
 	pool := v1alpha1.VMPool{Spec: v1alpha1.VMPoolSpec{RuntimeClassName: "remote"}}
 	requiring := func(expression string) *policy.Chain {
 		spec := fmt.Sprintf("steps: [{uses: require, with: {message: unmet, expression: %q}}]", expression)
-		return policytest.Chain(t, policytest.Catalog(t), spec).Then(Steps([]v1alpha1.VMPool{pool}))
+		return policytest.Chain(t, policytest.Catalog(t), spec).WithImplicit(Steps([]v1alpha1.VMPool{pool}))
 	}
 	const pod = `{spec: {runtimeClassName: remote, resources: {limits: {memory: 2Gi}},
   containers: [{name: app, resources: {limits: {cpu: 8, nvidia.com/gpu: 1, ephemeral-storage: 1Gi}}}]}}`

@@ -38,7 +38,7 @@ func admit(
 	doc, err := podjson.Decode(policytest.JSON(t, fmt.Sprintf("{metadata: {name: p, annotations: {%s}}, spec: {runtimeClassName: peer, %s}}", strings.ReplaceAll(annotations, "H.", kataPrefix), spec)))
 	harness.Must(t, err)
 	poddefault.Apply(doc.Pod)
-	result := policy.NewChain(policies).Then(Steps([]v1alpha1.VMPool{pool})).Run(t.Context(), policy.Input{
+	result := policy.NewChain(policies).WithImplicit(Steps([]v1alpha1.VMPool{pool})).Run(t.Context(), policy.Input{
 		Operation: plugin.Create, Pod: doc, Namespace: plugin.Namespace{Name: "team"},
 		RuntimeClass: func(context.Context, string) (*nodev1.RuntimeClass, error) { return class, nil },
 	})

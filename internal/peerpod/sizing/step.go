@@ -27,7 +27,7 @@ func Steps(pools []v1alpha1.VMPool) (closing []*policy.Policy) {
 	byClass := v1alpha1.PoolsByClass(pools)
 	for _, class := range slices.Sorted(maps.Keys(byClass)) {
 		pool := byClass[class]
-		closing = append(closing, policy.Fixed(policy.StepRef{Policy: "vmpool/" + pool.Name, Step: "peerPod"}, step{pool}))
+		closing = append(closing, policy.NewImplicit(policy.StepRef{Policy: "vmpool/" + pool.Name, Step: "peerPod"}, step{pool}))
 	}
 	return closing
 }

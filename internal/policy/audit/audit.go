@@ -46,15 +46,15 @@ type Report struct {
 
 // Source is a cluster, or files that stand for one.
 type Source struct {
-	// Background holds the Namespaces, Nodes, RuntimeClasses and Narthex's own objects.
-	Background []*manifest.Object
+	// ClusterObjects holds the Namespaces, Nodes, RuntimeClasses and Narthex's own objects.
+	ClusterObjects []*manifest.Object
 	// EachWorkload calls visit for every pod and workload, until it returns an error.
 	EachWorkload func(ctx context.Context, visit func(manifest.Workload) error) error
 }
 
 // FromFiles returns the Source that consists of objects.
 func FromFiles(objects []*manifest.Object) Source {
-	return Source{Background: objects, EachWorkload: func(_ context.Context, visit func(manifest.Workload) error) error {
+	return Source{ClusterObjects: objects, EachWorkload: func(_ context.Context, visit func(manifest.Workload) error) error {
 		for _, o := range objects {
 			if w, ok := o.AsWorkload(); ok {
 				if err := visit(w); err != nil {
@@ -68,7 +68,7 @@ func FromFiles(objects []*manifest.Object) Source {
 
 // Run compares what two chains make of each workload. It keeps only the findings.
 func Run(ctx context.Context, renderer render.Renderer, current, proposed *policy.Chain, source Source) (Report, error) {
-	renderer.Background = slices.Concat(renderer.Background, source.Background)
+	renderer.ClusterObjects = slices.Concat(renderer.ClusterObjects, source.ClusterObjects)
 	a, err := newAuditor(renderer, current, proposed)
 	if err != nil {
 		return Report{}, err
@@ -84,23 +84,23 @@ func Run(ctx context.Context, renderer render.Renderer, current, proposed *polic
 }
 
 type auditor struct {
-	current, proposed render.WorkloadJudge
+	current, proposed render.Evaluator
 	nodes             nodes
 	report            Report
 }
 
 func newAuditor(renderer render.Renderer, current, proposed *policy.Chain) (*auditor, error) {
-	nodes, err := readNodes(renderer.Background)
+	nodes, err := readNodes(renderer.ClusterObjects)
 	if err != nil {
 		return nil, err
 	}
 	a := &auditor{nodes: nodes, report: Report{Nodes: len(nodes.all), Findings: []Finding{}}}
 	renderer.Chain = current
-	if a.current, err = renderer.NewJudge(); err != nil {
+	if a.current, err = renderer.NewEvaluator(); err != nil {
 		return nil, err
 	}
 	renderer.Chain = proposed
-	a.proposed, err = renderer.NewJudge()
+	a.proposed, err = renderer.NewEvaluator()
 	return a, err
 }
 
@@ -113,7 +113,7 @@ func (a *auditor) examine(ctx context.Context, w manifest.Workload) error {
 	if err != nil {
 		return err
 	}
-	if i := slices.IndexFunc(after.Failures, func(f policy.Finding) bool { return f.Cause == policy.Unjudged }); i >= 0 {
+	if i := slices.IndexFunc(after.Failures, func(f policy.Finding) bool { return f.Cause == policy.Undetermined }); i >= 0 {
 		return w.Position("").Errorf("%s: %s; add the Namespace, or pass --namespace-labels", w, after.Failures[i])
 	}
 	a.report.Examined++

@@ -38,7 +38,7 @@ func FromCluster(ctx context.Context, lister *listing.Lister) (Source, error) {
 		})
 	}}
 	err := eachObject(ctx, lister, backgroundKinds, func(o *manifest.Object) error {
-		source.Background = append(source.Background, o)
+		source.ClusterObjects = append(source.ClusterObjects, o)
 		return nil
 	})
 	return source, err
@@ -51,7 +51,7 @@ func eachObject(ctx context.Context, lister *listing.Lister, kinds []string, vis
 			continue
 		}
 		if err == nil {
-			err = lister.Each(ctx, mapping, listing.Whole, func(data jsontext.Value) error {
+			err = lister.Each(ctx, mapping, listing.Full, func(data jsontext.Value) error {
 				o, err := trim(mapping.GroupVersionKind, data)
 				if o == nil || err != nil {
 					return err

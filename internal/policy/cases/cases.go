@@ -59,7 +59,7 @@ type Result struct {
 func Run(ctx context.Context, renderer render.Renderer, objects []*manifest.Object) (results []Result, err error) {
 	var errs []error
 	for _, o := range objects {
-		if !render.MeantAs(o, render.TestKind) {
+		if !render.IsKindOrTypo(o, render.TestKind) {
 			continue
 		}
 		problems, err := run(ctx, renderer, o)
@@ -118,7 +118,7 @@ func run(ctx context.Context, renderer render.Renderer, o *manifest.Object) (pro
 	if c.Tenant != nil {
 		renderer.Tenant = new(plugin.Tenant(*c.Tenant))
 	}
-	err = renderer.Judge(ctx, input, func(outcome render.Outcome) (err error) {
+	err = renderer.Evaluate(ctx, input, func(outcome render.Outcome) (err error) {
 		problems, err = c.Expect.judge(outcome)
 		return err
 	})

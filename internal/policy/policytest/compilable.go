@@ -7,8 +7,8 @@ import (
 	"pgregory.net/rapid"
 )
 
-// Awkward is text that CEL, JSON and YAML would each misread if it were not quoted. It is in YAML's double quotes.
-const Awkward = `"a\"b\\c\n'''\\\" + \u00e9\U0001F600 ~/ %d ${x} variables.v1"`
+// HardToQuote is text that CEL, JSON and YAML would each misread if it were not quoted. It is in YAML's double quotes.
+const HardToQuote = `"a\"b\\c\n'''\\\" + \u00e9\U0001F600 ~/ %d ${x} variables.v1"`
 
 // Classes are what generated pods and policies refer to. The first has all that a class leaves in a pod.
 var Classes = []string{
@@ -47,7 +47,7 @@ var compilableSteps = []string{
 func fillAll(t *rapid.T, text string) string {
 	for _, blank := range [][]string{
 		{"VALUE", "WORD", "WORD", "WORD", "{fromNamespaceLabel: pool}", "{fromNamespaceLabel: pool}", "{fromNamespaceLabel: missing}"},
-		{"WORD", "a", "b"}, {"CONFLICT", "Override", "Keep", "Deny"}, {"AWKWARD", Awkward},
+		{"WORD", "a", "b"}, {"CONFLICT", "Override", "Keep", "Deny"}, {"AWKWARD", HardToQuote},
 	} {
 		for strings.Contains(text, blank[0]) {
 			text = strings.Replace(text, blank[0], rapid.SampledFrom(blank[1:]).Draw(t, blank[0]), 1)

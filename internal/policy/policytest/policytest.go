@@ -102,8 +102,8 @@ func Patched(t T, source []byte, doc *podjson.Document, edited *corev1.Pod) []by
 	return source
 }
 
-// Only is a lookup that knows one class.
-func Only(class *nodev1.RuntimeClass) func(context.Context, string) (*nodev1.RuntimeClass, error) {
+// LookupOf is a lookup that knows one class.
+func LookupOf(class *nodev1.RuntimeClass) func(context.Context, string) (*nodev1.RuntimeClass, error) {
 	return func(_ context.Context, name string) (*nodev1.RuntimeClass, error) {
 		return map[string]*nodev1.RuntimeClass{class.Name: class}[name], nil
 	}

@@ -17,7 +17,7 @@ import (
 	"github.com/narthex-dev/narthex/internal/kube/poddefault"
 	"github.com/narthex-dev/narthex/internal/kube/typedjson"
 	"github.com/narthex-dev/narthex/internal/manifest"
-	"github.com/narthex-dev/narthex/internal/policy/native"
+	"github.com/narthex-dev/narthex/internal/policy/compile"
 	"github.com/narthex-dev/narthex/plugin"
 )
 
@@ -79,7 +79,7 @@ func RuntimeClasses(objects []*manifest.Object) ([]*nodev1.RuntimeClass, error) 
 }
 
 // CompileTarget describes the cluster that has the RuntimeClasses and PriorityClasses among objects.
-func CompileTarget(objects []*manifest.Object) (native.Target, error) {
+func CompileTarget(objects []*manifest.Object) (compile.Target, error) {
 	runtimes, err := RuntimeClasses(objects)
 	errs := []error{err}
 	var priorities []schedulingv1.PriorityClass
@@ -91,7 +91,7 @@ func CompileTarget(objects []*manifest.Object) (native.Target, error) {
 			priorities = append(priorities, class)
 		}
 	}
-	return native.Target{RuntimeClasses: runtimes, DefaultPriorityClass: poddefault.DefaultPriorityClass(priorities)}, errors.Join(errs...)
+	return compile.Target{RuntimeClasses: runtimes, DefaultPriorityClass: poddefault.DefaultPriorityClass(priorities)}, errors.Join(errs...)
 }
 
 func decodeField[T any](o *manifest.Object, target *T, path ...string) error {

@@ -19,9 +19,9 @@ import (
 // TestKind is the kind of a case for "narthex test", which may lie beside its policy.
 const TestKind = "PodPolicyTest"
 
-// MeantAs reports whether o is of a kind, or is a mistake that was probably meant to be: an
+// IsKindOrTypo reports whether o is of a kind, or is a mistake that was probably meant to be: an
 // object of Narthex's group whose kind is none of those that lie beside policies.
-func MeantAs(o *manifest.Object, kind string) bool {
+func IsKindOrTypo(o *manifest.Object, kind string) bool {
 	known := []string{v1alpha1.PodPolicyKind, v1alpha1.VMPoolKind, v1alpha1.TenantKind, TestKind}
 	return o.Kind == kind || o.GroupKind().Group == v1alpha1.GroupVersion.Group && !slices.Contains(known, o.Kind)
 }
@@ -35,7 +35,7 @@ func LoadChain(ctx context.Context, load Loader, objects []*manifest.Object) (*p
 	var errs []error
 	sources := map[string]*manifest.Object{}
 	for _, o := range objects {
-		if !MeantAs(o, v1alpha1.PodPolicyKind) {
+		if !IsKindOrTypo(o, v1alpha1.PodPolicyKind) {
 			continue
 		}
 		p, err := loadPolicy(load, o)
@@ -51,7 +51,7 @@ func LoadChain(ctx context.Context, load Loader, objects []*manifest.Object) (*p
 	}
 	chain := policy.NewChain(policies)
 	for _, p := range chain.Policies() {
-		errs = append(errs, sources[p.Name].FieldErrors(chain.SelectorWrites(ctx, p)))
+		errs = append(errs, sources[p.Name].FieldErrors(chain.SelectorConflicts(ctx, p)))
 	}
 	return chain, errors.Join(errs...)
 }

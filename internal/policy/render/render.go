@@ -23,8 +23,8 @@ import (
 // Renderer stands in for a cluster.
 type Renderer struct {
 	Chain *policy.Chain
-	// Background holds more Namespaces and RuntimeClasses than the input does.
-	Background []*manifest.Object
+	// ClusterObjects holds more Namespaces and RuntimeClasses than the input does.
+	ClusterObjects []*manifest.Object
 	// Namespace is where the objects that name none would go.
 	Namespace string
 	// NamespaceLabels are the labels of every namespace that has no object. When
@@ -48,7 +48,7 @@ type Outcome struct {
 // Render edits the workloads among objects, and calls report for each in order.
 // A refused workload stays as it was. The error is for bad input.
 func (r Renderer) Render(ctx context.Context, objects []*manifest.Object, report func(Outcome)) error {
-	return r.Judge(ctx, objects, func(o Outcome) error {
+	return r.Evaluate(ctx, objects, func(o Outcome) error {
 		report(o)
 		if len(o.Failures) > 0 {
 			return nil
@@ -57,9 +57,9 @@ func (r Renderer) Render(ctx context.Context, objects []*manifest.Object, report
 	})
 }
 
-// Judge is Render without the edits.
-func (r Renderer) Judge(ctx context.Context, objects []*manifest.Object, report func(Outcome) error) error {
-	known, err := gatherFacts(slices.Concat(r.Background, objects), r.NamespaceLabels)
+// Evaluate is Render without the edits.
+func (r Renderer) Evaluate(ctx context.Context, objects []*manifest.Object, report func(Outcome) error) error {
+	known, err := gatherFacts(slices.Concat(r.ClusterObjects, objects), r.NamespaceLabels)
 	if err != nil {
 		return err
 	}
@@ -75,12 +75,12 @@ func (r Renderer) Judge(ctx context.Context, objects []*manifest.Object, report 
 	return errors.Join(errs...)
 }
 
-// WorkloadJudge judges one workload.
-type WorkloadJudge func(ctx context.Context, w manifest.Workload) (Outcome, error)
+// Evaluator judges one workload.
+type Evaluator func(ctx context.Context, w manifest.Workload) (Outcome, error)
 
-// NewJudge is Judge for workloads that arrive one at a time. It reads Background once.
-func (r Renderer) NewJudge() (WorkloadJudge, error) {
-	known, err := gatherFacts(r.Background, r.NamespaceLabels)
+// NewEvaluator is Evaluate for workloads that arrive one at a time. It reads ClusterObjects once.
+func (r Renderer) NewEvaluator() (Evaluator, error) {
+	known, err := gatherFacts(r.ClusterObjects, r.NamespaceLabels)
 	if err != nil {
 		return nil, err
 	}

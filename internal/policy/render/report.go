@@ -15,7 +15,7 @@ type Report struct {
 	// ResourceList, if set, gets the findings as results.
 	ResourceList *ResourceList
 
-	Refused, Unjudged bool
+	Refused, Undetermined bool
 }
 
 // Add prints one outcome.
@@ -30,8 +30,8 @@ func (r *Report) Add(o Outcome) {
 		r.print(o, "warning", f)
 	}
 	for _, f := range o.Failures {
-		if f.Cause == policy.Unjudged {
-			r.Unjudged = true
+		if f.Cause == policy.Undetermined {
+			r.Undetermined = true
 			r.print(o, "unknown", f)
 		} else {
 			r.Refused = true

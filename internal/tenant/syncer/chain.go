@@ -46,7 +46,7 @@ func (s *Session) runChain(ctx context.Context, operation plugin.Operation, pod,
 		return result, nil
 	}
 	// Only what a check also says of the pod before any edit is surely about the tenant's own words.
-	own, errs := chain.Objections(ctx, in), []error{}
+	own, errs := chain.RunChecks(ctx, in), []error{}
 	for _, f := range result.Failures {
 		words := notAccepted
 		switch {

@@ -75,7 +75,7 @@ func listTrimmed[L runtime.Object](
 }
 
 func onChange[T client.Object](informer cache.SharedIndexInformer, handle func(object T, gone bool)) error {
-	_, err := informer.AddEventHandler(changes.To(handle))
+	_, err := informer.AddEventHandler(changes.Handler(handle))
 	return err
 }
 

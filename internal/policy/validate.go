@@ -49,9 +49,9 @@ func probe(ctx context.Context, policies ...*Policy) (*pass, Result) {
 	return run, run.mutate(ctx)
 }
 
-// SelectorWrites returns an error for each label that a step of p writes and a
+// SelectorConflicts returns an error for each label that a step of p writes and a
 // podSelector in the chain reads, where both could meet on one pod.
-func (c *Chain) SelectorWrites(ctx context.Context, p *Policy) field.ErrorList {
+func (c *Chain) SelectorConflicts(ctx context.Context, p *Policy) field.ErrorList {
 	if len(c.selecting) == 0 {
 		return nil
 	}
@@ -73,12 +73,12 @@ func (c *Chain) SelectorWrites(ctx context.Context, p *Policy) field.ErrorList {
 	return errs
 }
 
-// Review judges p as an addition to the chain, or a replacement of its namesake.
+// ValidatePolicy judges p as an addition to the chain, or a replacement of its namesake.
 // The errors forbid it. The warnings are contradictions that the chain resolves
 // by order, or that would refuse pods.
-func (c *Chain) Review(ctx context.Context, p *Policy) (errs field.ErrorList, warnings []string) {
+func (c *Chain) ValidatePolicy(ctx context.Context, p *Policy) (errs field.ErrorList, warnings []string) {
 	others := slices.DeleteFunc(slices.Clone(c.policies), func(o *Policy) bool { return o.Name == p.Name })
-	errs = NewChain(append(slices.Clone(others), p)).SelectorWrites(ctx, p)
+	errs = NewChain(append(slices.Clone(others), p)).SelectorConflicts(ctx, p)
 	alone := NewChain([]*Policy{p})
 	own := troubles(ctx, p)
 	for _, t := range own {
@@ -87,7 +87,7 @@ func (c *Chain) Review(ctx context.Context, p *Policy) (errs field.ErrorList, wa
 		}
 	}
 	for _, other := range others {
-		for _, err := range alone.SelectorWrites(ctx, other) {
+		for _, err := range alone.SelectorConflicts(ctx, other) {
 			errs = append(errs, field.Forbidden(field.NewPath("spec", "match", "podSelector"), err.Detail))
 		}
 		if !other.Scope.Overlaps(p.Scope) {

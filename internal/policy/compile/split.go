@@ -1,9 +1,9 @@
-// Package native compiles the chain into the API server's own admission policies, so that new
+// Package compile compiles the chain into the API server's own admission policies, so that new
 // pods are mutated and checked with no webhook. It does no I/O.
 //
 // One mutation makes all the edits. One validation works them out again on the final pod, as
 // the webhook does, and so also gives the refusals: a mutation has no way to word one.
-package native
+package compile
 
 import (
 	"errors"
@@ -52,9 +52,9 @@ type Split struct {
 	inServer []*policy.Policy
 }
 
-// Divide puts the longest prefix of the mutations in the server. Checks have no order, so a
+// SplitChain puts the longest prefix of the mutations in the server. Checks have no order, so a
 // policy that only checks neither ends that prefix nor has to be in it.
-func Divide(chain *policy.Chain, target Target) *Split {
+func SplitChain(chain *policy.Chain, target Target) *Split {
 	target.RuntimeClasses = slices.DeleteFunc(slices.Clone(target.RuntimeClasses), func(c *nodev1.RuntimeClass) bool {
 		return c.Scheduling == nil || len(c.Scheduling.NodeSelector)+len(c.Scheduling.Tolerations) == 0
 	})

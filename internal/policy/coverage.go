@@ -20,15 +20,15 @@ const anyTenant = "*"
 // NamespaceName is the label that holds every Namespace's name.
 var NamespaceName = scope.Label{Subject: scope.Namespace, Key: corev1.LabelMetadataName}
 
-// Outline is which pods a policy covers and whether it enforces anything. It
+// Coverage is which pods a policy covers and whether it enforces anything. It
 // does not depend on the steps, so a build without the plugins can read it too.
-type Outline struct {
+type Coverage struct {
 	Scope scope.Scope
 	Mode  v1alpha1.Mode
 }
 
-// ReadOutline returns the Outline that Load would give the same spec.
-func ReadOutline(specJSON []byte) Outline {
+// ReadCoverage returns the Coverage that Load would give the same spec.
+func ReadCoverage(specJSON []byte) Coverage {
 	var spec v1alpha1.PodPolicySpec
 	errs := typedjson.Decode(specJSON, &spec, field.NewPath("spec"))
 	outline, _ := outlineOf(spec, errs)
@@ -37,8 +37,8 @@ func ReadOutline(specJSON []byte) Outline {
 
 // outlineOf leaves out each part of the match that is faulty, which can only
 // widen the scope. A scope with no sound part spares kube-system.
-func outlineOf(spec v1alpha1.PodPolicySpec, decodeErrs field.ErrorList) (Outline, field.ErrorList) {
-	outline := Outline{Mode: v1alpha1.ModeEnforce}
+func outlineOf(spec v1alpha1.PodPolicySpec, decodeErrs field.ErrorList) (Coverage, field.ErrorList) {
+	outline := Coverage{Mode: v1alpha1.ModeEnforce}
 	var errs field.ErrorList
 	switch spec.Mode {
 	case "", v1alpha1.ModeEnforce:

@@ -1,4 +1,4 @@
-package native_test
+package compile_test
 
 import (
 	"errors"
@@ -31,7 +31,7 @@ import (
 
 	"github.com/narthex-dev/narthex/internal/kube/poddefault"
 	"github.com/narthex-dev/narthex/internal/policy"
-	"github.com/narthex-dev/narthex/internal/policy/native"
+	"github.com/narthex-dev/narthex/internal/policy/compile"
 	"github.com/narthex-dev/narthex/internal/policy/policytest"
 	"github.com/narthex-dev/narthex/test/harness"
 )
@@ -64,8 +64,8 @@ func wantSame(t *testing.T, chain *policy.Chain, pods ...string) (refused int) {
 	t.Helper()
 	class := &nodev1.RuntimeClass{}
 	harness.Must(t, yaml.Unmarshal([]byte(policytest.Classes[0]), class))
-	split := native.Divide(chain, native.Target{MutatingVersion: "v1", RuntimeClasses: []*nodev1.RuntimeClass{class}})
-	compiled, err := split.Objects(native.Handover{})
+	split := compile.SplitChain(chain, compile.Target{MutatingVersion: "v1", RuntimeClasses: []*nodev1.RuntimeClass{class}})
+	compiled, err := split.Objects(compile.WebhookPods{})
 	harness.Must(t, err)
 	if len(split.InServer()) < len(chain.Policies()) {
 		t.Log(split.Placements)
@@ -88,7 +88,7 @@ func wantSame(t *testing.T, chain *policy.Chain, pods ...string) (refused int) {
 
 	for _, source := range pods {
 		in := policytest.Create(t, source)
-		in.Namespace.Labels, in.RuntimeClass = namespace.Labels, policytest.Only(class)
+		in.Namespace.Labels, in.RuntimeClass = namespace.Labels, policytest.LookupOf(class)
 		poddefault.Apply(in.Pod.Pod)
 		pod, interfaces := in.Pod.Pod.DeepCopy(), admission.NewObjectInterfacesFromScheme(scheme.Scheme)
 		request := admission.NewAttributesRecord(pod, nil, corev1.SchemeGroupVersion.WithKind("Pod"), "team", pod.Name,

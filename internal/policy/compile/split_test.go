@@ -1,10 +1,10 @@
-package native_test
+package compile_test
 
 import (
 	"strings"
 	"testing"
 
-	"github.com/narthex-dev/narthex/internal/policy/native"
+	"github.com/narthex-dev/narthex/internal/policy/compile"
 	"github.com/narthex-dev/narthex/internal/policy/policytest"
 )
 
@@ -65,7 +65,7 @@ func TestWhereEachPolicyRunsAndWhy(t *testing.T) {
 			specs = append(specs, c.policies[i])
 		}
 		chain := policytest.Chain(t, policytest.Catalog(t), specs...)
-		for i, got := range native.Divide(chain, native.Target{MutatingVersion: c.version}).Placements {
+		for i, got := range compile.SplitChain(chain, compile.Target{MutatingVersion: c.version}).Placements {
 			if want := c.policies[2*i+1]; got.InServer != (want == "") || !strings.Contains(got.Reason, want) {
 				t.Errorf("%s: got %+v, want %q", specs[i], got, want)
 			}

@@ -1,9 +1,9 @@
-package native_test
+package compile_test
 
 import (
 	"testing"
 
-	"github.com/narthex-dev/narthex/internal/policy/native"
+	"github.com/narthex-dev/narthex/internal/policy/compile"
 	"github.com/narthex-dev/narthex/internal/policy/policytest"
 )
 
@@ -55,7 +55,7 @@ func TestTheServerKeepsWhatTheAuthorWroteAsTheChainDoes(t *testing.T) {
 		},
 	} {
 		chain := policytest.Chain(t, policytest.Catalog(t), "steps: ["+steps+"]")
-		if placed := native.Divide(chain, native.Target{MutatingVersion: "v1"}).Placements[0]; !placed.InServer {
+		if placed := compile.SplitChain(chain, compile.Target{MutatingVersion: "v1"}).Placements[0]; !placed.InServer {
 			t.Errorf("%s: %s", steps, placed.Reason)
 		}
 		wantSame(t, chain, pods...)

@@ -1,4 +1,4 @@
-package native
+package compile
 
 import (
 	"slices"
@@ -13,9 +13,9 @@ import (
 // Name is that of every compiled object.
 const Name = "narthex"
 
-// Handover is the new pods that are left to the webhook, which then runs the whole chain on
+// WebhookPods is the new pods that are left to the webhook, which then runs the whole chain on
 // them. It is called for those anyway, and only one place can say which step has the last word.
-type Handover struct {
+type WebhookPods struct {
 	Scopes []scope.Scope
 	// Classes are runtime classes. A pod may get one from the compiled edits, so only the checks go by them.
 	Classes []string
@@ -33,7 +33,7 @@ type Objects struct {
 const message = `[variables.failures.join("; ")].map(text, size(text) > 4000 ? text.substring(0, 4000) + "..." : text)[0]`
 
 // Objects spells out every default, so that the result compares equal to what the API server stores.
-func (s *Split) Objects(handover Handover) (o Objects, err error) {
+func (s *Split) Objects(handover WebhookPods) (o Objects, err error) {
 	var scopes []scope.Scope
 	for _, p := range s.inServer {
 		scopes = append(scopes, scope.OnHost(p.Scope))
