@@ -18,6 +18,7 @@ import (
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"github.com/narthex-dev/narthex/internal/lab/binaries"
+	"github.com/narthex-dev/narthex/internal/pki"
 )
 
 // Options describe a cluster.
@@ -54,7 +55,7 @@ type Cluster struct {
 	dir       string
 	programs  binaries.Paths
 	server    string
-	authority *authority
+	ca        pki.CA // its key is never written to disk
 	address   netip.Addr
 	stopNodes func()
 	etcd      *Process
@@ -76,7 +77,7 @@ func Start(ctx context.Context, o Options) (*Cluster, error) {
 	if err := os.MkdirAll(c.path("logs"), 0o700); err != nil {
 		return nil, err
 	}
-	if c.authority, err = newAuthority(); err != nil {
+	if c.ca, err = pki.NewCA(certificateRequest("narthex-lab")); err != nil {
 		return nil, fmt.Errorf("making the lab's CA: %w", err)
 	}
 	if err = c.startControlPlane(ctx, o); err == nil && o.Nodes > 0 {
@@ -119,14 +120,14 @@ func (c *Cluster) ConfigFor(user string, groups ...string) (*rest.Config, error)
 
 // AddUser writes a kubeconfig for a new user and returns its path.
 func (c *Cluster) AddUser(user string, groups ...string) (string, error) {
-	issued, err := c.authority.issue(user, groups)
+	issued, err := c.issueCertificate(user, groups)
 	if err != nil {
 		return "", fmt.Errorf("making a certificate for %s: %w", user, err)
 	}
 	const name = "narthex-lab"
 	data, err := clientcmd.Write(clientcmdapi.Config{
-		Clusters:       map[string]*clientcmdapi.Cluster{name: {Server: c.server, CertificateAuthorityData: c.authority.pem}},
-		AuthInfos:      map[string]*clientcmdapi.AuthInfo{name: {ClientCertificateData: issued.cert, ClientKeyData: issued.key}},
+		Clusters:       map[string]*clientcmdapi.Cluster{name: {Server: c.server, CertificateAuthorityData: c.ca.Cert}},
+		AuthInfos:      map[string]*clientcmdapi.AuthInfo{name: {ClientCertificateData: issued.Cert, ClientKeyData: issued.Key}},
 		Contexts:       map[string]*clientcmdapi.Context{name: {Cluster: name, AuthInfo: name}},
 		CurrentContext: name,
 	})

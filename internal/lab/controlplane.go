@@ -75,7 +75,7 @@ func (c *Cluster) startPrograms(ctx context.Context, o Options, etcd, etcdPeers,
 
 func (c *Cluster) writeCredentials(host, clusterIP netip.Addr) error {
 	// One certificate serves for etcd, and for the API server as a server and as a client.
-	server, err := c.authority.issue("kube-apiserver", []string{"system:masters"}, loopback.AsSlice(), host.AsSlice(), clusterIP.AsSlice())
+	server, err := c.issueCertificate("kube-apiserver", []string{"system:masters"}, loopback.String(), host.String(), clusterIP.String())
 	if err != nil {
 		return err
 	}
@@ -84,9 +84,9 @@ func (c *Cluster) writeCredentials(host, clusterIP netip.Addr) error {
 		return err
 	}
 	for name, data := range map[string][]byte{
-		"ca.crt":      c.authority.pem,
-		"server.crt":  server.cert,
-		"server.key":  server.key,
+		"ca.crt":      c.ca.Cert,
+		"server.crt":  server.Cert,
+		"server.key":  server.Key,
 		"tokens.key":  tokenKey,
 		"egress.yaml": []byte(noEgress),
 	} {

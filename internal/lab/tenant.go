@@ -38,7 +38,7 @@ func (c *Cluster) StartTenant(ctx context.Context, n int) (*Tenant, error) {
 	c.processes = append(c.processes, started.processes...)
 	return &Tenant{Cluster: started, Object: &v1alpha1.Tenant{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: v1alpha1.TenantSpec{
 		KubeconfigSecretRef: v1alpha1.SecretRef{Name: name},
-		Network:             v1alpha1.TenantNetwork{ServiceCIDR: services.String(), KubeletClientCA: string(started.authority.pem)},
+		Network:             v1alpha1.TenantNetwork{ServiceCIDR: services.String(), KubeletClientCA: string(started.ca.Cert)},
 	}}}, nil
 }
 

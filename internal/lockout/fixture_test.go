@@ -1,11 +1,7 @@
 package lockout_test
 
 import (
-	"crypto/ed25519"
-	"crypto/rand"
-	"crypto/x509"
 	"encoding/base64"
-	"encoding/pem"
 	"fmt"
 	"slices"
 	"strings"
@@ -14,6 +10,7 @@ import (
 
 	"github.com/narthex-dev/narthex/internal/lockout"
 	"github.com/narthex-dev/narthex/internal/manifest"
+	"github.com/narthex-dev/narthex/internal/pki"
 )
 
 var now = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
@@ -81,14 +78,12 @@ func networkPlugin(hostNetwork bool) string {
 
 func expiring(t *testing.T, in time.Duration) string {
 	t.Helper()
-	public, private, _ := ed25519.GenerateKey(rand.Reader)
-	template := &x509.Certificate{NotAfter: now.Add(in)}
-	der, err := x509.CreateCertificate(rand.Reader, template, template, public, private)
+	pair, err := pki.SelfSigned(pki.Request{NotAfter: now.Add(in)})
 	if err != nil {
 		t.Fatal(err)
 	}
 	return "clientConfig: {service: {namespace: guard, name: guard}, caBundle: " +
-		base64.StdEncoding.EncodeToString(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})) + "}"
+		base64.StdEncoding.EncodeToString(pair.Cert) + "}"
 }
 
 func parse(t *testing.T, source string) []*manifest.Object {

@@ -3,15 +3,10 @@
 package e2e
 
 import (
-	"crypto/ecdsa"
-	"crypto/elliptic"
-	"crypto/rand"
 	"crypto/x509"
-	"crypto/x509/pkix"
 	"errors"
 	"fmt"
 	"io"
-	"net"
 	"net/http"
 	"os"
 	"os/exec"
@@ -21,13 +16,11 @@ import (
 	"testing"
 	"time"
 
-	certutil "k8s.io/client-go/util/cert"
-	"k8s.io/client-go/util/keyutil"
-
 	"github.com/narthex-dev/narthex/api/v1alpha1"
 	"github.com/narthex-dev/narthex/internal/peerpod/provider"
 	"github.com/narthex-dev/narthex/internal/peerpod/provider/libvirt"
 	"github.com/narthex-dev/narthex/internal/peerpod/provider/providertest"
+	"github.com/narthex-dev/narthex/internal/pki"
 	"github.com/narthex-dev/narthex/test/harness"
 )
 
@@ -64,24 +57,15 @@ func virsh(t testing.TB, args ...string) string {
 // issueTLS makes a CA, and one certificate for both the daemon and its client.
 func issueTLS(t testing.TB) map[string][]byte {
 	t.Helper()
-	caKey, caErr := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	key, keyErr := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	ca, err := certutil.NewSelfSignedCACert(certutil.Config{CommonName: "test"}, caKey)
-	harness.Must(t, errors.Join(caErr, keyErr, err))
-	der, err := x509.CreateCertificate(rand.Reader, &x509.Certificate{
-		Subject:               pkix.Name{CommonName: "host"},
-		NotBefore:             ca.NotBefore,
-		NotAfter:              time.Now().Add(time.Hour),
-		IPAddresses:           []net.IP{net.ParseIP(nodeAddress)},
-		BasicConstraintsValid: true,
-		KeyUsage:              x509.KeyUsageDigitalSignature | x509.KeyUsageKeyEncipherment,
-		ExtKeyUsage:           []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth},
-	}, ca, key.Public(), caKey)
-	caPEM, caErr := certutil.EncodeCertificates(ca)
-	certPEM, certErr := certutil.EncodeCertificates(&x509.Certificate{Raw: der})
-	keyPEM, keyErr := keyutil.MarshalPrivateKeyToPEM(key)
-	harness.Must(t, errors.Join(err, caErr, certErr, keyErr))
-	return map[string][]byte{"ca.crt": caPEM, "tls.crt": certPEM, "tls.key": keyPEM}
+	notBefore, notAfter := time.Now(), time.Now().Add(time.Hour)
+	ca, err := pki.NewCA(pki.Request{CommonName: "test", NotBefore: notBefore, NotAfter: notAfter})
+	harness.Must(t, err)
+	pair, err := ca.Issue(pki.Request{
+		CommonName: "host", Hosts: []string{nodeAddress}, NotBefore: notBefore, NotAfter: notAfter,
+		KeyUsage: x509.KeyUsageKeyEncipherment, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth},
+	})
+	harness.Must(t, err)
+	return map[string][]byte{"ca.crt": ca.Cert, "tls.crt": pair.Cert, "tls.key": pair.Key}
 }
 
 var libvirtCredentials map[string][]byte

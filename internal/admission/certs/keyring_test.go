@@ -7,6 +7,8 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+
+	"github.com/narthex-dev/narthex/internal/pki"
 )
 
 var settings = Settings{Host: "narthex.kube-system.svc", Lifetime: 30 * time.Hour, Overlap: time.Hour}
@@ -23,8 +25,8 @@ func advance(t *testing.T, k Keyring, trusted []byte, now time.Time) Keyring {
 	return FromSecret(secret)
 }
 
-func verifies(served Pair, bundle []byte, now time.Time) error {
-	certificate, err := served.load(settings.Host, now)
+func verifies(served pki.Pair, bundle []byte, now time.Time) error {
+	certificate, err := load(served, settings.Host, now)
 	if err != nil {
 		return err
 	}
@@ -75,7 +77,7 @@ func TestAnUnusableCertificateIsReplacedAtOnce(t *testing.T) {
 	now := time.Now()
 	elsewhere, _, _ := Keyring{}.Advance(Settings{Host: "127.0.0.1", Lifetime: time.Hour}, nil, now)
 	for name, k := range map[string]Keyring{
-		"damaged":          {Current: Pair{Cert: []byte("x"), Key: []byte("y")}},
+		"damaged":          {Current: pki.Pair{Cert: []byte("x"), Key: []byte("y")}},
 		"expired":          advance(t, Keyring{}, nil, now.Add(-2*settings.Lifetime)),
 		"for another host": elsewhere,
 	} {

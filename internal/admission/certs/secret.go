@@ -5,6 +5,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/narthex-dev/narthex/internal/pki"
 )
 
 const (
@@ -24,8 +26,8 @@ func FromSecret(secret *corev1.Secret) Keyring {
 	since, _ := time.Parse(time.RFC3339Nano, string(secret.Data[sinceKey]))
 	return Keyring{
 		Previous:  secret.Data[previousCertKey],
-		Current:   Pair{Cert: secret.Data[corev1.TLSCertKey], Key: secret.Data[corev1.TLSPrivateKeyKey]},
-		Next:      Pair{Cert: secret.Data[nextCertKey], Key: secret.Data[nextKeyKey]},
+		Current:   pki.Pair{Cert: secret.Data[corev1.TLSCertKey], Key: secret.Data[corev1.TLSPrivateKeyKey]},
+		Next:      pki.Pair{Cert: secret.Data[nextCertKey], Key: secret.Data[nextKeyKey]},
 		Since:     since,
 		Requested: metav1.HasAnnotation(secret.ObjectMeta, RotateAnnotation),
 	}

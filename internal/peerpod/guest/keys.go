@@ -1,16 +1,12 @@
 package guest
 
 import (
-	"cmp"
-	"crypto/ecdsa"
-	"crypto/elliptic"
-	"crypto/rand"
 	"crypto/tls"
 	"crypto/x509"
-	"crypto/x509/pkix"
-	"encoding/pem"
 	"errors"
 	"time"
+
+	"github.com/narthex-dev/narthex/internal/pki"
 )
 
 const (
@@ -26,23 +22,15 @@ type KeyPair struct{ Certificate, Key string }
 
 // NewKeyPair makes a pair for x509.ExtKeyUsageServerAuth or x509.ExtKeyUsageClientAuth.
 func NewKeyPair(usage x509.ExtKeyUsage) (KeyPair, error) {
-	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	if err != nil {
-		return KeyPair{}, err
-	}
-	template := &x509.Certificate{
-		Subject: pkix.Name{Organization: []string{"narthex"}}, NotBefore: time.Now().Add(-skew), NotAfter: time.Now().Add(lifetime),
-		KeyUsage: x509.KeyUsageDigitalSignature, ExtKeyUsage: []x509.ExtKeyUsage{usage}, BasicConstraintsValid: true,
+	now := time.Now()
+	request := pki.Request{
+		Organizations: []string{"narthex"}, NotBefore: now.Add(-skew), NotAfter: now.Add(lifetime), ExtKeyUsage: []x509.ExtKeyUsage{usage},
 	}
 	if usage == x509.ExtKeyUsageServerAuth {
-		template.DNSNames = []string{serverName}
+		request.Hosts = []string{serverName}
 	}
-	certificate, certificateErr := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
-	private, keyErr := x509.MarshalPKCS8PrivateKey(key)
-	encode := func(kind string, der []byte) string {
-		return string(pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: der}))
-	}
-	return KeyPair{Certificate: encode("CERTIFICATE", certificate), Key: encode("PRIVATE KEY", private)}, cmp.Or(certificateErr, keyErr)
+	pair, err := pki.SelfSigned(request)
+	return KeyPair{Certificate: string(pair.Cert), Key: string(pair.Key)}, err
 }
 
 // ClientConfig returns the TLS settings that reach the one VM with that certificate.
