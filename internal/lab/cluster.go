@@ -12,6 +12,7 @@ import (
 	"slices"
 	"sync"
 
+	"k8s.io/apimachinery/pkg/util/version"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
@@ -49,6 +50,8 @@ type Cluster struct {
 	Config     *rest.Config
 	Kubeconfig string
 	Client     kubernetes.Interface
+	// Version is the API server's.
+	Version *version.Version
 	// These are exposed so that a caller can pause them.
 	APIServer, ControllerManager, Scheduler *Process
 
