@@ -21,8 +21,8 @@ import (
 
 	"github.com/narthex-dev/narthex/api/v1alpha1"
 	"github.com/narthex-dev/narthex/internal/peerpod/provider"
-	"github.com/narthex-dev/narthex/internal/peerpod/provider/aws"
-	"github.com/narthex-dev/narthex/internal/peerpod/provider/libvirt"
+	"github.com/narthex-dev/narthex/internal/peerpod/providers/aws"
+	"github.com/narthex-dev/narthex/internal/peerpod/providers/libvirt"
 	"github.com/narthex-dev/narthex/internal/peerpod/queue"
 	"github.com/narthex-dev/narthex/internal/peerpod/vm"
 )

@@ -21,7 +21,7 @@ import (
 	"github.com/narthex-dev/narthex/internal/peerpod/agent/wire"
 	"github.com/narthex-dev/narthex/internal/peerpod/guest"
 	"github.com/narthex-dev/narthex/internal/peerpod/provider"
-	"github.com/narthex-dev/narthex/internal/peerpod/provider/libvirt"
+	"github.com/narthex-dev/narthex/internal/peerpod/providers/libvirt"
 	"github.com/narthex-dev/narthex/test/harness"
 )
 

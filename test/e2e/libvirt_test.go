@@ -18,8 +18,8 @@ import (
 
 	"github.com/narthex-dev/narthex/api/v1alpha1"
 	"github.com/narthex-dev/narthex/internal/peerpod/provider"
-	"github.com/narthex-dev/narthex/internal/peerpod/provider/libvirt"
 	"github.com/narthex-dev/narthex/internal/peerpod/provider/providertest"
+	"github.com/narthex-dev/narthex/internal/peerpod/providers/libvirt"
 	"github.com/narthex-dev/narthex/internal/pki"
 	"github.com/narthex-dev/narthex/test/harness"
 )

@@ -5,7 +5,7 @@ import (
 
 	"github.com/narthex-dev/narthex/api/v1alpha1"
 	"github.com/narthex-dev/narthex/internal/peerpod/provider"
-	"github.com/narthex-dev/narthex/internal/peerpod/provider/aws"
+	"github.com/narthex-dev/narthex/internal/peerpod/providers/aws"
 )
 
 // AWS returns the subject for an EC2 API at endpoint, less the two functions. It has
