@@ -80,6 +80,9 @@ func Start(ctx context.Context, o Options) (*Cluster, error) {
 	if err := os.MkdirAll(c.path("logs"), 0o700); err != nil {
 		return nil, err
 	}
+	if c.Version, err = o.Programs.Version(ctx); err != nil {
+		return nil, err
+	}
 	if c.ca, err = pki.NewCA(certificateRequest("narthex-lab")); err != nil {
 		return nil, fmt.Errorf("making the lab's CA: %w", err)
 	}

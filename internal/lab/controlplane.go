@@ -9,6 +9,7 @@ import (
 	"os"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/version"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/client-go/util/keyutil"
@@ -139,7 +140,8 @@ func (c *Cluster) startAPIServer(ctx context.Context, o Options, etcdURL string,
 	for _, name := range o.AdmissionPlugins {
 		args = append(args, "--enable-admission-plugins="+name)
 	}
-	if !o.NoMutatingPolicies {
+	// Before 1.34 the API is alpha or absent, and Narthex does not use it.
+	if !o.NoMutatingPolicies && c.Version.AtLeast(version.MajorMinor(1, 34)) {
 		args = append(args, "--feature-gates=MutatingAdmissionPolicy=true", "--runtime-config=admissionregistration.k8s.io/v1beta1=true")
 	}
 	switch {
