@@ -102,5 +102,5 @@ func (c *cluster) IsOwnPod(ctx context.Context, namespace string, pod *podjson.D
 	if err != nil {
 		return false, err
 	}
-	return seal.Holds(expression, namespace, object)
+	return seal.Matches(expression, namespace, object)
 }

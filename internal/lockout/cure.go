@@ -119,9 +119,9 @@ func (t *treatment) follow(g *graph, found *plan) bool {
 		if slices.Contains(s.gate.MatchConditions, condition) {
 			continue
 		}
-		if len(s.gate.MatchConditions) >= seal.MostConditions {
+		if len(s.gate.MatchConditions) >= seal.MaxConditions {
 			t.out.Obstacles = append(t.out.Obstacles,
-				sentence("the %s has no room for more than %d match conditions; try --prune", s.gate.subject(), seal.MostConditions))
+				sentence("the %s has no room for more than %d match conditions; try --prune", s.gate.subject(), seal.MaxConditions))
 			return false
 		}
 		s.gate.MatchConditions = append(slices.Clip(s.gate.MatchConditions), condition)

@@ -67,7 +67,7 @@ func (c *Cluster) exempt(p *part, w *write) (exemption, bool) {
 	if w.createsPod() {
 		expression, err := c.sealable(p.workload).Seal()
 		return exemption{expression: expression, covers: "the exact pod of " + p.String()},
-			err == nil && len(expression) <= seal.LongestExpression
+			err == nil && len(expression) <= seal.MaxExpressionLength
 	}
 	request := seal.Request{
 		Operations: []string{string(w.GetOperation())}, Group: w.GetResource().Group, Resource: w.resource(), Namespace: w.GetNamespace(),

@@ -15,7 +15,7 @@ import (
 func (t *treatment) widenSeals(w *workload, admitted *corev1.Pod) {
 	sealable, owner := t.sealable(w), seal.Owner(w.String())
 	expression, err := sealable.Seal()
-	if err != nil || len(expression) > seal.LongestExpression {
+	if err != nil || len(expression) > seal.MaxExpressionLength {
 		return
 	}
 	current := owner.Condition(expression)
@@ -39,6 +39,6 @@ func fits(c admissionv1.MatchCondition, pod *corev1.Pod) bool {
 	if err != nil {
 		return false
 	}
-	holds, err := seal.Holds(c.Expression, pod.Namespace, object)
+	holds, err := seal.Matches(c.Expression, pod.Namespace, object)
 	return holds && err == nil
 }

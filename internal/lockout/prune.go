@@ -20,7 +20,7 @@ func (t *treatment) carryOverSeals() {
 	for _, w := range t.allWebhooks() {
 		for _, earlier := range t.replaced[w.configuration.Ref] {
 			for _, c := range earlier.MatchConditions {
-				if earlier.Name == w.Name && seal.Made(c) && !slices.Contains(w.MatchConditions, c) {
+				if earlier.Name == w.Name && seal.IsSeal(c) && !slices.Contains(w.MatchConditions, c) {
 					w.MatchConditions = append(slices.Clip(w.MatchConditions), c)
 				}
 			}
@@ -82,7 +82,7 @@ func (t *treatment) pruneUnused() {
 	var names []string
 	for _, w := range t.allWebhooks() {
 		for _, c := range w.MatchConditions {
-			if seal.Made(c) && !slices.Contains(names, c.Name) && !t.awaitsRollout(c) {
+			if seal.IsSeal(c) && !slices.Contains(names, c.Name) && !t.awaitsRollout(c) {
 				names = append(names, c.Name)
 			}
 		}

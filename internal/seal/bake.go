@@ -20,19 +20,19 @@ import (
 // Differences names the fields in which two pods of w differ by more than what
 // the controller and the API server give each pod.
 func (w Workload) Differences(a, b *corev1.Pod) (fields []string) {
-	for _, change := range podjson.Changes(w.essence(a), w.essence(b)) {
+	for _, change := range podjson.Changes(w.normalize(a), w.normalize(b)) {
 		fields = append(fields, string(change.Field))
 	}
 	return fields
 }
 
-// Bake returns a template from which the controller makes the admitted pod with
-// no webhook's help. Where it can, it leaves the defaults unwritten.
+// Bake returns a template that includes the webhooks' mutations, so that the controller creates the admitted
+// pod even when no webhook runs. Where it can, it leaves the defaults out.
 func (w Workload) Bake(admitted *corev1.Pod) (corev1.PodTemplateSpec, error) {
-	goal := w.essence(admitted)
+	goal := w.normalize(admitted)
 	var missing []string
 	for _, candidate := range []*corev1.Pod{
-		merge(w.essence(w.Pod(Sample)), goal, &corev1.Pod{ObjectMeta: w.Template.ObjectMeta, Spec: w.Template.Spec}), goal,
+		applyDiff(w.normalize(w.Pod(Sample)), goal, &corev1.Pod{ObjectMeta: w.Template.ObjectMeta, Spec: w.Template.Spec}), goal,
 	} {
 		if candidate == nil {
 			continue
@@ -46,11 +46,11 @@ func (w Workload) Bake(admitted *corev1.Pod) (corev1.PodTemplateSpec, error) {
 	return w.Template, fmt.Errorf("a webhook edits %s, which a template cannot set", strings.Join(missing, ", "))
 }
 
-// merge makes to onto what was done to from. It returns nil if that cannot be
-// said as a patch, as with two variables of one name.
-func merge(from, to, onto *corev1.Pod) (merged *corev1.Pod) {
+// applyDiff applies to target the changes that turn before into after. It returns nil if a strategic merge
+// patch cannot express them, as with two environment variables of the same name.
+func applyDiff(before, after, target *corev1.Pod) (merged *corev1.Pod) {
 	var texts [3][]byte
-	for i, pod := range []*corev1.Pod{from, to, onto} {
+	for i, pod := range []*corev1.Pod{before, after, target} {
 		texts[i], _ = json.Marshal(pod) // a failure shows in the next step
 	}
 	patch, err := strategicpatch.CreateTwoWayMergePatch(texts[0], texts[1], corev1.Pod{})
@@ -64,8 +64,8 @@ func merge(from, to, onto *corev1.Pod) (merged *corev1.Pod) {
 	return merged
 }
 
-// essence takes from one of w's pods all that is not the template's or a webhook's doing.
-func (w Workload) essence(pod *corev1.Pod) *corev1.Pod {
+// normalize strips from one of w's pods everything that came neither from the template nor from a webhook.
+func (w Workload) normalize(pod *corev1.Pod) *corev1.Pod {
 	pod = pod.DeepCopy()
 	poddefault.Apply(pod)
 	pod = &corev1.Pod{
@@ -98,7 +98,7 @@ func (w Workload) essence(pod *corev1.Pod) *corev1.Pod {
 	switch w.Kind {
 	case daemonSet:
 		added = daemonTolerations(spec.HostNetwork)
-		w.unpin(spec)
+		w.restoreNodeAffinity(spec)
 	case statefulSet:
 		spec.Hostname = written.Hostname
 		spec.Subdomain = written.Subdomain
@@ -111,8 +111,8 @@ func (w Workload) essence(pod *corev1.Pod) *corev1.Pod {
 	return pod
 }
 
-// unpin puts a DaemonSet's own node affinity back in place of the one for a single node.
-func (w Workload) unpin(spec *corev1.PodSpec) {
+// restoreNodeAffinity puts a DaemonSet's own node affinity back in place of the one for a single node.
+func (w Workload) restoreNodeAffinity(spec *corev1.PodSpec) {
 	pin := requiredNodes(spec)
 	if pin == nil || len(pin.NodeSelectorTerms) != 1 {
 		return

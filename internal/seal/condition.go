@@ -14,22 +14,22 @@ const namePrefix = "seal.narthex.dev/"
 
 // The API server's limits for one webhook.
 const (
-	LongestExpression = 100_000
-	MostConditions    = 64
+	MaxExpressionLength = 100_000
+	MaxConditions       = 64
 )
 
-var unfitForName = regexp.MustCompile(`[^A-Za-z0-9]+`)
+var notAlphanumeric = regexp.MustCompile(`[^A-Za-z0-9]+`)
 
-// Owner is what a condition is for, written as "Deployment namespace/name".
+// Owner is the workload or component that a condition was made for, written as "Deployment namespace/name".
 type Owner string
 
 func (o Owner) prefix() string {
-	words := strings.Trim(unfitForName.ReplaceAllString(string(o[strings.LastIndexByte(string(o), '/')+1:]), "-"), "-")
+	words := strings.Trim(notAlphanumeric.ReplaceAllString(string(o[strings.LastIndexByte(string(o), '/')+1:]), "-"), "-")
 	return namePrefix + strings.TrimLeft(fmt.Sprintf("%.40s.%.3x.", words, sha256.Sum256([]byte(o))), ".")
 }
 
-// Condition names an expression after its owner and its content, so that the
-// seals of two versions can stand side by side.
+// Condition returns a match condition that is named after its owner and its content, so that a webhook
+// can have the seals of two versions of a workload at once.
 func (o Owner) Condition(expression string) admissionv1.MatchCondition {
 	return admissionv1.MatchCondition{Name: fmt.Sprintf("%s%.5x", o.prefix(), sha256.Sum256([]byte(expression))), Expression: expression}
 }
@@ -37,8 +37,8 @@ func (o Owner) Condition(expression string) admissionv1.MatchCondition {
 // Owns reports whether c was made for o.
 func (o Owner) Owns(c admissionv1.MatchCondition) bool { return strings.HasPrefix(c.Name, o.prefix()) }
 
-// Made reports whether c was made for any Owner.
-func Made(c admissionv1.MatchCondition) bool { return strings.HasPrefix(c.Name, namePrefix) }
+// IsSeal reports whether Narthex made c, for any Owner.
+func IsSeal(c admissionv1.MatchCondition) bool { return strings.HasPrefix(c.Name, namePrefix) }
 
 // Request is the part of an admission request that a condition tests first.
 type Request struct {

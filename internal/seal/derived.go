@@ -13,7 +13,7 @@ import (
 	"github.com/narthex-dev/narthex/plugin"
 )
 
-// Between the two phases the API server derives two things from the pod itself:
+// Between mutating and validating admission the API server derives two things from the pod itself:
 // selector entries from matchLabelKeys, and AppArmor fields from annotations.
 
 func allowForDerivedSelectors(spec map[string]any) {
@@ -29,14 +29,14 @@ func allowForDerivedSelectors(spec map[string]any) {
 		var derived []any
 		for _, kind := range [][2]string{{"matchLabelKeys", "In"}, {"mismatchLabelKeys", "NotIn"}} {
 			for _, key := range asList(asObject(term)[kind[0]]) {
-				own := hole(func(at string) string {
+				own := predicate(func(at string) string {
 					return fmt.Sprintf("%s == %s[?%s].orValue(\" \")", at, podLabels, literal(key))
 				})
 				derived = append(derived, optional{map[string]any{"key": key, "operator": kind[1], "values": []any{own}}})
 			}
 		}
 		if selector := asObject(asObject(term)["labelSelector"]); selector != nil && derived != nil {
-			selector["matchExpressions"] = bag{fixed: asList(selector["matchExpressions"]), floating: derived}
+			selector["matchExpressions"] = mixedList{ordered: asList(selector["matchExpressions"]), unordered: derived}
 		}
 	}
 }
@@ -120,8 +120,8 @@ func addDerivedProfiles(pod *corev1.Pod) {
 	}
 }
 
-// allowForDerivedResources makes optional the pod-level figures that the API server fills in.
-// Depending on its version it does that before a LimitRange and the webhooks have their turn, or after.
+// allowForDerivedResources makes optional the pod-level requests and limits that the API server fills in.
+// Depending on its version it does that before a LimitRange and the webhooks are applied, or after.
 func (w Workload) allowForDerivedResources(early *corev1.Pod, spec map[string]any) {
 	written := w.Template.Spec.Resources
 	if written == nil {
@@ -134,7 +134,7 @@ func (w Workload) allowForDerivedResources(early *corev1.Pod, spec map[string]an
 		"requests": {written.Requests, early.Spec.Resources.Requests, late.Spec.Resources.Requests},
 		"limits":   {written.Limits, early.Spec.Resources.Limits, late.Spec.Resources.Limits},
 	} {
-		figures := memberObject(asObject(spec["resources"]), name)
+		quantities := memberObject(asObject(spec["resources"]), name)
 		for resource, after := range lists.late {
 			if _, stated := lists.written[resource]; stated {
 				continue
@@ -143,10 +143,10 @@ func (w Workload) allowForDerivedResources(early *corev1.Pod, spec map[string]an
 			if before, filled := lists.early[resource]; filled && !before.Equal(after) {
 				allowed = append(allowed, before.String())
 			}
-			figures[string(resource)] = optional{hole(func(at string) string { return at + " in " + Strings(allowed...) })}
+			quantities[string(resource)] = optional{predicate(func(at string) string { return at + " in " + Strings(allowed...) })}
 		}
 		if len(lists.written) == 0 {
-			asObject(spec["resources"])[name] = optional{figures}
+			asObject(spec["resources"])[name] = optional{quantities}
 		}
 	}
 }

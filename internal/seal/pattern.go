@@ -8,35 +8,36 @@ import (
 	"strings"
 )
 
-// A pattern is a JSON value in which some parts are a hole, an optional or a bag.
+// A pattern is a JSON value that describes the values it matches. Plain JSON matches only itself, and these
+// three types allow for variation.
 type (
-	// hole matches the values for which the condition that it returns is true.
-	hole func(at string) string
-	// optional is a member of an object, or a floating item, that may be absent.
+	// predicate returns a CEL test of the value at a path.
+	predicate func(at string) string
+	// optional is a member of an object, or an unordered item, that may be absent.
 	optional struct{ pattern any }
-	// bag is a list of fixed items in order, with floating ones anywhere among them.
-	bag struct{ fixed, floating []any }
+	// mixedList matches a list that has the ordered items in order, and the unordered ones anywhere among them.
+	mixedList struct{ ordered, unordered []any }
 )
 
-func matching(expression string) hole {
+func matching(expression string) predicate {
 	return func(at string) string { return at + ".matches(" + strconv.Quote(expression) + ")" }
 }
 
-func anything(string) string { return "true" }
+func anyValue(string) string { return "true" }
 
-// conditions returns what must all hold for the value at a place to match pattern.
-// Presence is tested before every index, and size before every loop, so that they
-// neither raise an error nor run out of the API server's budget.
+// conditions returns the CEL tests that the value at a path must pass to match pattern.
+// Presence is tested before every index, and size before every loop, so that the tests
+// neither raise an error nor exceed the API server's cost budget.
 func conditions(at string, pattern any) []string {
 	if isLiteral(pattern) {
 		return []string{at + " == " + literal(pattern)}
 	}
 	switch pattern := pattern.(type) {
-	case hole:
+	case predicate:
 		return []string{pattern(at)}
 	case optional:
 		return conditions(at, pattern.pattern)
-	case bag:
+	case mixedList:
 		return pattern.conditions(at)
 	case []any:
 		all := []string{at + " != null", fmt.Sprintf("size(%s) == %d", at, len(pattern))} // a required list that was left out is null
@@ -56,7 +57,7 @@ func objectConditions(at string, members map[string]any) []string {
 		quoted := strconv.Quote(key)
 		present, place := quoted+" in "+at, at+"["+quoted+"]"
 		switch member := members[key].(type) {
-		case bag:
+		case mixedList:
 			all = append(all, member.conditions(at+".?"+key+".orValue([])")...)
 		case optional:
 			if inner := And(conditions(place, member)...); inner != "true" {
@@ -69,28 +70,28 @@ func objectConditions(at string, members map[string]any) []string {
 	return all
 }
 
-func (b bag) conditions(at string) []string {
-	if len(b.floating) == 0 {
-		return conditions(at, b.fixed)
+func (l mixedList) conditions(at string) []string {
+	if len(l.unordered) == 0 {
+		return conditions(at, l.ordered)
 	}
-	var floats, required []string
-	for _, item := range b.floating {
-		fits := And(conditions("x", item)...)
-		floats = append(floats, "("+fits+")")
-		if _, mayLack := item.(optional); !mayLack {
-			required = append(required, fmt.Sprintf("%s.exists(x, %s)", at, fits))
+	var alternatives, required []string
+	for _, item := range l.unordered {
+		matches := And(conditions("x", item)...)
+		alternatives = append(alternatives, "("+matches+")")
+		if _, isOptional := item.(optional); !isOptional {
+			required = append(required, fmt.Sprintf("%s.exists(x, %s)", at, matches))
 		}
 	}
 	return append([]string{
-		fmt.Sprintf("size(%s) <= %d", at, len(b.fixed)+len(b.floating)),
-		fmt.Sprintf("%s.filter(x, !(%s)) == %s", at, strings.Join(floats, " || "), literal(b.fixed)),
+		fmt.Sprintf("size(%s) <= %d", at, len(l.ordered)+len(l.unordered)),
+		fmt.Sprintf("%s.filter(x, !(%s)) == %s", at, strings.Join(alternatives, " || "), literal(l.ordered)),
 	}, required...)
 }
 
 func isLiteral(pattern any) bool {
 	isNot := func(part any) bool { return !isLiteral(part) }
 	switch pattern := pattern.(type) {
-	case hole, optional, bag:
+	case predicate, optional, mixedList:
 		return false
 	case map[string]any:
 		return !slices.ContainsFunc(slices.Collect(maps.Values(pattern)), isNot)
@@ -127,7 +128,7 @@ func literal(value any) string {
 }
 
 func elements(items []any) []string {
-	mixed := len(items) > 1 && slices.ContainsFunc(items, func(item any) bool { _, isText := item.(string); return !isText })
+	mixed := len(items) > 1 && slices.ContainsFunc(items, func(item any) bool { _, isString := item.(string); return !isString })
 	parts := make([]string, len(items))
 	for i, item := range items {
 		parts[i] = literal(item)

@@ -24,8 +24,8 @@ const (
 	podLabels    = "object.metadata.?labels.orValue({})"
 )
 
-// Seal returns CEL that is false exactly when a pod of w is being created. It
-// serves in both phases: what the API server derives between them is optional.
+// Seal returns CEL that is false exactly when a pod of w is being created. It works for mutating and
+// validating webhooks alike, because the fields that the API server derives between those phases are optional.
 func (w Workload) Seal() (string, error) {
 	pod := w.Pod(Sample)
 	object, err := runtime.DefaultUnstructuredConverter.ToUnstructured(pod)
@@ -58,16 +58,17 @@ func memberObject(parent map[string]any, name string) map[string]any {
 	return asObject(parent[name])
 }
 
-// float makes a bag of a list. Items for which loosen returns a pattern float.
-func float(parent map[string]any, name string, loosen func(item map[string]any) any) {
-	items, isBag := parent[name].(bag)
-	if !isBag {
-		items.fixed = asList(parent[name])
+// allowAnyOrder turns the list parent[name] into a mixedList. An item for which patternFor returns a pattern
+// is replaced by that pattern, and may be anywhere in the list.
+func allowAnyOrder(parent map[string]any, name string, patternFor func(item map[string]any) any) {
+	items, isMixed := parent[name].(mixedList)
+	if !isMixed {
+		items.ordered = asList(parent[name])
 	}
-	items.fixed = slices.DeleteFunc(items.fixed, func(item any) bool {
-		pattern := loosen(asObject(item))
+	items.ordered = slices.DeleteFunc(items.ordered, func(item any) bool {
+		pattern := patternFor(asObject(item))
 		if pattern != nil {
-			items.floating = append(items.floating, pattern)
+			items.unordered = append(items.unordered, pattern)
 		}
 		return pattern != nil
 	})
@@ -82,7 +83,7 @@ func containersOf(spec map[string]any) (all []map[string]any) {
 }
 
 func (w Workload) allowForAdmission(spec map[string]any) {
-	// The service account may turn the token off without being in the input.
+	// The token is optional, because a service account that is not in the input may turn it off.
 	token := func(item map[string]any) any {
 		if item["name"] != poddefault.SampleTokenName {
 			return nil
@@ -90,21 +91,21 @@ func (w Workload) allowForAdmission(spec map[string]any) {
 		item["name"] = matching("^" + poddefault.TokenVolumePrefix + "[a-z0-9]{5}$")
 		return optional{item}
 	}
-	float(spec, "volumes", token)
+	allowAnyOrder(spec, "volumes", token)
 	for _, c := range containersOf(spec) {
-		float(c, "volumeMounts", token)
+		allowAnyOrder(c, "volumeMounts", token)
 	}
 	added := poddefault.NodeFailureTolerations(w.Submitted(Sample).Spec.Tolerations)
-	float(spec, "tolerations", func(item map[string]any) any {
+	allowAnyOrder(spec, "tolerations", func(item map[string]any) any {
 		if item["tolerationSeconds"] == nil || !slices.ContainsFunc(added, func(t corev1.Toleration) bool { return t.Key == item["key"] }) {
 			return nil
 		}
-		item["tolerationSeconds"] = hole(anything) // a flag of the API server sets the time
+		item["tolerationSeconds"] = predicate(anyValue) // a flag of the API server sets the time
 		return optional{item}
 	})
 	// The API server derives these from the classes, and refuses any other value.
 	for _, name := range []string{"priority", "preemptionPolicy", "overhead"} {
-		spec[name] = optional{hole(anything)}
+		spec[name] = optional{predicate(anyValue)}
 	}
 }
 
@@ -117,29 +118,29 @@ func (w Workload) allowForController(labels, spec map[string]any) {
 		labels[templateGenerationLabel] = optional{matching("^[0-9]+$")}
 		required := asObject(asObject(asObject(spec["affinity"])["nodeAffinity"])["requiredDuringSchedulingIgnoredDuringExecution"])
 		term := asObject(asList(required["nodeSelectorTerms"])[0])
-		asObject(asList(term["matchFields"])[0])["values"] = []any{hole(anything)}
+		asObject(asList(term["matchFields"])[0])["values"] = []any{predicate(anyValue)}
 	case statefulSet:
 		w.allowForIdentity(labels, spec)
 	}
 }
 
-// allowForIdentity lets a StatefulSet's pod have any ordinal, but the same one throughout.
+// allowForIdentity lets a StatefulSet's pod have any ordinal, as long as its name, labels and claims agree on it.
 func (w Workload) allowForIdentity(labels, spec map[string]any) {
 	prefix := "^" + regexp.QuoteMeta(w.Name) + "-"
 	labels[appsv1.ControllerRevisionHashLabelKey] = optional{matching(prefix + revisionHash + "$")}
-	labels[appsv1.StatefulSetPodNameLabel] = hole(func(at string) string { return at + " == " + hostname })
+	labels[appsv1.StatefulSetPodNameLabel] = predicate(func(at string) string { return at + " == " + hostname })
 	labels[appsv1.PodIndexLabel] = optional{
-		hole(func(at string) string { return strconv.Quote(w.Name+"-") + " + " + at + " == " + hostname }),
+		predicate(func(at string) string { return strconv.Quote(w.Name+"-") + " + " + at + " == " + hostname }),
 	}
-	spec["hostname"] = hole(func(at string) string {
+	spec["hostname"] = predicate(func(at string) string {
 		return And(matching(prefix+"[0-9]+$")(at), at+` == object.metadata.?name.orValue("")`)
 	})
-	float(spec, "volumes", func(volume map[string]any) any {
+	allowAnyOrder(spec, "volumes", func(volume map[string]any) any {
 		name, _ := volume["name"].(string)
 		if !slices.Contains(w.Claims, name) {
 			return nil
 		}
-		claim := hole(func(at string) string { return at + " == " + strconv.Quote(name+"-") + " + " + hostname })
+		claim := predicate(func(at string) string { return at + " == " + strconv.Quote(name+"-") + " + " + hostname })
 		return map[string]any{"name": name, "persistentVolumeClaim": map[string]any{"claimName": claim}}
 	})
 }

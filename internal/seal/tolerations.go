@@ -11,15 +11,15 @@ import (
 	"github.com/narthex-dev/narthex/internal/kube/poddefault"
 )
 
-// allowForPluginTolerations makes the seal fit with or without the admission plugins that add tolerations,
-// since no object says whether a cluster runs them. They also drop each toleration that another takes in.
+// allowForPluginTolerations makes the seal match with or without the admission plugins that add tolerations,
+// since no object says whether a cluster runs them. They also drop each toleration that a broader one covers.
 func allowForPluginTolerations(pod *corev1.Pod, spec map[string]any) error {
 	added := poddefault.PluginTolerations(pod)
 	if len(added) == 0 {
 		return nil
 	}
 	kept := poddefault.MergeTolerations(pod.Spec.Tolerations, added)
-	tolerations, _ := spec["tolerations"].(bag)
+	tolerations, _ := spec["tolerations"].(mixedList)
 	for _, t := range slices.Concat(pod.Spec.Tolerations, added) {
 		written, stays := count(pod.Spec.Tolerations, t), count(kept, t)
 		if written == stays && count(added, t) == 0 {
@@ -29,11 +29,11 @@ func allowForPluginTolerations(pod *corev1.Pod, spec map[string]any) error {
 		if err != nil {
 			return fmt.Errorf("sealing a toleration: %w", err)
 		}
-		tolerations.fixed = slices.DeleteFunc(tolerations.fixed, func(fixed any) bool { return reflect.DeepEqual(fixed, item) })
+		tolerations.ordered = slices.DeleteFunc(tolerations.ordered, func(other any) bool { return reflect.DeepEqual(other, item) })
 		if written > 0 && stays > 0 {
-			tolerations.floating = append(tolerations.floating, item)
+			tolerations.unordered = append(tolerations.unordered, item)
 		} else {
-			tolerations.floating = append(tolerations.floating, optional{item})
+			tolerations.unordered = append(tolerations.unordered, optional{item})
 		}
 	}
 	spec["tolerations"] = tolerations

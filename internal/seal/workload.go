@@ -27,7 +27,7 @@ type Workload struct {
 	// Kind is Deployment, DaemonSet, StatefulSet, ReplicaSet or ReplicationController.
 	Kind, Namespace, Name string
 	Template              corev1.PodTemplateSpec
-	// ServiceName and Claims are a StatefulSet's.
+	// ServiceName and Claims are set only for a StatefulSet.
 	ServiceName string
 	Claims      []string
 
@@ -40,7 +40,7 @@ type Instance struct {
 	Ordinal    int
 }
 
-// Sample is any one pod.
+// Sample is an arbitrary Instance, for when it does not matter which pod is meant.
 var Sample = Instance{Hash: "5d4f6c7b8", Node: "new-node"}
 
 // Creator returns the user that creates w's pods.

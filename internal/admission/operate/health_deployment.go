@@ -64,5 +64,5 @@ func sealFits(ctx context.Context, c client.Client, own *registration.Own) (bool
 	if err != nil {
 		return false, err
 	}
-	return seal.Holds(expression, own.Namespace, admitted.Object)
+	return seal.Matches(expression, own.Namespace, admitted.Object)
 }

@@ -67,14 +67,14 @@ func (c Configurations) keepSeals(from Configurations) {
 	var kept []admissionv1.MatchCondition
 	keep := func(conditions []admissionv1.MatchCondition) {
 		for _, condition := range conditions {
-			if seal.Made(condition) && !slices.Contains(kept, condition) {
+			if seal.IsSeal(condition) && !slices.Contains(kept, condition) {
 				kept = append(kept, condition)
 			}
 		}
 	}
 	restore := func(rule admissionv1.RuleWithOperations, conditions *[]admissionv1.MatchCondition) {
 		if rule.Operations[0] == admissionv1.Create && rule.Resources[0] == "pods" {
-			*conditions = slices.Concat(*conditions, kept[:min(len(kept), seal.MostConditions-len(*conditions))])
+			*conditions = slices.Concat(*conditions, kept[:min(len(kept), seal.MaxConditions-len(*conditions))])
 		}
 	}
 	for _, w := range from.Mutating.Webhooks {

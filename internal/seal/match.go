@@ -9,8 +9,8 @@ import (
 	"k8s.io/apiserver/pkg/cel/environment"
 )
 
-// Holds reports whether a seal lets pod be created in namespace without the webhook.
-func Holds(seal, namespace string, pod map[string]any) (bool, error) {
+// Matches reports whether a seal matches pod, so that creating it in namespace skips the webhook.
+func Matches(seal, namespace string, pod map[string]any) (bool, error) {
 	// The oldest API server that a seal must work on.
 	env, err := environment.MustBaseEnvSet(version.MajorMinor(1, 30)).NewExpressionsEnv().
 		Extend(cel.Variable("object", cel.DynType), cel.Variable("request", cel.DynType))
