@@ -15,7 +15,7 @@ func (p Paths) Version(ctx context.Context) (*version.Version, error) {
 	if err != nil {
 		return nil, fmt.Errorf("running %s --version: %w", p[APIServer], err)
 	}
-	parsed, err := version.ParseGeneric(strings.TrimPrefix(string(output), "Kubernetes "))
+	parsed, err := version.ParseGeneric(strings.TrimPrefix(strings.TrimSpace(string(output)), "Kubernetes "))
 	if err != nil {
 		return nil, fmt.Errorf("reading the version of %s: %w", p[APIServer], err)
 	}
