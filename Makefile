@@ -7,10 +7,16 @@ GOARCH ?= $(shell go env GOARCH)
 FUZZTIME ?= 1m
 BENCH ?= .
 SEED ?= 1
+DIST ?= dist
+RELEASE_CONFIG ?= .goreleaser.yaml
+# The versions that "make versions" tests. The chart accepts 1.30 and later.
+KUBERNETES ?= 1.30.3 1.32.3
+SUITES ?= integration install tenants peerpods
+CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/narthex
 GENERATED := api/v1alpha1/zz_generated.deepcopy.go deploy/chart/generated deploy/chart/files/field-guards.yaml \
 	internal/lab/installed docs/reference go.mod go.sum examples/plugin/go.mod examples/plugin/go.sum
 
-.PHONY: help build test e2e mistakes faults agreement soak race fuzz bench bench-agent lint generate verify image release
+.PHONY: help build unit test versions e2e mistakes faults agreement soak race fuzz bench bench-agent lint generate verify image release release-test
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[-a-z0-9]+:.*## / {printf "%-12s %s\n", $$1, $$2}' Makefile
@@ -18,9 +24,23 @@ help: ## List the targets
 build: ## Build bin/narthex
 	go build -o bin/narthex ./cmd/narthex
 
+unit: ## Run the tests that need no control plane
+	go test $$(go list ./... | grep -v /narthex/test/)
+
 # The packages with a control plane spend much of their time waiting, so three at once suit even two cores.
 test: ## Run the unit and integration tests
 	go test -p 3 -timeout 20m ./...
+
+versions: $(KUBERNETES:%=$(CACHE)/test-kubernetes-%/.complete) ## Run the integration SUITES on each older version in KUBERNETES
+	for version in $(KUBERNETES); do \
+		echo "Kubernetes $$version"; \
+		KUBEBUILDER_ASSETS='$(CACHE)'/test-kubernetes-$$version/bin go test -count 1 -p 3 -timeout 20m $(SUITES:%=./test/%) || exit; \
+	done
+
+$(CACHE)/test-kubernetes-%/.complete:
+	rm -rf '$(@D)'
+	micromamba create --yes --quiet --prefix '$(@D)' --override-channels --channel conda-forge kubernetes-server=$* etcd=3.4.16
+	touch '$@'
 
 e2e: ## Run the end-to-end tests, as root
 	go test -tags e2e -count 1 -timeout 40m -v ./test/e2e
@@ -75,4 +95,11 @@ image: ## Build dist/narthex.tar, tagged IMAGE, without Docker
 	GOOS= GOARCH= go run ./hack/image -binary dist/narthex -tag $(IMAGE) -o dist/narthex.tar
 
 release: ## Build archives and a krew manifest in dist/, given VERSION and the URL that they will have
-	go run ./hack/release -version '$(VERSION)' -url '$(URL)'
+	@echo "$$VERSION" | grep -Eqx 'v[0-9]+(\.[0-9]+){2}([-+][-+.0-9A-Za-z]+)?' && [ -n "$$URL" ] || \
+		{ echo "Give a VERSION such as v1.2.3, and the URL of the folder that will hold the archives." >&2; exit 1; }
+	goreleaser release --snapshot --clean --config '$(RELEASE_CONFIG)'
+	mkdir -p '$(DIST)'
+	cd bin/goreleaser && cp *.tar.gz checksums.txt krew/narthex.yaml '$(abspath $(DIST))'
+
+release-test: ## Build a release for this platform, and run it as a kubectl plugin
+	go test -tags e2e -count 1 ./test/release

@@ -6,12 +6,12 @@ import (
 	"fmt"
 	"os"
 
-	"github.com/narthex-dev/narthex/internal/image"
+	"github.com/narthex-dev/narthex/hack/image/builder"
 )
 
 func main() {
 	// With no arguments the container is a KRM function. The chart passes its own.
-	built := image.Image{Args: []string{"render"}}
+	built := builder.Image{Args: []string{"render"}}
 	flag.StringVar(&built.Program, "binary", "bin/narthex", "a static Linux build")
 	flag.StringVar(&built.Tag, "tag", "localhost/narthex:dev", "the image's name")
 	archive := flag.String("o", "narthex.tar", "the archive to write")

@@ -46,15 +46,18 @@ func asJSON(source string) (string, error) {
 func TestOrdinaryFilesAllReadTheSame(t *testing.T) {
 	const want = `{"apiVersion":"v1","kind":"Thing","a":{"b":"é😀/"}}`
 	const plain = header + "a:\n  b: é😀/\n"
-	wide := "\xff\xfe"
+	littleEndian, bigEndian := "\xff\xfe", "\xfe\xff"
 	for _, unit := range utf16.Encode([]rune(plain)) {
-		wide += string([]byte{byte(unit), byte(unit >> 8)})
+		littleEndian += string([]byte{byte(unit), byte(unit >> 8)})
+		bigEndian += string([]byte{byte(unit >> 8), byte(unit)})
 	}
 	for name, source := range map[string]string{
 		"plain":           plain,
 		"CRLF":            strings.ReplaceAll(plain, "\n", "\r\n"),
 		"BOM":             byteOrderMark + plain,
-		"UTF-16":          wide,
+		"UTF-16LE":        littleEndian,
+		"UTF-16BE":        bigEndian,
+		"joined with cat": byteOrderMark + "# first\n" + byteOrderMark + plain,
 		"no last newline": strings.TrimSpace(plain),
 		"empty documents": "---\n# nothing\n---\nnull\n--- # here\n" + plain + "...\n---\n",
 		"a directive":     "%YAML 1.2\n---\n" + plain,
@@ -103,6 +106,7 @@ func TestMistakesHaveALine(t *testing.T) {
 		"{\n\"a\": 1\n\"b\": 2}":                                  "in.yaml:3: invalid JSON",
 		"{\n\"a\": [1":                                            "in.yaml:2: invalid JSON",
 		header + "a: caf\xe9\n":                                   "in.yaml:3: byte 0xe9 is not UTF-8",
+		byteOrderMark + header + "a: \xe9\n":                      "in.yaml:3: byte 0xe9 is not UTF-8",
 		header + "a: 1\napiVersion: v2\n":                         `in.yaml:4: the key "apiVersion" was already given on line 1`,
 		header + "a: {{ .Values.a }}\n":                           "in.yaml:3: a key must be text",
 		header + "a: .inf\n":                                      "in.yaml:3: JSON cannot hold this float",

@@ -10,6 +10,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 // Document is one YAML document or JSON value. It may hold nothing but comments.
@@ -59,17 +60,16 @@ const byteOrderMark = "\uFEFF"
 
 // normalize returns data as UTF-8 with LF line ends, and whether it had CRLF.
 func normalize(name string, data []byte) (text []byte, crlf bool, err error) {
-	if bytes.HasPrefix(data, []byte{0xFF, 0xFE}) || bytes.HasPrefix(data, []byte{0xFE, 0xFF}) {
-		if data, err = unicode.UTF16(unicode.LittleEndian, unicode.ExpectBOM).NewDecoder().Bytes(data); err != nil {
-			return nil, false, Position{name, 1}.Errorf("invalid UTF-16: %v", err)
-		}
+	// A file without a byte order mark passes through unchanged, so that invalid UTF-8 is reported below.
+	if data, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), data); err != nil {
+		return nil, false, Position{name, 1}.Errorf("invalid UTF-16: %v", err)
 	}
 	crlf = bytes.Contains(data, []byte("\r\n"))
 	if bytes.ContainsRune(data, '\r') {
 		data = bytes.ReplaceAll(bytes.ReplaceAll(data, []byte("\r\n"), []byte("\n")), []byte("\r"), []byte("\n"))
 	}
-	// Files joined with cat have a mark at the start of each.
-	data = bytes.ReplaceAll(bytes.TrimPrefix(data, []byte(byteOrderMark)), []byte("\n"+byteOrderMark), []byte("\n"))
+	// Files joined with cat have a byte order mark at the start of each.
+	data = bytes.ReplaceAll(data, []byte("\n"+byteOrderMark), []byte("\n"))
 	for offset := 0; offset < len(data); {
 		r, size := utf8.DecodeRune(data[offset:])
 		if r == utf8.RuneError && size == 1 || r < ' ' && r != '\n' && r != '\t' {

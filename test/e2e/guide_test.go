@@ -15,7 +15,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/narthex-dev/narthex/internal/image"
+	"github.com/narthex-dev/narthex/hack/image/builder"
 	"github.com/narthex-dev/narthex/test/harness"
 )
 
@@ -66,7 +66,7 @@ func (g guides) run(t *testing.T, section string) {
 func prepareReader(t *testing.T) {
 	harness.Must(t, os.CopyFS(workDir("reader", "deploy"), os.DirFS(harness.Root("deploy"))))
 	for _, tag := range []string{"1", "2"} {
-		importImage(t, image.Image{Tag: "registry.example.com/narthex:" + tag, Program: workDir("bin", "narthex")})
+		importImage(t, builder.Image{Tag: "registry.example.com/narthex:" + tag, Program: workDir("bin", "narthex")})
 	}
 	for _, chart := range []string{"shop", "chart"} {
 		write(t, filepath.Join("reader", chart, "Chart.yaml"), "{apiVersion: v2, name: "+chart+", version: 1.0.0}")

@@ -19,7 +19,7 @@ import (
 	certutil "k8s.io/client-go/util/cert"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/narthex-dev/narthex/internal/image"
+	"github.com/narthex-dev/narthex/hack/image/builder"
 	"github.com/narthex-dev/narthex/internal/lab"
 	"github.com/narthex-dev/narthex/test/harness"
 )
@@ -86,7 +86,7 @@ func TestTwoWebhooksLockEachOtherUntilSealed(t *testing.T) {
 }
 
 func (r rivals) install(t *testing.T) {
-	importImage(t, image.Image{Tag: "localhost/webhook:test", Program: workDir("bin", "webhook")})
+	importImage(t, builder.Image{Tag: "localhost/webhook:test", Program: workDir("bin", "webhook")})
 	bundles := map[string][]byte{}
 	for _, name := range rivalNames {
 		r.AddNamespace(t, name, nil)

@@ -16,7 +16,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/narthex-dev/narthex/internal/image"
+	"github.com/narthex-dev/narthex/hack/image/builder"
 	"github.com/narthex-dev/narthex/internal/lab"
 	"github.com/narthex-dev/narthex/internal/lab/binaries"
 	"github.com/narthex-dev/narthex/test/harness"
@@ -82,7 +82,7 @@ func realCluster(t testing.TB) (*lab.Cluster, *harness.Client) {
 	return running, harness.NewClient(t, running.Config)
 }
 
-func importImage(t testing.TB, built image.Image) {
+func importImage(t testing.TB, built builder.Image) {
 	t.Helper()
 	harness.Must(t, built.Write(workDir("image.tar")))
 	harness.Run(t, "ctr", "--namespace", "k8s.io", "images", "import", workDir("image.tar"))
@@ -110,8 +110,8 @@ func startCluster(t testing.TB) *lab.Cluster {
 	}))
 	busybox, err := exec.LookPath("busybox")
 	harness.Must(t, err)
-	importImage(t, image.Image{Tag: busyboxImage, Program: busybox, Args: []string{"sleep", "inf"}})
-	importImage(t, image.Image{Tag: "localhost/narthex:dev", Program: workDir("bin", "narthex")})
+	importImage(t, builder.Image{Tag: busyboxImage, Program: busybox, Args: []string{"sleep", "inf"}})
+	importImage(t, builder.Image{Tag: "localhost/narthex:dev", Program: workDir("bin", "narthex")})
 
 	startKubelet(t, cluster)
 	start("kube-proxy", "--kubeconfig="+cluster.Kubeconfig, "--hostname-override="+nodeName, "--proxy-mode=iptables",

@@ -19,7 +19,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/narthex-dev/narthex/api/v1alpha1"
-	"github.com/narthex-dev/narthex/internal/image"
+	"github.com/narthex-dev/narthex/hack/image/builder"
 	"github.com/narthex-dev/narthex/test/harness"
 )
 
@@ -129,7 +129,7 @@ func (s *story) upgradeAndRollBack(t *testing.T) {
 	s.queued = shellPod("default", "queued", "sleep inf")
 	s.queued.Spec.RuntimeClassName = new("peer")
 	s.Add(t, s.queued)
-	importImage(t, image.Image{Tag: "localhost/narthex:other", Program: workDir("other", "narthex")})
+	importImage(t, builder.Image{Tag: "localhost/narthex:other", Program: workDir("other", "narthex")})
 	s.must(os.CopyFS(workDir("chart"), os.DirFS(filepath.Join(otherCheckout(), "deploy", "chart"))))
 	harness.Run(t, "sed", "-i", `s/^              handler:$/              added: {type: string}\n&/`,
 		workDir("chart", "generated", "narthex.dev_vmpools.yaml"))

@@ -17,7 +17,7 @@ import (
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/narthex-dev/narthex/internal/image"
+	"github.com/narthex-dev/narthex/hack/image/builder"
 	"github.com/narthex-dev/narthex/internal/lab"
 	"github.com/narthex-dev/narthex/internal/tenant/translate"
 	"github.com/narthex-dev/narthex/test/harness"
@@ -81,7 +81,7 @@ func inStore(args ...string) []string {
 func (in install) hostTenant(t *testing.T) {
 	coredns, err := exec.LookPath("coredns")
 	harness.Must(t, err)
-	importImage(t, image.Image{Tag: "localhost/coredns:test", Program: coredns})
+	importImage(t, builder.Image{Tag: "localhost/coredns:test", Program: coredns})
 	in.Add(t, harness.Parse(t,
 		`{apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: local}, provisioner: kubernetes.io/no-provisioner}`))
 	in.Add(t, harness.Parse(t,

@@ -20,8 +20,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/narthex-dev/narthex/api/v1alpha1"
+	"github.com/narthex-dev/narthex/hack/image/builder"
 	"github.com/narthex-dev/narthex/internal/admission/registration"
-	"github.com/narthex-dev/narthex/internal/image"
 	"github.com/narthex-dev/narthex/test/harness"
 )
 
@@ -50,7 +50,7 @@ func TestAnInstallOfTheFirstReleaseUpgradesWithNothingLostOrRestarted(t *testing
 	dir, err := harness.Release(harness.FirstRelease)
 	harness.Must(t, err)
 	r := &released{dir: dir, worker: newWorkerFrom(t, 1, func() {
-		importImage(t, image.Image{Tag: "localhost/narthex:released", Program: filepath.Join(dir, "narthex")})
+		importImage(t, builder.Image{Tag: "localhost/narthex:released", Program: filepath.Join(dir, "narthex")})
 		helmWith(t, filepath.Join(dir, "deploy", "chart"), "install", "--wait", withAgent, "--set=image.tag=released")
 	})}
 	for _, text := range upgradePolicies {
@@ -122,7 +122,7 @@ func (r *released) addSeals(t *testing.T) {
 func (r *released) addTenant(t *testing.T) {
 	coredns, err := exec.LookPath("coredns")
 	r.must(err)
-	importImage(t, image.Image{Tag: "localhost/coredns:test", Program: coredns})
+	importImage(t, builder.Image{Tag: "localhost/coredns:test", Program: coredns})
 	r.Add(t, harness.Parse(t, `{apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: kept}, provisioner: kubernetes.io/no-provisioner}`))
 	r.Add(t, harness.Parse(t, `{apiVersion: v1, kind: PersistentVolume, metadata: {name: kept}, spec: {storageClassName: kept,
   capacity: {storage: 1Mi}, accessModes: [ReadWriteOnce], hostPath: {path: %q, type: DirectoryOrCreate}}}`, workDir("kept")))

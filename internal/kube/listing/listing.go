@@ -1,5 +1,6 @@
 // Package listing reads every object of a kind while holding only one at a time.
-// client-go's pager decodes a whole page at once, which for large pods takes hundreds of MiB.
+// client-go's pager walks the pages. This package adds what the pager lacks: it decodes the items
+// as they arrive, since a whole page of large pods takes hundreds of MiB.
 package listing
 
 import (
@@ -7,15 +8,17 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"strconv"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/pager"
 )
 
 const defaultPageSize = 100
@@ -33,7 +36,7 @@ const (
 type Lister struct {
 	meta.RESTMapper
 	client   rest.Interface
-	pageSize int
+	pageSize int64
 }
 
 // New returns a Lister. It makes no request.
@@ -45,8 +48,8 @@ func New(config *rest.Config, mapper meta.RESTMapper) (*Lister, error) {
 	return &Lister{RESTMapper: mapper, client: client, pageSize: defaultPageSize}, nil
 }
 
-// WithPageSize is for a caller that is slow with each object. A page must be read within the API server's minute.
-func (l Lister) WithPageSize(size int) *Lister {
+// WithPageSize returns a Lister for a caller that is slow with each object. The API server allows one minute for reading a page.
+func (l Lister) WithPageSize(size int64) *Lister {
 	l.pageSize = size
 	return &l
 }
@@ -54,55 +57,56 @@ func (l Lister) WithPageSize(size int) *Lister {
 // Each calls visit with the JSON of every object of a resource, in all namespaces. The JSON
 // is valid only during the call, and for a built-in kind it lacks apiVersion and kind.
 func (l *Lister) Each(ctx context.Context, mapping *meta.RESTMapping, format Format, visit func(jsontext.Value) error) error {
-	resource, prefix := mapping.Resource, "/apis"
+	pages := pager.ListPager{PageSize: l.pageSize, PageFn: func(ctx context.Context, page metav1.ListOptions) (runtime.Object, error) {
+		body, err := l.openPage(ctx, mapping.Resource, format, page)
+		if err != nil {
+			return nil, err
+		}
+		defer body.Close()
+		return visitPage(body, visit)
+	}}
+	_, _, err := pages.List(ctx, metav1.ListOptions{})
+	return err
+}
+
+// openPage requests one page. If etcd has compacted the list's revision, it continues at the newer one that the server offers.
+func (l *Lister) openPage(
+	ctx context.Context, resource schema.GroupVersionResource, format Format, page metav1.ListOptions,
+) (io.ReadCloser, error) {
+	prefix := "/apis"
 	if resource.Group == "" {
 		prefix = "/api"
 	}
-	for token := ""; ; {
-		body, err := l.client.Get().AbsPath(prefix, resource.Group, resource.Version, resource.Resource).
-			Param("limit", strconv.Itoa(l.pageSize)).Param("continue", token).SetHeader("Accept", string(format)).Stream(ctx)
-		if renewed := renewedToken(err); renewed != "" {
-			token = renewed
-			continue
-		}
-		if err != nil {
-			return err
-		}
-		token, err = readPage(body, visit)
-		_ = body.Close()
-		if err != nil || token == "" {
-			return err
-		}
+	body, err := l.client.Get().AbsPath(prefix, resource.Group, resource.Version, resource.Resource).
+		SpecificallyVersionedParams(&page, metav1.ParameterCodec, metav1.SchemeGroupVersion).SetHeader("Accept", string(format)).Stream(ctx)
+	if status, ok := errors.AsType[*apierrors.StatusError](err); ok && apierrors.IsResourceExpired(err) && status.ErrStatus.Continue != "" {
+		page.Continue = status.ErrStatus.Continue
+		return l.openPage(ctx, resource, format, page)
 	}
+	return body, err
 }
 
-// renewedToken returns the token with which a list that has outlasted etcd's history goes on, at a later revision.
-func renewedToken(err error) string {
-	if status, ok := errors.AsType[*apierrors.StatusError](err); ok && apierrors.IsResourceExpired(err) {
-		return status.ErrStatus.Continue
-	}
-	return ""
-}
-
-// readPage returns the token for the next page. A page that is cut short is an error.
-func readPage(body io.Reader, visit func(jsontext.Value) error) (token string, err error) {
+// visitPage calls visit for each item as it arrives, and returns the page without its items. A truncated page is an error.
+func visitPage(body io.Reader, visit func(jsontext.Value) error) (*metav1.List, error) {
 	var page struct {
 		Metadata metav1.ListMeta `json:"metadata"`
 		Items    itemStream      `json:"items"`
 	}
 	page.Items.visit = visit
-	if err := json.UnmarshalRead(body, &page); page.Items.visitErr != nil {
-		return "", page.Items.visitErr
-	} else if err != nil {
-		return "", fmt.Errorf("reading the API server's answer: %w", err)
+	err := json.UnmarshalRead(body, &page)
+	if page.Items.visitErr != nil {
+		return nil, page.Items.visitErr
 	}
-	return page.Metadata.Continue, nil
+	if err != nil {
+		return nil, fmt.Errorf("reading the API server's response: %w", err)
+	}
+	return &metav1.List{ListMeta: page.Metadata}, nil
 }
 
-// itemStream hands on the items of a JSON array as they are read.
+// itemStream passes each item of a JSON array to visit as it is read.
 type itemStream struct {
 	visit func(jsontext.Value) error
-	// visitErr is kept apart, since the decoder would wrap it in its own words.
+	// visitErr is stored separately, since the decoder would wrap it.
 	visitErr error
 }
 

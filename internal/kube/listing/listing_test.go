@@ -41,6 +41,9 @@ func TestPages(t *testing.T) {
 	} {
 		var got strings.Builder
 		err := eachPod(t, func(w http.ResponseWriter, r *http.Request) {
+			if limit := r.FormValue("limit"); limit != "100" {
+				t.Errorf("%s: the limit is %q", name, limit)
+			}
 			page := test.pages[r.FormValue("continue")]
 			w.Header().Set("Content-Type", "application/json")
 			if strings.Contains(page, "Expired") {

@@ -1,5 +1,5 @@
-// Package image builds a container image around one static program, without Docker.
-package image
+// Package builder builds a container image around one static program, without Docker.
+package builder
 
 import (
 	"archive/tar"

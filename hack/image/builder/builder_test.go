@@ -1,4 +1,4 @@
-package image
+package builder
 
 import (
 	"archive/tar"
