@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
-	"k8s.io/cli-runtime/pkg/genericclioptions"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -62,27 +61,41 @@ func stdinOnce(paths ...[]string) error {
 	return nil
 }
 
-// clusterFlags are kubectl's flags for choosing a cluster and an identity.
+// clusterFlags are kubectl's flags for choosing a cluster and an identity. They do not use cli-runtime's
+// ConfigFlags, which imports kustomize and with it the package plugin: see TestNothingImportsThePluginPackage.
 type clusterFlags struct {
-	flags *genericclioptions.ConfigFlags
+	rules     *clientcmd.ClientConfigLoadingRules
+	overrides *clientcmd.ConfigOverrides
 }
 
 func addClusterFlags(cmd *cobra.Command) clusterFlags {
-	flags := &genericclioptions.ConfigFlags{
-		KubeConfig: new(""), Context: new(""), Impersonate: new(""), ImpersonateGroup: &[]string{}, Timeout: new("0"),
-	}
-	flags.AddFlags(cmd.Flags())
-	return clusterFlags{flags}
+	rules, overrides := clientcmd.NewDefaultClientConfigLoadingRules(), &clientcmd.ConfigOverrides{ClusterDefaults: clientcmd.ClusterDefaults}
+	rules.DefaultClientConfig = &clientcmd.DefaultClientConfig
+	flags := cmd.Flags()
+	flags.StringVar(&rules.ExplicitPath, "kubeconfig", "", "Path to the kubeconfig file to use for CLI requests.")
+	flags.StringVar(&overrides.CurrentContext, "context", "", "The name of the kubeconfig context to use")
+	flags.StringVar(&overrides.AuthInfo.Impersonate, "as", "",
+		"Username to impersonate for the operation. User could be a regular user or a service account in a namespace.")
+	flags.StringArrayVar(&overrides.AuthInfo.ImpersonateGroups, "as-group", nil,
+		"Group to impersonate for the operation, this flag can be repeated to specify multiple groups.")
+	flags.StringVar(&overrides.Timeout, "request-timeout", "0", "The length of time to wait before giving up on a single server request. "+
+		"Non-zero values should contain a corresponding time unit (e.g. 1s, 2m, 3h). A value of zero means don't timeout requests.")
+	return clusterFlags{rules: rules, overrides: overrides}
 }
 
+var errNoCluster = errors.New("no cluster is configured; set KUBECONFIG or pass --kubeconfig")
+
 func (c clusterFlags) config() (*rest.Config, error) {
-	config, err := c.flags.ToRESTConfig()
+	config, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(c.rules, c.overrides).ClientConfig()
+	if clientcmd.IsEmptyConfig(err) {
+		return nil, errNoCluster
+	}
 	if err != nil {
 		return nil, err
 	}
 	// With no kubeconfig at all, the library falls back to a port on localhost.
 	if config.Host == clientcmd.ClusterDefaults.Server {
-		return nil, errors.New("no cluster is configured; set KUBECONFIG or pass --kubeconfig")
+		return nil, errNoCluster
 	}
 	config.QPS, config.UserAgent = -1, "narthex/"+buildVersion()
 	config.Wrap(registration.RedactTokens)
