@@ -14,7 +14,7 @@ KUBERNETES ?= 1.30.3 1.32.3
 SUITES ?= integration install tenants peerpods
 CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/narthex
 GENERATED := api/v1alpha1/zz_generated.deepcopy.go deploy/chart/generated deploy/chart/files/field-guards.yaml \
-	internal/lab/installed docs/reference go.mod go.sum examples/plugin/go.mod examples/plugin/go.sum
+	docs/reference go.mod go.sum examples/plugin/go.mod examples/plugin/go.sum
 
 .PHONY: help build unit test versions e2e mistakes faults agreement soak race fuzz bench bench-agent lint generate verify image release release-test
 
@@ -81,7 +81,6 @@ lint: ## Type-check, vet and lint all code
 generate: ## Regenerate deep copies, CRDs, the reference and module files
 	go tool -modfile=go.tools.mod controller-gen object crd paths=./api/... output:crd:dir=deploy/chart/generated
 	go run ./hack/crds
-	cp deploy/chart/generated/*.yaml deploy/chart/files/*-guards.yaml internal/lab/installed/
 	go run ./hack/reference
 	go mod tidy
 	cd examples/plugin && go mod tidy

@@ -14,8 +14,9 @@ namespace: ""
 # A namespace that the chart creates for the Secrets that Narthex reads. An uninstall keeps it.
 secretNamespace: narthex-secrets
 
+# Of each role, unless "roles" says otherwise.
 replicas: 2
-# "preferred" lets both replicas share a node if there is no other; "required" does not.
+# "preferred" lets a role's replicas share a node if there is no other; "required" does not.
 antiAffinity: preferred
 priorityClassName: system-cluster-critical
 nodeSelector:
@@ -24,13 +25,31 @@ tolerations:
   - {key: CriticalAddonsOnly, operator: Exists}
 podLabels: {}
 podAnnotations: {}
-# For a cloud's workload identity, or a proxy.
+# For a cloud's workload identity. Only the peer-pods role's account gets them.
 serviceAccountAnnotations: {}
+# For every role, such as an HTTP proxy. Put a cloud's settings in roles.peer-pods.env.
 env: []
 
+# Of each role, unless "roles" says otherwise.
 resources:
   requests: {cpu: 100m, memory: 64Mi}
   limits: {cpu: "2", memory: 512Mi}
+
+# Each role has a Deployment. It takes "replicas", "resources" to merge over those above, and "env" to add.
+roles:
+  admission: {}
+  tenants: {}
+  tenant-proxy:
+    resources: {requests: {cpu: 10m}}
+  peer-pods:
+    resources: {requests: {cpu: 10m}}
+  # It has one replica unless you set its own number.
+  reports:
+    resources: {requests: {cpu: 10m}}
+
+admission:
+  # The webhooks. Tenants and peer pods need them; without them no PodPolicy is enforced.
+  enabled: true
 
 webhook:
   port: 9443
@@ -43,9 +62,9 @@ webhook:
   clientCAConfigMap: ""
 
 compile:
-  # Policies that can be said exactly in CEL run in the API server, and hold while Narthex is down.
+  # Policies that CEL can express exactly run in the API server, and hold while Narthex is down.
   enabled: true
-  # How long every API server needs to load a changed admission policy. The webhook stands in meanwhile.
+  # How long every API server needs to load a changed admission policy. The webhook enforces it meanwhile.
   settle: 3s
 
 certificate:
@@ -54,15 +73,17 @@ certificate:
   overlap: 1m
 
 tenants:
-  # The syncer and the kubelet proxy, with their rights. They idle until there is a Tenant.
+  # The roles tenants and tenant-proxy, with their rights. They idle until there is a Tenant.
   enabled: true
+  # Without the role tenant-proxy, tenants have no logs, exec or port-forward.
+  proxyEnabled: true
   # The HOST:PORT at which tenants' API servers reach the proxy. Defaults to Narthex's Service.
   proxyAddress: ""
   # A TLS Secret for the proxy, beside Narthex's pods. Without it the proxy signs its own certificate.
   proxyCertSecret: ""
 
 peerPods:
-  # The controllers for VMPools, with their rights. They idle until there is a pool.
+  # The role peer-pods, with its rights. It idles until there is a pool.
   enabled: true
   # The most calls a second to one pool's cloud, and how long one may take.
   cloudRate: 10
@@ -91,7 +112,7 @@ agent:
     limits: {memory: 256Mi}
 
 lockout:
-  # The leader checks whether the cluster would restart after losing its nodes.
+  # The role reports checks whether the cluster would restart after losing its nodes.
   # For that it may list pods and workloads in every namespace.
   enabled: true
   interval: 10m
@@ -102,7 +123,7 @@ lockout:
   parameters: []
 
 serviceMonitor:
-  # Has the Prometheus operator scrape the replicas.
+  # Has the Prometheus operator scrape every role.
   enabled: false
   labels: {}
 

@@ -3,6 +3,7 @@ package admission
 import (
 	"context"
 	"fmt"
+	"slices"
 	"sync"
 
 	corev1 "k8s.io/api/core/v1"
@@ -15,6 +16,7 @@ import (
 	"github.com/narthex-dev/narthex/internal/admission/compiled"
 	"github.com/narthex-dev/narthex/internal/admission/registration"
 	"github.com/narthex-dev/narthex/internal/kube/podjson"
+	"github.com/narthex-dev/narthex/internal/operator"
 	"github.com/narthex-dev/narthex/internal/seal"
 	"github.com/narthex-dev/narthex/plugin"
 )
@@ -24,13 +26,21 @@ import (
 type cluster struct {
 	cached, live client.Reader
 	namespaces   *namespaceIndex
-	endpoint     registration.Endpoint
+	install      operator.Install
+	// inCluster is false for a Narthex that has no pods.
+	inCluster bool
 }
 
 func namespaceMetadata() *metav1.PartialObjectMetadata {
 	namespace := &metav1.PartialObjectMetadata{}
 	namespace.SetGroupVersionKind(corev1.SchemeGroupVersion.WithKind("Namespace"))
 	return namespace
+}
+
+func tenantMetadata() *metav1.PartialObjectMetadata {
+	tenant := &metav1.PartialObjectMetadata{}
+	tenant.SetGroupVersionKind(v1alpha1.GroupVersion.WithKind(v1alpha1.TenantKind))
+	return tenant
 }
 
 // namespaceIndex is read for every pod, so it skips the cache's reflection and copying.
@@ -42,11 +52,13 @@ func namespaceOf(namespace *metav1.PartialObjectMetadata) plugin.Namespace {
 	return plugin.Namespace{Name: namespace.Name, Labels: namespace.Labels, Annotations: namespace.Annotations}
 }
 
-func (n *namespaceIndex) put(namespace *metav1.PartialObjectMetadata) {
-	n.byName.Store(namespace.Name, namespaceOf(namespace))
+func (n *namespaceIndex) observe(namespace *metav1.PartialObjectMetadata, deleted bool) {
+	if deleted {
+		n.byName.Delete(namespace.Name)
+	} else {
+		n.byName.Store(namespace.Name, namespaceOf(namespace))
+	}
 }
-
-func (n *namespaceIndex) remove(name string) { n.byName.Delete(name) }
 
 func (c *cluster) Namespace(ctx context.Context, name string) (plugin.Namespace, error) {
 	indexed, _ := c.namespaces.byName.Load(name)
@@ -77,7 +89,7 @@ func (c *cluster) RuntimeClass(ctx context.Context, name string) (*nodev1.Runtim
 }
 
 func (c *cluster) TenantLabels(ctx context.Context, name string) (map[string]string, error) {
-	tenant := &v1alpha1.Tenant{}
+	tenant := tenantMetadata()
 	err := c.cached.Get(ctx, client.ObjectKey{Name: name}, tenant, client.UnsafeDisableDeepCopy)
 	if apierrors.IsNotFound(err) {
 		err = c.live.Get(ctx, client.ObjectKey{Name: name}, tenant)
@@ -86,11 +98,12 @@ func (c *cluster) TenantLabels(ctx context.Context, name string) (map[string]str
 }
 
 func (c *cluster) IsOwnPod(ctx context.Context, namespace string, pod *podjson.Document) (bool, error) {
-	service := c.endpoint.Service
-	if service == nil || namespace != service.Namespace || pod.Pod.Spec.ServiceAccountName != service.Name {
+	account := pod.Pod.Spec.ServiceAccountName
+	isAccountOf := func(role operator.Role) bool { return account == c.install.NameOf(role) }
+	if !c.inCluster || namespace != c.install.Namespace || !slices.ContainsFunc(operator.Roles(), isAccountOf) {
 		return false, nil
 	}
-	own, err := registration.ReadOwn(ctx, c.live, c.endpoint)
+	own, err := registration.ReadOwnDeployment(ctx, c.live, client.ObjectKey{Namespace: namespace, Name: account})
 	if own == nil {
 		return false, err
 	}

@@ -2,7 +2,6 @@ package admission
 
 import (
 	"context"
-	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 
@@ -48,12 +47,12 @@ func (s *state) Collect(out chan<- prometheus.Metric) {
 	}
 	for _, entry := range s.policies.Entries() {
 		switch {
-		case s.retainer.lost.Load():
+		case s.policies.Lost():
 			counts[stateLost]++
 		case !registered:
 			counts[v1alpha1.ReasonUnregistered]++
 		default:
-			counts[entry.State(time.Now())]++
+			counts[entry.State(s.clock.Now())]++
 		}
 	}
 	for name, count := range counts {

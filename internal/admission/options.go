@@ -15,23 +15,19 @@ import (
 	"github.com/narthex-dev/narthex/api/v1alpha1"
 	"github.com/narthex-dev/narthex/internal/admission/certs"
 	"github.com/narthex-dev/narthex/internal/admission/registration"
+	"github.com/narthex-dev/narthex/internal/operator"
 	"github.com/narthex-dev/narthex/internal/policy"
 )
 
 const servicePort = 443
 
-// Options configure one replica.
+// Options configure the role.
 type Options struct {
-	// Namespace holds the Service, the Deployment and the leader's Lease.
-	Namespace string
-	// SecretNamespace holds the serving certificate.
-	SecretNamespace string
-	// Service names the Service, the Deployment and its service account.
-	Service string
-	// URL replaces Service for a Narthex that runs outside the cluster.
+	Catalog *policy.Catalog
+	// URL replaces the Service, for a Narthex that runs outside the cluster.
 	URL string
 
-	WebhookAddress, MetricsAddress, HealthAddress string
+	WebhookAddress string
 	// WebhookToken puts a secret in the registered paths, without which the webhook server answers nobody.
 	WebhookToken bool
 	// ClientCAFile, if set, makes the webhook server demand a client certificate.
@@ -70,19 +66,16 @@ func (o Options) Validate() error {
 	return errors.Join(errs...)
 }
 
-// User is the name by which the API server knows Narthex.
-func (o Options) User() string { return "system:serviceaccount:" + o.Namespace + ":" + o.Service }
-
-func (o Options) endpoint() registration.Endpoint {
+func (o Options) endpoint(install operator.Install) registration.Endpoint {
 	endpoint := registration.Endpoint{URL: strings.TrimSuffix(o.URL, "/"), TimeoutSeconds: int32(o.WebhookTimeout.Seconds())}
 	if o.URL == "" {
-		endpoint.Service = &admissionv1.ServiceReference{Namespace: o.Namespace, Name: o.Service, Port: new(int32(servicePort))}
+		endpoint.Service = &admissionv1.ServiceReference{Namespace: install.Namespace, Name: install.Name, Port: new(int32(servicePort))}
 	}
 	return endpoint
 }
 
-func (o Options) certificates() certs.Settings {
-	settings := certs.Settings{Host: o.Service + "." + o.Namespace + ".svc", Lifetime: o.CertificateLifetime, Overlap: o.CertificateOverlap}
+func (o Options) certificates(install operator.Install) certs.Settings {
+	settings := certs.Settings{Host: install.Name + "." + install.Namespace + ".svc", Lifetime: o.CertificateLifetime, Overlap: o.CertificateOverlap}
 	if base, err := url.Parse(o.URL); err == nil && o.URL != "" {
 		settings.Host = base.Hostname()
 	}

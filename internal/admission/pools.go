@@ -18,23 +18,23 @@ type poolSteps struct {
 	steps  []*policy.Policy
 }
 
-// set removes the pool of that name if pool is nil. It reports whether anything but a status changed.
-func (p *poolSteps) set(name string, pool *v1alpha1.VMPool) bool {
+// observe reports whether anything but the pool's status has changed.
+func (p *poolSteps) observe(pool *v1alpha1.VMPool, deleted bool) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	switch known := p.byName[name]; {
-	case pool == nil:
-		delete(p.byName, name)
+	switch known := p.byName[pool.Name]; {
+	case deleted:
+		delete(p.byName, pool.Name)
 	case known.UID == pool.UID && known.Generation == pool.Generation:
 		return false
 	default:
-		p.byName[name] = *pool
+		p.byName[pool.Name] = *pool
 	}
 	p.steps = p.build(slices.Collect(maps.Values(p.byName)))
 	return true
 }
 
-func (p *poolSteps) close(chain *policy.Chain) *policy.Chain {
+func (p *poolSteps) appendTo(chain *policy.Chain) *policy.Chain {
 	p.mu.RLock()
 	defer p.mu.RUnlock()
 	if len(p.steps) == 0 {

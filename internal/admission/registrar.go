@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/events"
+	"k8s.io/utils/clock"
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
@@ -27,11 +28,11 @@ import (
 )
 
 const (
-	// mostStatusWrites keeps a long run of writes from delaying the next registration.
-	mostStatusWrites = 50
-	// soon is for work that is left over, or that lost a race with another writer.
-	soon             = 20 * time.Millisecond
-	longestEventNote = 1000
+	// maxStatusWrites keeps a long run of writes from delaying the next registration.
+	maxStatusWrites = 50
+	// shortDelay is for work that is left over, or that lost a race with another writer.
+	shortDelay   = 20 * time.Millisecond
+	maxEventNote = 1000
 )
 
 // registrar keeps the webhook configurations and the compiled policies in step with
@@ -40,11 +41,9 @@ type registrar struct {
 	client   client.Client
 	live     client.Reader
 	events   events.EventRecorder
-	policies *store.Store
-	mover    *compiled.Mover
-	synced   func() bool
-	// lost reports whether the policies in the store were deleted with their CRD.
-	lost     func() bool
+	clock    clock.PassiveClock
+	policies *store.Watcher
+	compiled *compiled.Reconciler
 	endpoint registration.Endpoint
 	secret   client.ObjectKey
 	// tokens is nil if they are switched off.
@@ -59,16 +58,15 @@ func (r *registrar) Reconcile(ctx context.Context, _ reconcile.Request) (reconci
 		return reconcile.Result{}, fmt.Errorf("reading the certificate: %w", err)
 	}
 	keyring := certs.FromSecret(secret)
-	// Registering part of the policies would let the pods of the rest through.
-	if !r.synced() || !keyring.Usable() {
-		return reconcile.Result{RequeueAfter: 5 * soon}, nil
+	if !keyring.Usable() {
+		return reconcile.Result{}, nil // the rotator is about to write one
 	}
-	lost, entries, now := r.lost(), r.policies.Entries(), time.Now()
+	lost, entries, now := r.policies.Lost(), r.policies.Entries(), r.clock.Now()
 	endpoint := r.endpoint
 	endpoint.CABundle = keyring.Bundle()
 	progress, registerErr := r.register(ctx, endpoint, entries, lost, now)
 	if apierrors.IsConflict(registerErr) {
-		return reconcile.Result{RequeueAfter: soon}, nil
+		return reconcile.Result{RequeueAfter: shortDelay}, nil
 	}
 	r.failing.Store(registerErr != nil)
 	if progress.Wait > 0 && registerErr == nil {
@@ -77,12 +75,12 @@ func (r *registrar) Reconcile(ctx context.Context, _ reconcile.Request) (reconci
 	if lost {
 		entries = nil // there is no object to report on
 	}
-	finished, err := r.report(ctx, entries, progress.Placements, registerErr, now)
+	finished, err := r.updateStatuses(ctx, entries, progress.Placements, registerErr, now)
 	if err := errors.Join(registerErr, err); err != nil {
 		return reconcile.Result{}, err
 	}
 	if !finished {
-		return reconcile.Result{RequeueAfter: soon}, nil
+		return reconcile.Result{RequeueAfter: shortDelay}, nil
 	}
 	result := reconcile.Result{RequeueAfter: compiled.Recheck}
 	for _, entry := range entries {
@@ -103,13 +101,13 @@ func (r *registrar) register(
 	if endpoint.Token, err = r.token(ctx, now); err != nil {
 		return compiled.Progress{}, err
 	}
-	progress, err := r.mover.Step(ctx, endpoint, entries, now)
+	progress, err := r.compiled.Reconcile(ctx, endpoint, entries)
 	if err != nil {
 		return progress, err
 	}
 	current, err := registration.Read(ctx, r.client)
 	if err != nil {
-		return progress, client.IgnoreNotFound(err) // the watch is yet to bring what was recreated
+		return progress, client.IgnoreNotFound(err) // the cache does not have the recreated configurations yet
 	}
 	// Some clusters let only those who may delete an object change its owners. The policies are in force all the same.
 	if err := current.Detach(ctx, r.client, now); err != nil && !apierrors.IsConflict(err) {
@@ -126,15 +124,15 @@ func (r *registrar) token(ctx context.Context, now time.Time) (registration.Toke
 	if client.IgnoreNotFound(err) != nil {
 		return "", err
 	}
-	own, err := registration.ReadOwn(ctx, r.client, r.endpoint)
+	own, err := r.endpoint.AdmissionDeployment(ctx, r.client)
 	if err != nil {
 		return "", err
 	}
 	return r.tokens.Next(current, own, now), nil
 }
 
-// report writes the statuses that are out of date, and says whether it got to them all.
-func (r *registrar) report(
+// updateStatuses writes the statuses that are out of date, and says whether it got to them all.
+func (r *registrar) updateStatuses(
 	ctx context.Context, entries []store.Entry, placements map[string]compile.Placement, registerErr error, now time.Time,
 ) (finished bool, err error) {
 	var errs []error
@@ -145,7 +143,7 @@ func (r *registrar) report(
 			continue
 		}
 		writes++
-		if writes > mostStatusWrites {
+		if writes > maxStatusWrites {
 			break
 		}
 		object, err := entry.WithStatus(status)
@@ -154,22 +152,22 @@ func (r *registrar) report(
 		}
 		switch {
 		case err == nil:
-			r.announce(entry, status)
+			r.emitEvent(entry, status)
 		case !apierrors.IsConflict(err) && !apierrors.IsNotFound(err): // the watch brings those back
 			errs = append(errs, fmt.Errorf("updating the status of PodPolicy %s: %w", entry.Loaded.Name, err))
 		}
 	}
-	return writes <= mostStatusWrites, errors.Join(errs...)
+	return writes <= maxStatusWrites, errors.Join(errs...)
 }
 
-// sameStatus leaves out the copy of the spec, whose generation stands for it.
+// sameStatus leaves out the copy of the spec, since its generation identifies it.
 func sameStatus(a, b v1alpha1.PodPolicyStatus) bool {
 	generation := func(r *v1alpha1.Revision) int64 { return ptr.Deref(r, v1alpha1.Revision{}).Generation }
 	return a.ObservedGeneration == b.ObservedGeneration && generation(a.LastGood) == generation(b.LastGood) &&
 		equality.Semantic.DeepEqual(a.Conditions, b.Conditions)
 }
 
-func (r *registrar) announce(entry store.Entry, status v1alpha1.PodPolicyStatus) {
+func (r *registrar) emitEvent(entry store.Entry, status v1alpha1.PodPolicyStatus) {
 	ready := meta.FindStatusCondition(status.Conditions, v1alpha1.ConditionReady)
 	was := meta.FindStatusCondition(entry.Status.Conditions, v1alpha1.ConditionReady)
 	if was != nil && was.Reason == ready.Reason && was.ObservedGeneration == ready.ObservedGeneration {
@@ -179,5 +177,5 @@ func (r *registrar) announce(entry store.Entry, status v1alpha1.PodPolicyStatus)
 	if ready.Status == metav1.ConditionTrue {
 		kind = corev1.EventTypeNormal
 	}
-	r.events.Eventf(entry.Object, nil, kind, ready.Reason, "Register", "%s", truncate(ready.Message, longestEventNote))
+	r.events.Eventf(entry.Object, nil, kind, ready.Reason, "Register", "%s", truncate(ready.Message, maxEventNote))
 }

@@ -16,7 +16,7 @@ import (
 	"github.com/narthex-dev/narthex/internal/policy/compile"
 )
 
-const longestMessage = 4000
+const maxMessage = 4000
 
 // statusOf returns what a policy's status should say.
 func statusOf(entry store.Entry, placement compile.Placement, registerErr error, now time.Time) v1alpha1.PodPolicyStatus {
@@ -31,7 +31,7 @@ func statusOf(entry store.Entry, placement compile.Placement, registerErr error,
 			Type:               condition,
 			Status:             value,
 			Reason:             reason,
-			Message:            truncate(message, longestMessage),
+			Message:            truncate(message, maxMessage),
 			ObservedGeneration: status.ObservedGeneration,
 		})
 	}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/narthex-dev/narthex/internal/operator"
 	"github.com/narthex-dev/narthex/internal/peerpod/agent"
 	"github.com/narthex-dev/narthex/internal/peerpod/agent/relay"
 )
@@ -36,8 +37,7 @@ func agentCommand() *cobra.Command {
 		}
 		log := logger()
 		log.Info("starting", "version", buildVersion())
-		limitFootprint()
-		followMemoryLimit(cmd.Context(), log)
+		operator.FollowMemoryLimit(cmd.Context(), log)
 		config, err := cluster.config()
 		if err == nil {
 			err = agent.Run(cmd.Context(), config, o, log)
@@ -54,7 +54,6 @@ func relayCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: relay.Command, Hidden: true, Args: cobra.NoArgs,
 		RunE: action(func(cmd *cobra.Command, _ []string) error {
-			limitFootprint()
 			return agent.Relay(cmd.Context(), cmd.InOrStdin(), cmd.OutOrStdout(), slog.New(slog.NewJSONHandler(cmd.ErrOrStderr(), nil)))
 		}),
 	}

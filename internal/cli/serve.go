@@ -2,88 +2,159 @@ package cli
 
 import (
 	"cmp"
+	"context"
 	"errors"
+	"fmt"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"github.com/spf13/pflag"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"github.com/narthex-dev/narthex/internal/admission"
 	"github.com/narthex-dev/narthex/internal/admission/compiled"
 	"github.com/narthex-dev/narthex/internal/admission/registration"
+	"github.com/narthex-dev/narthex/internal/admission/store"
 	"github.com/narthex-dev/narthex/internal/lockout/monitor"
+	"github.com/narthex-dev/narthex/internal/operator"
 	"github.com/narthex-dev/narthex/internal/peerpod"
 	"github.com/narthex-dev/narthex/internal/peerpod/sizing"
 	"github.com/narthex-dev/narthex/internal/policy"
 	"github.com/narthex-dev/narthex/internal/tenant"
 )
 
+type serveOptions struct {
+	roles                           []string
+	tenantsEnabled, peerPodsEnabled bool
+
+	process   operator.Options
+	admission admission.Options
+	tenants   tenant.Options
+	proxy     tenant.ProxyOptions
+	peerPods  peerpod.Options
+	reports   monitor.Options
+}
+
 func serveCommand(catalog *policy.Catalog) *cobra.Command {
-	o := admission.Options{PoolSteps: sizing.Steps}
-	peers := peerpod.Options{Admits: registration.Admits}
-	var tenants tenant.Options
-	var checking monitor.Options
+	o := serveOptions{
+		admission: admission.Options{Catalog: catalog, PoolSteps: sizing.Steps},
+		tenants:   tenant.Options{WatchPolicies: policyWatcher{catalog}.watch},
+		peerPods:  peerpod.Options{Admits: registration.Admits},
+	}
 	cmd := &cobra.Command{
 		Use:   "serve",
-		Short: "Run the webhooks and their controllers",
-		Long:  "Run the webhooks and their controllers. The chart runs this command. It logs JSON to standard error.",
-		Args:  cobra.NoArgs,
+		Short: "Run the webhooks and the controllers",
+		Long: `Run the webhooks and the controllers. It logs JSON to standard error.
+
+The chart runs this command once for each role: admission, tenants, tenant-proxy, peer-pods and reports.
+Without --role, they all run in one process. Each then impersonates its own service account.`,
+		Args: cobra.NoArgs,
 	}
-	flags, cluster := cmd.Flags(), addClusterFlags(cmd)
-	flags.StringVar(&o.Namespace, "namespace", metav1.NamespaceSystem, "the namespace of Narthex's Service, Deployment and Lease")
-	flags.StringVar(&o.SecretNamespace, "secret-namespace", "narthex-secrets", "the namespace of the Secrets that Narthex reads")
-	flags.StringVar(&o.Service, "service", "narthex", "the name of Narthex's Service, Deployment and service account")
-	flags.StringVar(&o.URL, "webhook-url", "", "register this https://HOST:PORT instead of the Service, to run outside the cluster")
-	flags.StringVar(&o.WebhookAddress, "webhook-address", ":9443", "where the webhooks listen")
-	flags.StringVar(&o.MetricsAddress, "metrics-address", ":8080", "where /metrics listens, or 0 for nowhere")
-	flags.StringVar(&o.HealthAddress, "health-address", ":8081", "where /healthz and /readyz listen")
-	flags.BoolVar(&o.WebhookToken, registration.TokenFlag, true, "answer only the API server, by a secret in the registered paths")
-	flags.StringVar(&o.ClientCAFile, "client-ca-file", "", "accept only webhook clients with a certificate from this CA")
-	flags.DurationVar(&o.WebhookTimeout, "webhook-timeout", 10*time.Second, "how long the API server waits for an answer")
-	flags.DurationVar(&o.CertificateLifetime, "certificate-lifetime", 365*24*time.Hour,
-		"how long a serving certificate lasts; it is replaced after two thirds")
-	flags.DurationVar(&o.CertificateOverlap, "certificate-overlap", time.Minute,
-		"how long a certificate is trusted before and after it is served, and a token after it is replaced")
-	flags.DurationVar(&o.DrainDelay, "drain-delay", 5*time.Second, "how long to go on serving after a signal to stop")
-	flags.BoolVar(&o.Compile, "compile", true, "compile policies into the API server's own, where that is exact")
-	flags.DurationVar(&o.CompileSettle, "compile-settle", compiled.DefaultSettle,
-		"how long every API server needs to load a changed admission policy")
-	flags.DurationVar(&checking.Interval, "check-interval", 10*time.Minute, "how often to check the cluster for lockouts, or 0 for never")
-	flags.StringArrayVar(&checking.Assumptions, "assume", nil, "a `file` of assumptions for that check; repeatable")
-	flags.BoolVar(&peers.Enabled, "peer-pods", true, "run the controllers for VMPools")
-	flags.DurationVar(&peers.CloudTimeout, "cloud-timeout", time.Minute, "how long one call to a cloud may take")
-	flags.Float64Var(&peers.CloudRate, "cloud-rate", 10, "the most calls a second to one pool's cloud")
-	flags.DurationVar(&peers.PollInterval, "cloud-poll-interval", time.Second, "how often to look at a VM that boots or goes")
-	flags.DurationVar(&peers.SweepInterval, "sweep-interval", 5*time.Minute, "how often to look for VMs that have no record")
-	flags.BoolVar(&tenants.Enabled, "tenants", true, "sync Tenants, and serve their kubelet proxy")
-	flags.StringVar(&tenants.ProxyListen, "proxy-address", ":10250", "where the kubelet proxy listens")
-	flags.StringVar(&tenants.ProxyAddress, "proxy-advertise-address",
-		"", "the HOST:PORT at which tenants reach that proxy (default Narthex's Service)")
-	flags.StringVar(&tenants.ProxyCertDir, "proxy-cert-dir", "",
-		"a `folder` with the proxy's tls.crt and tls.key; without it the proxy signs its own")
+	cluster, logger := addClusterFlags(cmd), logFlag(cmd)
+	o.addProcessFlags(cmd.Flags())
+	o.addAdmissionFlags(cmd.Flags())
+	o.addControllerFlags(cmd.Flags())
 	stepTimeoutFlag(cmd, catalog)
-	logger := logFlag(cmd)
 
 	cmd.RunE = action(func(cmd *cobra.Command, _ []string) error {
-		if err := errors.Join(o.Validate(), peers.Validate()); err != nil {
+		o.proxy.Address = cmp.Or(o.proxy.Address, o.process.Name+"."+o.process.Namespace+".svc:10250")
+		o.tenants.ProxyAddress = o.proxy.Address
+		runners, err := o.runners()
+		if err := errors.Join(err, o.admission.Validate(), o.peerPods.Validate()); err != nil {
 			return badInput(err)
 		}
 		log := logger()
-		log.Info("starting", "version", buildVersion(), "steps", catalog.Names())
-		peers.Namespace, peers.SecretNamespace = o.Namespace, o.SecretNamespace
-		tenants.SecretNamespace, tenants.User = o.SecretNamespace, o.User()
-		tenants.ProxyAddress = cmp.Or(tenants.ProxyAddress, o.Service+"."+o.Namespace+".svc:10250")
-		limitFootprint()
-		followMemoryLimit(cmd.Context(), log)
+		log.Info("starting", "version", buildVersion(), "roles", slices.Sorted(maps.Keys(runners)), "steps", catalog.Names())
+		operator.FollowMemoryLimit(cmd.Context(), log)
 		config, err := cluster.config()
-		if err == nil {
-			err = admission.Serve(cmd.Context(), config, catalog, o, log, func(mgr manager.Manager, policies func() (*policy.Chain, error)) error {
-				tenants.Chain = policies
-				return errors.Join(checking.Add(mgr, log), peers.Add(mgr, log), tenants.Add(mgr, log))
-			})
+		if err != nil {
+			return stopped(log, err)
 		}
-		return stopped(log, err)
+		return stopped(log, operator.Run(cmd.Context(), config, o.process, log, runners))
 	})
 	return cmd
+}
+
+// runners returns the roles that the flags ask for.
+func (o *serveOptions) runners() (map[operator.Role]operator.Runner, error) {
+	runners, unknown := map[operator.Role]operator.Runner{}, slices.Clone(o.roles)
+	for _, r := range []struct {
+		role    operator.Role
+		run     operator.Runner
+		enabled bool
+		flag    string
+	}{
+		{operator.Admission, o.admission.Run, true, ""},
+		{operator.Tenants, o.tenants.Run, o.tenantsEnabled, "--tenants"},
+		{operator.TenantProxy, o.proxy.Run, o.tenantsEnabled, "--tenants"},
+		{operator.PeerPods, o.peerPods.Run, o.peerPodsEnabled, "--peer-pods"},
+		{operator.Reports, o.reports.Run, o.reports.Interval > 0, "--check-interval"},
+	} {
+		named := slices.Contains(o.roles, string(r.role))
+		if named && !r.enabled {
+			return nil, fmt.Errorf("--role names %s, but %s switches it off", r.role, r.flag)
+		}
+		if named || r.enabled && len(o.roles) == 0 {
+			runners[r.role] = r.run
+		}
+		unknown = slices.DeleteFunc(unknown, func(name string) bool { return name == string(r.role) })
+	}
+	if len(unknown) > 0 {
+		return nil, fmt.Errorf("--role %q is not one of %v", unknown[0], operator.Roles())
+	}
+	return runners, nil
+}
+
+func (o *serveOptions) addProcessFlags(flags *pflag.FlagSet) {
+	p, defaults := &o.process, operator.DefaultInstall()
+	flags.StringSliceVar(&o.roles, "role", nil, "run only the role of this `name`; repeatable")
+	flags.StringVar(&p.Namespace, "namespace", defaults.Namespace, "the namespace of Narthex's Service, Deployments and Leases")
+	flags.StringVar(&p.SecretNamespace, "secret-namespace", defaults.SecretNamespace, "the namespace of the Secrets that Narthex reads")
+	flags.StringVar(&p.Name, "service", defaults.Name, "the name of Narthex's Service, with which the names of its Deployments and accounts start")
+	flags.StringVar(&p.MetricsAddress, "metrics-address", ":8080", "where /metrics listens, or 0 for nowhere")
+	flags.StringVar(&p.HealthAddress, "health-address", ":8081", "where /healthz and /readyz listen")
+}
+
+func (o *serveOptions) addAdmissionFlags(flags *pflag.FlagSet) {
+	a := &o.admission
+	flags.StringVar(&a.URL, "webhook-url", "", "register this https://HOST:PORT instead of the Service, to run outside the cluster")
+	flags.StringVar(&a.WebhookAddress, "webhook-address", ":9443", "where the webhooks listen")
+	flags.BoolVar(&a.WebhookToken, registration.TokenFlag, true, "answer only the API server, by a secret in the registered paths")
+	flags.StringVar(&a.ClientCAFile, "client-ca-file", "", "accept only webhook clients with a certificate from this CA")
+	flags.DurationVar(&a.WebhookTimeout, "webhook-timeout", 10*time.Second, "how long the API server waits for an answer")
+	flags.DurationVar(&a.CertificateLifetime, "certificate-lifetime", 365*24*time.Hour,
+		"how long a serving certificate lasts; it is replaced after two thirds")
+	flags.DurationVar(&a.CertificateOverlap, "certificate-overlap", time.Minute,
+		"how long a certificate is trusted before and after it is served, and a token after it is replaced")
+	flags.DurationVar(&a.DrainDelay, "drain-delay", 5*time.Second, "how long to go on serving after a signal to stop")
+	flags.BoolVar(&a.Compile, "compile", true, "compile policies into the API server's own, where that is exact")
+	flags.DurationVar(&a.CompileSettle, "compile-settle", compiled.DefaultSettle,
+		"how long every API server needs to load a changed admission policy")
+}
+
+func (o *serveOptions) addControllerFlags(flags *pflag.FlagSet) {
+	flags.BoolVar(&o.tenantsEnabled, "tenants", true, "sync Tenants, and serve their kubelet proxy")
+	flags.StringVar(&o.proxy.Listen, "proxy-address", ":10250", "where the kubelet proxy listens")
+	flags.StringVar(&o.proxy.Address, "proxy-advertise-address", "",
+		"the HOST:PORT at which tenants reach that proxy (default Narthex's Service)")
+	flags.StringVar(&o.proxy.CertDir, "proxy-cert-dir", "", "a `folder` with the proxy's tls.crt and tls.key; without it the proxy signs its own")
+
+	flags.BoolVar(&o.peerPodsEnabled, "peer-pods", true, "run the controllers for VMPools")
+	flags.DurationVar(&o.peerPods.CloudTimeout, "cloud-timeout", time.Minute, "how long one call to a cloud may take")
+	flags.Float64Var(&o.peerPods.CloudRate, "cloud-rate", 10, "the most calls a second to one pool's cloud")
+	flags.DurationVar(&o.peerPods.PollInterval, "cloud-poll-interval", time.Second, "how often to poll a VM that is starting or being deleted")
+	flags.DurationVar(&o.peerPods.SweepInterval, "sweep-interval", 5*time.Minute, "how often to look for VMs that have no record")
+
+	flags.DurationVar(&o.reports.Interval, "check-interval", 10*time.Minute, "how often to check the cluster for lockouts, or 0 for never")
+	flags.StringArrayVar(&o.reports.Assumptions, "assume", nil, "a `file` of assumptions for that check; repeatable")
+}
+
+// policyWatcher gives the tenants role its own copy of the policies, so that it depends on no other role.
+type policyWatcher struct{ catalog *policy.Catalog }
+
+func (p policyWatcher) watch(ctx context.Context, env operator.Env, mgr manager.Manager) (func() (*policy.Chain, error), error) {
+	watcher := &store.Watcher{Store: store.New(p.catalog, env.Clock), Log: env.Log}
+	return watcher.Chain, watcher.SetupWithManager(ctx, mgr)
 }

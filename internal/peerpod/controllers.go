@@ -96,7 +96,7 @@ func (l *leader) controllers(cachedClient client.Client) []controllerSpec {
 		Clouds:        l.clouds,
 		Events:        l.mgr.GetEventRecorder("narthex"),
 		SweepInterval: l.SweepInterval,
-		Admits:        func(ctx context.Context, class string) (bool, error) { return l.Admits(ctx, l.mgr.GetCache(), class) },
+		Admits:        func(ctx context.Context, class string) (bool, error) { return l.Admits(ctx, l.live, class) },
 	}
 	vms := &vm.Controller{
 		Live:         l.live,

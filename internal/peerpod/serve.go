@@ -16,10 +16,12 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/healthz"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
 
 	"github.com/narthex-dev/narthex/api/v1alpha1"
+	"github.com/narthex-dev/narthex/internal/operator"
 	"github.com/narthex-dev/narthex/internal/peerpod/provider"
 	"github.com/narthex-dev/narthex/internal/peerpod/providers/aws"
 	"github.com/narthex-dev/narthex/internal/peerpod/providers/libvirt"
@@ -38,7 +40,6 @@ const (
 
 // Options configure the controllers.
 type Options struct {
-	Enabled bool
 	// Namespace holds the fence's Lease, and SecretNamespace credentials, user data and intents.
 	Namespace, SecretNamespace string
 	// Admits reports whether the API server sends the pods of a class to Narthex.
@@ -97,10 +98,17 @@ type leader struct {
 	clouds *vm.Clouds
 }
 
-// Add makes mgr's leader run the controllers.
-func (o Options) Add(mgr manager.Manager, log *slog.Logger) error {
-	if !o.Enabled {
-		return nil
+// Run runs the peer-pods role until ctx ends.
+func (o Options) Run(ctx context.Context, env operator.Env) error {
+	o.Namespace, o.SecretNamespace = env.Namespace, env.SecretNamespace
+	env.SetReadyCheck(healthz.Ping)
+	return env.Lead(ctx, func(ctx context.Context) error { return o.lead(ctx, env) })
+}
+
+func (o Options) lead(ctx context.Context, env operator.Env) error {
+	mgr, err := env.NewManager(cache.Options{})
+	if err != nil {
+		return err
 	}
 	live, err := client.New(mgr.GetConfig(), client.Options{
 		HTTPClient: mgr.GetHTTPClient(), Scheme: mgr.GetScheme(), Mapper: mgr.GetRESTMapper(), FieldOwner: "narthex",
@@ -108,8 +116,11 @@ func (o Options) Add(mgr manager.Manager, log *slog.Logger) error {
 	if err != nil {
 		return err
 	}
-	l := &leader{Options: o, mgr: mgr, log: log, live: live, events: make(podEvents, mostUnsent)}
-	return mgr.Add(manager.RunnableFunc(l.run))
+	l := &leader{Options: o, mgr: mgr, log: env.Log, live: live, events: make(podEvents, mostUnsent)}
+	if err := mgr.Add(manager.RunnableFunc(l.run)); err != nil {
+		return err
+	}
+	return mgr.Start(ctx)
 }
 
 // run starts a new term whenever one fails, since that must not take the webhooks down with it.

@@ -14,15 +14,52 @@ import (
 	"time"
 
 	certutil "k8s.io/client-go/util/cert"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/certwatcher"
+
+	"github.com/narthex-dev/narthex/api/v1alpha1"
+	"github.com/narthex-dev/narthex/internal/operator"
+	"github.com/narthex-dev/narthex/internal/tenant/proxy"
 )
 
-type proxyServer struct {
-	Options
-	handler http.Handler
+// ProxyOptions configure the tenant-proxy role.
+type ProxyOptions struct {
+	// Listen is where the proxy listens, and Address the HOST:PORT that tenants are given.
+	Listen, Address string
+	// CertDir has tls.crt and tls.key. Without it the proxy signs its own, as a kubelet does.
+	CertDir string
 }
 
-func (proxyServer) NeedLeaderElection() bool { return false }
+// Run runs the tenant-proxy role until ctx ends.
+func (o ProxyOptions) Run(ctx context.Context, env operator.Env) error {
+	mgr, err := env.NewManager(cache.Options{})
+	if err != nil {
+		return err
+	}
+	tenants, err := mgr.GetCache().GetInformer(ctx, &v1alpha1.Tenant{})
+	if err != nil {
+		return err
+	}
+	handler, err := proxy.New(mgr.GetConfig(), mgr.GetCache(), mgr.GetAPIReader())
+	if err != nil {
+		return err
+	}
+	if err := mgr.Add(proxyServer{ProxyOptions: o, handler: handler}); err != nil {
+		return err
+	}
+	env.SetReadyCheck(func(*http.Request) error {
+		if !tenants.HasSynced() {
+			return errors.New("the Tenants have not been read yet")
+		}
+		return nil
+	})
+	return mgr.Start(ctx)
+}
+
+type proxyServer struct {
+	ProxyOptions
+	handler http.Handler
+}
 
 func (p proxyServer) Start(ctx context.Context) error {
 	certificate, err := p.certificate(ctx)
@@ -30,7 +67,7 @@ func (p proxyServer) Start(ctx context.Context) error {
 		return err
 	}
 	server := &http.Server{
-		Addr:              p.ProxyListen,
+		Addr:              p.Listen,
 		Handler:           p.handler,
 		ReadHeaderTimeout: 10 * time.Second,
 		IdleTimeout:       2 * time.Minute,
@@ -48,8 +85,8 @@ func (p proxyServer) Start(ctx context.Context) error {
 
 // certificate follows the operator's files, or else signs its own at the first handshake.
 func (p proxyServer) certificate(ctx context.Context) (func(*tls.ClientHelloInfo) (*tls.Certificate, error), error) {
-	if p.ProxyCertDir != "" {
-		files, err := certwatcher.New(filepath.Join(p.ProxyCertDir, "tls.crt"), filepath.Join(p.ProxyCertDir, "tls.key"))
+	if p.CertDir != "" {
+		files, err := certwatcher.New(filepath.Join(p.CertDir, "tls.crt"), filepath.Join(p.CertDir, "tls.key"))
 		if err != nil {
 			return nil, err
 		}
@@ -57,7 +94,7 @@ func (p proxyServer) certificate(ctx context.Context) (func(*tls.ClientHelloInfo
 		return files.GetCertificate, nil
 	}
 	own := sync.OnceValues(func() (*tls.Certificate, error) {
-		host, _, _ := net.SplitHostPort(p.ProxyAddress)
+		host, _, _ := net.SplitHostPort(p.Address)
 		cert, key, err := certutil.GenerateSelfSignedCertKey(host, nil, nil)
 		pair, pairErr := tls.X509KeyPair(cert, key)
 		return &pair, cmp.Or(err, pairErr)

@@ -1,10 +1,9 @@
 // Package tenant runs the pods of other API servers in this cluster, under its pod
-// policy. The leader syncs them all, and every replica serves the kubelet proxy.
+// policy. It has two roles: tenants, which syncs them, and tenant-proxy, which serves their logs and streams.
 package tenant
 
 import (
 	"context"
-	"errors"
 	"log/slog"
 	"sync"
 
@@ -15,58 +14,59 @@ import (
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/healthz"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"github.com/narthex-dev/narthex/api/v1alpha1"
+	"github.com/narthex-dev/narthex/internal/operator"
 	"github.com/narthex-dev/narthex/internal/policy"
-	"github.com/narthex-dev/narthex/internal/tenant/proxy"
 	"github.com/narthex-dev/narthex/internal/tenant/syncer"
 )
 
-// Options configure the syncer and the proxy.
+// Options configure the tenants role.
 type Options struct {
-	Enabled         bool
-	SecretNamespace string
-	// User is the name by which the host knows Narthex.
-	User string
-	// ProxyListen is where the proxy listens, and ProxyAddress the HOST:PORT that tenants are given.
-	ProxyListen, ProxyAddress string
-	// ProxyCertDir has tls.crt and tls.key. Without it the proxy signs its own, as a kubelet does.
-	ProxyCertDir string
-	// Chain returns the policies in force, without the pools' steps: the host's webhook runs those.
-	Chain func() (*policy.Chain, error)
+	// ProxyAddress is the HOST:PORT of the kubelet proxy that tenants are given.
+	ProxyAddress string
+	// WatchPolicies makes mgr follow the PodPolicies. Its result returns those in force, or an error until
+	// they have been read. The pools' steps are not among them, because the host's webhook runs those.
+	WatchPolicies func(ctx context.Context, env operator.Env, mgr manager.Manager) (func() (*policy.Chain, error), error)
 }
 
 type leader struct {
-	Options
+	operator.Install
 	log    *slog.Logger
 	cached cache.Cache
 	host   *syncer.Host
 	gauges gauges
 }
 
-// Add puts the proxy and the syncer into mgr.
-func (o Options) Add(mgr manager.Manager, log *slog.Logger) error {
-	if !o.Enabled {
-		return nil
+// Run runs the tenants role until ctx ends.
+func (o Options) Run(ctx context.Context, env operator.Env) error {
+	gauges := newGauges()
+	if err := gauges.register(); err != nil {
+		return err
 	}
-	config := rest.CopyConfig(mgr.GetConfig())
-	config.ContentType = runtime.ContentTypeProtobuf
-	typed, typedErr := kubernetes.NewForConfigAndClient(config, mgr.GetHTTPClient())
-	names, namesErr := metadata.NewForConfigAndClient(config, mgr.GetHTTPClient())
-	live, liveErr := client.New(mgr.GetConfig(), client.Options{
-		HTTPClient: mgr.GetHTTPClient(), Scheme: mgr.GetScheme(), Mapper: mgr.GetRESTMapper(), FieldOwner: "narthex",
-	})
-	handler, proxyErr := proxy.New(mgr.GetConfig(), mgr.GetCache(), mgr.GetAPIReader())
-	l := &leader{
-		Options: o,
-		log:     log,
-		cached:  mgr.GetCache(),
-		gauges:  newGauges(),
-		host: &syncer.Host{
-			Clients: syncer.Clients{Typed: typed, Metadata: names, Live: live}, Chain: o.Chain, User: o.User, ProxyAddress: o.ProxyAddress, Log: log,
-		},
+	env.SetReadyCheck(healthz.Ping)
+	return env.Lead(ctx, func(ctx context.Context) error { return o.runTerm(ctx, env, gauges) })
+}
+
+func (o Options) runTerm(ctx context.Context, env operator.Env, gauges gauges) error {
+	mgr, err := env.NewManager(cache.Options{})
+	if err != nil {
+		return err
 	}
+	chain, err := o.WatchPolicies(ctx, env, mgr)
+	if err != nil {
+		return err
+	}
+	clients, err := hostClients(mgr)
+	if err != nil {
+		return err
+	}
+	l := &leader{Install: env.Install, log: env.Log, cached: mgr.GetCache(), gauges: gauges, host: &syncer.Host{
+		Clients: clients, Chain: chain, User: env.User(operator.Tenants), ProxyUser: env.User(operator.TenantProxy),
+		ProxyAddress: o.ProxyAddress, Log: env.Log,
+	}}
 	l.host.RuntimeClass = func(ctx context.Context, name string) (*nodev1.RuntimeClass, error) {
 		class := &nodev1.RuntimeClass{}
 		if err := l.cached.Get(ctx, client.ObjectKey{Name: name}, class); err != nil {
@@ -74,9 +74,25 @@ func (o Options) Add(mgr manager.Manager, log *slog.Logger) error {
 		}
 		return class, nil
 	}
-	return errors.Join(typedErr, namesErr, liveErr, proxyErr, l.gauges.register(),
-		mgr.Add(proxyServer{Options: o, handler: handler}),
-		mgr.Add(manager.RunnableFunc(l.run)))
+	if err := mgr.Add(manager.RunnableFunc(l.run)); err != nil {
+		return err
+	}
+	return mgr.Start(ctx)
+}
+
+func hostClients(mgr manager.Manager) (clients syncer.Clients, err error) {
+	config := rest.CopyConfig(mgr.GetConfig())
+	config.ContentType = runtime.ContentTypeProtobuf
+	if clients.Typed, err = kubernetes.NewForConfigAndClient(config, mgr.GetHTTPClient()); err != nil {
+		return clients, err
+	}
+	if clients.Metadata, err = metadata.NewForConfigAndClient(config, mgr.GetHTTPClient()); err != nil {
+		return clients, err
+	}
+	clients.Live, err = client.New(mgr.GetConfig(), client.Options{
+		HTTPClient: mgr.GetHTTPClient(), Scheme: mgr.GetScheme(), Mapper: mgr.GetRESTMapper(), FieldOwner: operator.FieldOwner,
+	})
+	return clients, err
 }
 
 func (l *leader) run(ctx context.Context) error {

@@ -45,7 +45,7 @@ func (f *fixture) ctx() context.Context { return context.WithoutCancel(f.Context
 func (f *fixture) namespace(suffix string, labels map[string]string) string {
 	creator := f.Client
 	if labels[v1alpha1.TenantLabel] != "" {
-		config, err := cluster.ConfigFor("system:serviceaccount:kube-system:narthex", "system:masters")
+		config, err := cluster.ConfigFor("system:serviceaccount:kube-system:narthex-tenants", "system:masters")
 		f.must(err)
 		creator, labels["narthex.dev/tenant-id"] = harness.NewClient(f, config), "id"
 	}

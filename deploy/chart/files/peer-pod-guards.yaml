@@ -11,15 +11,15 @@ spec:
     resourceRules:
       - {operations: [UPDATE], apiGroups: [""], apiVersions: [v1], resources: [pods, pods/ephemeralcontainers, pods/resize, pods/status]}
   variables:
-    - name: byNarthex
-      expression: request.userInfo.username == "system:serviceaccount:kube-system:narthex"
+    - name: byPeerPods
+      expression: request.userInfo.username == "system:serviceaccount:kube-system:narthex-peer-pods"
     - name: before
       expression: oldObject.metadata.?annotations.orValue({})
     - name: after
       expression: object.metadata.?annotations.orValue({})
   validations:
     - expression: >-
-        variables.byNarthex
+        variables.byPeerPods
         || !oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == "narthex.dev/vm-slot")
         || object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == "narthex.dev/vm-slot")
       message: only Narthex lifts the gate narthex.dev/vm-slot, when the pod's pool has a slot for it
@@ -28,7 +28,7 @@ spec:
         object.metadata.?labels[?"narthex.dev/vm-pool"] == oldObject.metadata.?labels[?"narthex.dev/vm-pool"]
         && [variables.before, variables.after].all(annotations, annotations.all(key,
           !key.startsWith("io.katacontainers.config.hypervisor.") && !key.startsWith("vm.narthex.dev/")
-          || variables.byNarthex && key == "vm.narthex.dev/released-at"
+          || variables.byPeerPods && key == "vm.narthex.dev/released-at"
           || key in variables.before && key in variables.after && variables.before[key] == variables.after[key]))
       message: the label and the annotations that describe a peer pod's VM cannot change
       reason: Forbidden
@@ -55,7 +55,7 @@ spec:
   policyName: narthex-peer-pods
   validationActions: [Deny]
 ---
-# RBAC cannot narrow Narthex's rights over the host's own pods to lifting a gate and deleting an unbound peer pod.
+# RBAC cannot narrow the peer-pods role's rights over pods to lifting a gate and deleting an unbound peer pod.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -63,13 +63,11 @@ metadata:
 spec:
   failurePolicy: Fail
   matchConstraints:
-    namespaceSelector:
-      matchExpressions: [{key: narthex.dev/tenant-id, operator: DoesNotExist}]
     resourceRules:
       - {operations: [UPDATE, DELETE], apiGroups: [""], apiVersions: [v1], resources: [pods]}
   matchConditions:
-    - name: by-narthex
-      expression: request.userInfo.username == "system:serviceaccount:kube-system:narthex"
+    - name: by-the-peer-pods-role
+      expression: request.userInfo.username == "system:serviceaccount:kube-system:narthex-peer-pods"
   validations:
     - expression: >-
         has(oldObject.spec.runtimeClassName) && oldObject.spec.?nodeName.orValue("") == ""

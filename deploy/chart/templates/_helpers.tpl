@@ -22,6 +22,38 @@ namespace: {{ include "narthex.namespace" . }}
 labels: {{- include "narthex.labels" . | nindent 2 }}
 {{- end -}}
 
+{{/* A file of guards, with the users that they name moved to the release's namespace. */}}
+{{- define "narthex.guards" -}}
+{{- $namespace := include "narthex.namespace" .root | trimAll "\"" -}}
+{{ .root.Files.Get .file | replace "serviceaccount:kube-system:" (printf "serviceaccount:%s:" $namespace) }}
+{{- end -}}
+
+{{/* The objects in a file, labelled, and moved from the default namespaces to the release's. */}}
+{{- define "narthex.objects" -}}
+{{- $namespace := include "narthex.namespace" .root | trimAll "\"" -}}
+{{- $namespaces := dict "kube-system" $namespace "narthex-secrets" .root.Values.secretNamespace "default" "default" -}}
+{{- range .root.Files.Get .file | splitList "\n---\n" }}
+{{- $object := fromYaml . }}
+{{- $_ := set $object.metadata "labels" (include "narthex.labels" $.root | fromYaml) }}
+{{- range append ($object.subjects | default list) $object.metadata }}
+{{- if .namespace }}{{ $_ := set . "namespace" (get $namespaces .namespace) }}{{ end }}
+{{- end }}
+{{- if and (eq $object.kind "ServiceAccount") $.accountAnnotations }}
+{{- $_ := set $object.metadata "annotations" $.accountAnnotations }}
+{{- end }}
+---
+{{ toYaml $object }}
+{{- end }}
+{{- end -}}
+
+{{/* "helm upgrade --reuse-values" leaves out the defaults of values that the old release lacked. */}}
+{{- define "narthex.admissionEnabled" -}}
+{{- if dig "admission" "enabled" true .Values.AsMap }}true{{ end -}}
+{{- end -}}
+{{- define "narthex.proxyEnabled" -}}
+{{- if and .Values.tenants.enabled (dig "proxyEnabled" true .Values.tenants) }}true{{ end -}}
+{{- end -}}
+
 {{- define "narthex.image" -}}
 {{- with .Values.image -}}
 {{- /* Helm reads a tag of digits as a number, and would print a large one as 2.026e+07. */ -}}

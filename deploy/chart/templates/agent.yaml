@@ -2,7 +2,7 @@
 {{- if not .Values.peerPods.enabled }}{{ fail "agent.enabled needs peerPods.enabled" }}{{ end }}
 {{- $namespace := include "narthex.namespace" . | trimAll "\"" }}
 {{- $selector := dict "app.kubernetes.io/name" "narthex-agent" }}
-{{ .Files.Get "files/agent-guards.yaml" | replace "serviceaccount:kube-system:" (printf "serviceaccount:%s:" $namespace) }}
+{{ include "narthex.guards" (dict "root" . "file" "files/agent-guards.yaml") }}
 ---
 apiVersion: v1
 kind: ServiceAccount
@@ -33,7 +33,7 @@ metadata:
   name: narthex-pull-secrets
   labels: {{- include "narthex.labels" . | nindent 4 }}
 rules:
-  # For the controller, not the agents.
+  # For the peer-pods role, not the agents.
   - {apiGroups: [""], resources: [secrets], verbs: [get]}
 {{- range .Values.agent.pullSecretNamespaces }}
 ---
@@ -47,7 +47,7 @@ metadata:
   labels: {{- include "narthex.labels" $ | nindent 4 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: narthex-pull-secrets}
 subjects:
-  - {kind: ServiceAccount, name: narthex, namespace: {{ quote $namespace }}}
+  - {kind: ServiceAccount, name: narthex-peer-pods, namespace: {{ quote $namespace }}}
 {{- end }}
 ---
 apiVersion: apps/v1

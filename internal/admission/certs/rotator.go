@@ -8,13 +8,14 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 )
 
-// longestWait bounds a sleep, since a timer does not run while a machine is suspended.
-const longestWait = time.Hour
+// maxRequeueDelay bounds the wait for the next step, since a timer does not run while a machine is suspended.
+const maxRequeueDelay = time.Hour
 
 // Rotator keeps the Secret's keyring valid. Only the leader runs it.
 type Rotator struct {
@@ -22,6 +23,7 @@ type Rotator struct {
 	Namespace string
 	Settings  Settings
 	Holder    *Holder
+	Clock     clock.PassiveClock
 	// Trusted returns the bundle that the webhook configurations hold.
 	Trusted func(context.Context) ([]byte, error)
 }
@@ -44,7 +46,7 @@ func (r *Rotator) Reconcile(ctx context.Context, _ reconcile.Request) (reconcile
 	if err != nil {
 		return reconcile.Result{}, err
 	}
-	keyring, wait, err := keyring.Advance(r.Settings, trusted, time.Now())
+	keyring, wait, err := keyring.Advance(r.Settings, trusted, r.Clock.Now())
 	if err != nil {
 		return reconcile.Result{}, err
 	}
@@ -56,7 +58,7 @@ func (r *Rotator) Reconcile(ctx context.Context, _ reconcile.Request) (reconcile
 	case !equality.Semantic.DeepEqual(secret, updated):
 		err = r.Client.Update(ctx, updated)
 	default:
-		return reconcile.Result{RequeueAfter: min(wait, longestWait)}, nil
+		return reconcile.Result{RequeueAfter: min(wait, maxRequeueDelay)}, nil
 	}
 	// After a conflict too, the watch brings the newer Secret and the next step.
 	if err != nil && !apierrors.IsConflict(err) && !apierrors.IsAlreadyExists(err) {

@@ -19,18 +19,18 @@ import (
 
 const (
 	validatingKind, mutatingKind = "ValidatingAdmissionPolicy", "MutatingAdmissionPolicy"
-	// rediscovery lets an upgrade of the API server be noticed.
-	rediscovery = time.Minute
+	// discoveryInterval lets an upgrade of the API server be noticed.
+	discoveryInterval = time.Minute
 )
 
-// kinds are those that the API server has.
+// kinds records which kinds of admission policy the API server serves.
 type kinds struct {
 	mutatingVersion string
 	discovered      time.Time
 }
 
-func (k *kinds) discover(mapper meta.RESTMapper) error {
-	if time.Since(k.discovered) < rediscovery {
+func (k *kinds) discover(mapper meta.RESTMapper, now time.Time) error {
+	if now.Sub(k.discovered) < discoveryInterval {
 		return nil
 	}
 	k.mutatingVersion = ""
@@ -42,7 +42,7 @@ func (k *kinds) discover(mapper meta.RESTMapper) error {
 			return err
 		}
 	}
-	k.discovered = time.Now()
+	k.discovered = now
 	return nil
 }
 
@@ -72,13 +72,13 @@ func (k *kinds) read(ctx context.Context, reader client.Reader) (found objects, 
 // Installed returns the compiled objects that a cluster has.
 func Installed(ctx context.Context, c client.Client) ([]*unstructured.Unstructured, error) {
 	var k kinds
-	if err := k.discover(c.RESTMapper()); err != nil {
+	if err := k.discover(c.RESTMapper(), time.Now()); err != nil {
 		return nil, err
 	}
 	return k.read(ctx, c)
 }
 
-// objects are untyped, since the mutating pair has either version. The checks come first.
+// objects are untyped, since the mutating policy and its binding may have either version. The validating ones come first.
 type objects []*unstructured.Unstructured
 
 // objectsOf gives each an owner, so that it goes when the chart does.
@@ -116,7 +116,7 @@ func (o objects) apply(ctx context.Context, c client.Client, options ...client.A
 }
 
 // replace deletes before it writes. An apply would keep a field that somebody else has added,
-// such as a condition that matches nothing, and the relief that was noted for the old spec.
+// such as a condition that matches nothing, and the old spec's handover record.
 func (o objects) replace(ctx context.Context, c client.Client, with objects) error {
 	for _, object := range o {
 		if err := c.Delete(ctx, object); client.IgnoreNotFound(err) != nil {

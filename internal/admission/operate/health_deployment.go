@@ -16,7 +16,7 @@ import (
 )
 
 func checkDeployment(ctx context.Context, c client.Client, endpoint registration.Endpoint) []health.Check {
-	own, err := registration.ReadOwn(ctx, c, endpoint)
+	own, err := endpoint.AdmissionDeployment(ctx, c)
 	if err != nil {
 		return []health.Check{health.Of("replicas", health.Failed, err.Error())}
 	}
@@ -36,7 +36,7 @@ func checkDeployment(ctx context.Context, c client.Client, endpoint registration
 
 // checkSeal creates one of Narthex's pods as a dry run. Another webhook may
 // change it, and then it would not start while Narthex is down.
-func checkSeal(ctx context.Context, c client.Client, own *registration.Own) health.Check {
+func checkSeal(ctx context.Context, c client.Client, own *registration.OwnDeployment) health.Check {
 	fits, err := sealFits(ctx, c, own)
 	switch {
 	case err != nil:
@@ -49,7 +49,7 @@ func checkSeal(ctx context.Context, c client.Client, own *registration.Own) heal
 	}
 }
 
-func sealFits(ctx context.Context, c client.Client, own *registration.Own) (bool, error) {
+func sealFits(ctx context.Context, c client.Client, own *registration.OwnDeployment) (bool, error) {
 	pod := &corev1.Pod{ObjectMeta: own.Spec.Template.ObjectMeta, Spec: own.Spec.Template.Spec}
 	pod.APIVersion, pod.Kind, pod.Namespace, pod.GenerateName = "v1", "Pod", own.Namespace, own.Name+"-"
 	object, err := runtime.DefaultUnstructuredConverter.ToUnstructured(pod)

@@ -12,6 +12,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/util/retry"
+	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/narthex-dev/narthex/internal/admission/compiled"
@@ -76,7 +77,7 @@ func compare(ctx context.Context, c client.Reader) (current, desired registratio
 // recompile acts only if the compiled policies are out of date and no leader sees to it. Two at
 // once could take each other's steps for their own.
 func recompile(ctx context.Context, c client.Client, catalog *policy.Catalog) (acted bool, err error) {
-	mover := &compiled.Mover{Client: c, Live: c, Enabled: true, Settle: compiled.DefaultSettle}
+	reconciler := &compiled.Reconciler{Client: c, Live: c, Clock: clock.RealClock{}, Enabled: true, Settle: compiled.DefaultSettle}
 	for deadline := time.Now().Add(leaderPatience); ; {
 		endpoint, entries, stale, err := readCompiled(ctx, c, catalog)
 		if err != nil || !stale && !acted {
@@ -85,7 +86,7 @@ func recompile(ctx context.Context, c client.Client, catalog *policy.Catalog) (a
 		pause := 10 * patience.Duration
 		acted = acted || time.Now().After(deadline) || checkAnswer(ctx, c).State == health.Failed
 		if acted {
-			progress, err := mover.Step(ctx, endpoint, entries, time.Now())
+			progress, err := reconciler.Reconcile(ctx, endpoint, entries)
 			if !apierrors.IsConflict(err) && (err != nil || progress.Wait == 0) {
 				return true, err
 			}
@@ -120,7 +121,7 @@ func readCompiled(
 
 func loadPolicies(ctx context.Context, c client.Reader, catalog *policy.Catalog) ([]store.Entry, error) {
 	records, err := listPolicies(ctx, c)
-	loaded := store.New(catalog)
+	loaded := store.New(catalog, clock.RealClock{})
 	for _, record := range records {
 		err = cmp.Or(err, loaded.Put(record.Object))
 	}

@@ -3,6 +3,7 @@ package registration
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -15,6 +16,7 @@ import (
 
 	"github.com/narthex-dev/narthex/api/v1alpha1"
 	"github.com/narthex-dev/narthex/internal/admission/store"
+	"github.com/narthex-dev/narthex/internal/kube/crds"
 )
 
 const (
@@ -42,8 +44,22 @@ func (c Configurations) SetPoliciesLost(ctx context.Context, writer client.Write
 	return writer.Update(ctx, updated)
 }
 
-// Placeholders returns policies that refuse every pod that the registered policies covered.
-func (c Configurations) Placeholders() ([]*unstructured.Unstructured, error) {
+// Placeholders is for a replica that finds no PodPolicy at its start. If they were deleted with their CRD,
+// it returns policies that refuse every pod that the lost ones covered. live must not read from a cache.
+func Placeholders(ctx context.Context, live client.Reader) ([]*unstructured.Unstructured, error) {
+	current, err := Read(ctx, live)
+	if err != nil {
+		return nil, client.IgnoreNotFound(err)
+	}
+	if !current.PoliciesLost() {
+		if err := crds.PodPolicies.Check(ctx, live); !errors.Is(err, crds.ErrMissing) {
+			return nil, err
+		}
+	}
+	return current.placeholders()
+}
+
+func (c Configurations) placeholders() ([]*unstructured.Unstructured, error) {
 	settings, err := json.Marshal(map[string]string{"expression": "false", "message": lostMessage})
 	if err != nil {
 		return nil, err

@@ -14,19 +14,23 @@ import (
 	"github.com/narthex-dev/narthex/internal/seal"
 )
 
-// Own is Narthex's Deployment, with what its namespace adds to the pods.
-type Own struct {
+// OwnDeployment is the Deployment of one of Narthex's roles, with what its namespace adds to the pods.
+type OwnDeployment struct {
 	*appsv1.Deployment
 	Surroundings poddefault.Inputs
 }
 
-// ReadOwn returns nil if Narthex has no Deployment.
-func ReadOwn(ctx context.Context, reader client.Reader, endpoint Endpoint) (*Own, error) {
-	if endpoint.Service == nil {
+// AdmissionDeployment returns the Deployment behind the endpoint, or nil if there is none.
+func (e Endpoint) AdmissionDeployment(ctx context.Context, reader client.Reader) (*OwnDeployment, error) {
+	if e.Service == nil {
 		return nil, nil
 	}
-	own := &Own{Deployment: &appsv1.Deployment{}, Surroundings: poddefault.Inputs{Account: &corev1.ServiceAccount{}}}
-	key := client.ObjectKey{Namespace: endpoint.Service.Namespace, Name: endpoint.Service.Name}
+	return ReadOwnDeployment(ctx, reader, client.ObjectKey{Namespace: e.Service.Namespace, Name: e.Service.Name})
+}
+
+// ReadOwnDeployment returns nil if there is no such Deployment. Its service account has the same name.
+func ReadOwnDeployment(ctx context.Context, reader client.Reader, key client.ObjectKey) (*OwnDeployment, error) {
+	own := &OwnDeployment{Deployment: &appsv1.Deployment{}, Surroundings: poddefault.Inputs{Account: &corev1.ServiceAccount{}}}
 	if err := reader.Get(ctx, key, own.Deployment); err != nil {
 		if client.IgnoreNotFound(err) == nil {
 			return nil, nil
@@ -48,6 +52,6 @@ func ReadOwn(ctx context.Context, reader client.Reader, endpoint Endpoint) (*Own
 }
 
 // Workload returns o in the form that can be sealed.
-func (o *Own) Workload() seal.Workload {
+func (o *OwnDeployment) Workload() seal.Workload {
 	return seal.Workload{Kind: "Deployment", Namespace: o.Namespace, Name: o.Name, Template: o.Spec.Template, Surroundings: o.Surroundings}
 }

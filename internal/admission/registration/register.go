@@ -43,7 +43,7 @@ func (c Configurations) Plan(
 	ctx context.Context, reader client.Reader, endpoint Endpoint, policies []store.Record, now time.Time,
 ) (Plan, error) {
 	plan := Plan{Endpoint: endpoint, Policies: policies, Now: now}
-	own, err := ReadOwn(ctx, reader, endpoint)
+	own, err := endpoint.AdmissionDeployment(ctx, reader)
 	if err == nil && own != nil {
 		plan.Seals, err = c.seals(own)
 	}
@@ -94,7 +94,7 @@ func (c Configurations) keepSeals(from Configurations) {
 
 // seals returns the seal of own's template. Until a rollout has finished it keeps
 // the earlier ones too: the old pods may be the only ones that can start.
-func (c Configurations) seals(own *Own) ([]admissionv1.MatchCondition, error) {
+func (c Configurations) seals(own *OwnDeployment) ([]admissionv1.MatchCondition, error) {
 	expression, err := own.Workload().Seal()
 	if err != nil {
 		return nil, err

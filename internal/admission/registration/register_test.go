@@ -12,7 +12,7 @@ import (
 func TestTheSealOfTheLastWorkingTemplateOutlastsFailedRollouts(t *testing.T) {
 	c := Configurations{Validating: &admissionv1.ValidatingWebhookConfiguration{}}
 	rollOut := func(version int, status appsv1.DeploymentStatus) []admissionv1.MatchCondition {
-		own := &Own{Deployment: &appsv1.Deployment{Status: status}}
+		own := &OwnDeployment{Deployment: &appsv1.Deployment{Status: status}}
 		own.Spec.Template.Labels = map[string]string{"version": fmt.Sprint(version)}
 		seals, err := c.seals(own)
 		if err != nil {

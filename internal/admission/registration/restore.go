@@ -13,11 +13,15 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/labels"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
-// longestUninstall is how long a recreated configuration depends on the chart's ClusterRole.
-const longestUninstall = 5 * time.Minute
+// maxUninstallTime is how long a recreated configuration depends on the chart's ClusterRole.
+const maxUninstallTime = 5 * time.Minute
+
+// aksOptOutAnnotation keeps AKS from adding namespace selectors, which it and the leader would overwrite in turn forever.
+const aksOptOutAnnotation = "admissions.enforcer/disabled"
 
 // Helm upgrades and removes an object only if it has the release's values for these.
 var (
@@ -58,7 +62,7 @@ func create(ctx context.Context, c client.Client, live client.Reader, empty clie
 	object.SetGroupVersionKind(kind)
 	object.SetName(Name)
 	object.SetLabels(pick(role.Labels, releaseLabels))
-	object.SetAnnotations(pick(role.Annotations, releaseAnnotations))
+	object.SetAnnotations(labels.Merge(pick(role.Annotations, releaseAnnotations), labels.Set{aksOptOutAnnotation: "true"}))
 	object.SetOwnerReferences([]metav1.OwnerReference{{
 		APIVersion: rbacv1.SchemeGroupVersion.String(), Kind: "ClusterRole", Name: role.Name, UID: role.UID,
 	}})
@@ -82,7 +86,7 @@ func (c Configurations) Detach(ctx context.Context, writer client.Writer, now ti
 	for _, object := range []client.Object{c.Validating.DeepCopy(), c.Mutating.DeepCopy()} {
 		owners := object.GetOwnerReferences()
 		i := slices.IndexFunc(owners, func(owner metav1.OwnerReference) bool { return owner.Kind == "ClusterRole" && owner.Name == Name })
-		if i < 0 || now.Sub(object.GetCreationTimestamp().Time) < longestUninstall {
+		if i < 0 || now.Sub(object.GetCreationTimestamp().Time) < maxUninstallTime {
 			continue
 		}
 		object.SetOwnerReferences(slices.Delete(owners, i, i+1))
@@ -94,7 +98,7 @@ func (c Configurations) Detach(ctx context.Context, writer client.Writer, now ti
 }
 
 // Blank reports whether either configuration has lost its entries. The mutating one needs
-// none unless the validating one has some that judge pods now.
+// none unless the validating one has some that enforce policies now.
 func (c Configurations) Blank() bool {
 	_, registered := c.Endpoint()
 	return !registered || len(c.Mutating.Webhooks) == 0 && slices.ContainsFunc(c.Validating.Webhooks, func(w admissionv1.ValidatingWebhook) bool {
@@ -102,14 +106,14 @@ func (c Configurations) Blank() bool {
 	})
 }
 
-// Memory keeps the last entries of each configuration, because their seals are stored nowhere else.
-type Memory struct {
+// LastEntries keeps the last entries of each configuration, because their seals are stored nowhere else.
+type LastEntries struct {
 	mutating   []admissionv1.MutatingWebhook
 	validating []admissionv1.ValidatingWebhook
 }
 
 // Fill returns c with its last entries in each configuration that has none.
-func (m *Memory) Fill(c Configurations) Configurations {
+func (m *LastEntries) Fill(c Configurations) Configurations {
 	filled := Configurations{Mutating: c.Mutating.DeepCopy(), Validating: c.Validating.DeepCopy()}
 	if len(filled.Mutating.Webhooks) > 0 {
 		m.mutating = filled.Mutating.Webhooks

@@ -65,7 +65,7 @@ type TokenRotator struct {
 }
 
 // Next returns the token to register now. own is nil if Narthex has no Deployment.
-func (r *TokenRotator) Next(current Configurations, own *Own, now time.Time) Token {
+func (r *TokenRotator) Next(current Configurations, own *OwnDeployment, now time.Time) Token {
 	switch {
 	case own != nil && !own.knowsTokens():
 		*r = TokenRotator{}
@@ -77,7 +77,7 @@ func (r *TokenRotator) Next(current Configurations, own *Own, now time.Time) Tok
 	return r.token
 }
 
-func (r *TokenRotator) olderReplicasGone(current Configurations, own *Own, now time.Time) bool {
+func (r *TokenRotator) olderReplicasGone(current Configurations, own *OwnDeployment, now time.Time) bool {
 	endpoint, registered := current.Endpoint()
 	if endpoint.Token != "" {
 		return true
@@ -94,7 +94,7 @@ func (r *TokenRotator) olderReplicasGone(current Configurations, own *Own, now t
 	return !registered || now.Sub(r.rolloutFinished) >= time.Duration(grace)*time.Second
 }
 
-func (o *Own) knowsTokens() bool {
+func (o *OwnDeployment) knowsTokens() bool {
 	return slices.ContainsFunc(o.Spec.Template.Spec.Containers, func(c corev1.Container) bool {
 		return slices.Contains(c.Args, "--"+TokenFlag)
 	})

@@ -9,8 +9,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
-func deployment(updated, replicas int32, args ...string) *Own {
-	own := &Own{Deployment: &appsv1.Deployment{Status: appsv1.DeploymentStatus{UpdatedReplicas: updated, Replicas: replicas}}}
+func deployment(updated, replicas int32, args ...string) *OwnDeployment {
+	own := &OwnDeployment{Deployment: &appsv1.Deployment{Status: appsv1.DeploymentStatus{UpdatedReplicas: updated, Replicas: replicas}}}
 	own.Spec.Template.Spec.Containers = []corev1.Container{{Args: args}}
 	return own
 }
@@ -25,7 +25,7 @@ func TestATokenIsRegisteredOnlyWhileEveryReplicaUnderstandsIt(t *testing.T) {
 	blank := Configurations{Validating: &admissionv1.ValidatingWebhookConfiguration{}}
 	type step struct {
 		at   time.Duration
-		own  *Own
+		own  *OwnDeployment
 		want string
 	}
 	for name, test := range map[string]struct {

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/utils/clock"
 
 	"github.com/narthex-dev/narthex/api/v1alpha1"
 	"github.com/narthex-dev/narthex/internal/policy"
@@ -43,6 +44,7 @@ func (e Entry) State(now time.Time) string {
 // Store holds every PodPolicy. It is safe for concurrent use.
 type Store struct {
 	catalog *policy.Catalog
+	clock   clock.PassiveClock
 
 	mu      sync.Mutex
 	entries map[string]Entry
@@ -51,8 +53,8 @@ type Store struct {
 }
 
 // New returns an empty store.
-func New(catalog *policy.Catalog) *Store {
-	return &Store{catalog: catalog, entries: map[string]Entry{}}
+func New(catalog *policy.Catalog, clock clock.PassiveClock) *Store {
+	return &Store{catalog: catalog, clock: clock, entries: map[string]Entry{}}
 }
 
 // Put adds or replaces a policy. The policy is in force even if there is an error.
@@ -104,7 +106,7 @@ func (s *Store) Chain() *policy.Chain {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.chain == nil {
-		s.chain = ChainOf(slices.Collect(maps.Values(s.entries)), time.Now())
+		s.chain = ChainOf(slices.Collect(maps.Values(s.entries)), s.clock.Now())
 	}
 	return s.chain
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/utils/clock"
 
 	"github.com/narthex-dev/narthex/internal/admission/registration"
 )
@@ -18,7 +19,7 @@ import (
 // rereadInterval bounds the reads of the API server that callers without a token can cause.
 const rereadInterval = 250 * time.Millisecond
 
-// digest stands for a token, so that the time a look-up takes says nothing about it.
+// digest is the hash of a token. Looking up the token itself would leak it through timing.
 type digest [sha256.Size]byte
 
 func digestOf(token registration.Token) digest { return sha256.Sum256([]byte(token)) }
@@ -27,6 +28,7 @@ func digestOf(token registration.Token) digest { return sha256.Sum256([]byte(tok
 type Authenticator struct {
 	read    func(context.Context) (registration.Configurations, error)
 	overlap time.Duration
+	clock   clock.Clock
 	refused prometheus.Counter
 
 	mu                   sync.RWMutex
@@ -41,12 +43,13 @@ type Authenticator struct {
 
 // NewAuthenticator accepts a token until overlap after it was last registered. read must not use a cache.
 func NewAuthenticator(
-	read func(context.Context) (registration.Configurations, error), overlap time.Duration, registerer prometheus.Registerer,
+	read func(context.Context) (registration.Configurations, error), overlap time.Duration,
+	clock clock.Clock, registerer prometheus.Registerer,
 ) *Authenticator {
 	refused := promauto.With(registerer).NewCounter(prometheus.CounterOpts{
 		Name: "narthex_admission_unauthenticated_total", Help: "Requests to the webhook port that had no registered token.",
 	})
-	return &Authenticator{read: read, overlap: overlap, refused: refused, retired: map[digest]time.Time{}}
+	return &Authenticator{read: read, overlap: overlap, clock: clock, refused: refused, retired: map[digest]time.Time{}}
 }
 
 // ObserveMutating takes the tokens from a version of the mutating configuration.
@@ -70,7 +73,7 @@ func (a *Authenticator) ObserveValidating(configuration *admissionv1.ValidatingW
 func (a *Authenticator) replace(registered *sets.Set[digest], with sets.Set[digest]) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	now := time.Now()
+	now := a.clock.Now()
 	for token, until := range a.retired {
 		if now.After(until) {
 			delete(a.retired, token)
@@ -85,20 +88,20 @@ func (a *Authenticator) replace(registered *sets.Set[digest], with sets.Set[dige
 func (a *Authenticator) accepts(token digest) bool {
 	a.mu.RLock()
 	defer a.mu.RUnlock()
-	return a.mutating.Has(token) || a.validating.Has(token) || time.Now().Before(a.retired[token])
+	return a.mutating.Has(token) || a.validating.Has(token) || a.clock.Now().Before(a.retired[token])
 }
 
 // reread returns once the tokens are at least as new as the request, since an API server may
 // learn of one before this replica's watch does. Requests that arrive together share one read.
 func (a *Authenticator) reread(ctx context.Context) {
-	arrived := time.Now()
+	arrived := a.clock.Now()
 	a.rereading.Lock()
 	defer a.rereading.Unlock()
 	if a.lastRead.After(arrived) || ctx.Err() != nil {
 		return
 	}
-	time.Sleep(time.Until(a.lastRead.Add(rereadInterval)))
-	a.lastRead = time.Now()
+	a.clock.Sleep(rereadInterval - a.clock.Since(a.lastRead))
+	a.lastRead = a.clock.Now()
 	// Others rely on this read, so its caller may not cancel it.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), defaultTimeout)
 	defer cancel()

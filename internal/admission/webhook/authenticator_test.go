@@ -11,6 +11,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	admissionv1 "k8s.io/api/admissionregistration/v1"
+	"k8s.io/utils/clock"
 
 	"github.com/narthex-dev/narthex/internal/admission/registration"
 )
@@ -30,7 +31,7 @@ func newTokenFixture() *tokenFixture {
 		return registration.Configurations{
 			Mutating: &admissionv1.MutatingWebhookConfiguration{}, Validating: &admissionv1.ValidatingWebhookConfiguration{Webhooks: webhooks},
 		}, nil
-	}, time.Minute, prometheus.NewRegistry())
+	}, time.Minute, clock.RealClock{}, prometheus.NewRegistry())
 	return f
 }
 

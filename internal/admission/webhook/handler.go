@@ -17,6 +17,7 @@ import (
 	nodev1 "k8s.io/api/node/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/clock"
 
 	"github.com/narthex-dev/narthex/internal/admission/registration"
 	"github.com/narthex-dev/narthex/internal/kube/podjson"
@@ -48,11 +49,12 @@ type Handler struct {
 	// Chain returns an error until the policies have been read.
 	Chain   func() (*policy.Chain, error)
 	Catalog *policy.Catalog
-	// Syncer is the user that has run the policies on its pods already.
+	// Syncer is the user whose pods have been through the policies' mutations already.
 	Syncer      string
 	Cluster     Cluster
 	Controllers Controllers
 	Metrics     *Metrics
+	Clock       clock.PassiveClock
 	Log         *slog.Logger
 }
 
@@ -77,7 +79,7 @@ type reviewer func(context.Context, *policy.Chain, *request) (*admissionv1.Admis
 // Routes returns the handler for all the webhooks.
 func (h *Handler) Routes() http.Handler {
 	mux := http.NewServeMux()
-	mux.Handle("POST "+registration.MutatePath, h.serve("mutate", h.sparingSyncer(h.pods(h.mutate))))
+	mux.Handle("POST "+registration.MutatePath, h.serve("mutate", h.skipMutationsForSyncer(h.pods(h.mutate))))
 	mux.Handle("POST "+registration.ValidatePath, h.serve("validate", h.pods(h.validate)))
 	mux.Handle("POST "+registration.WarnPath, h.serve("warn", h.pods(h.warn)))
 	mux.Handle("POST "+registration.PolicyPath, h.serve("policy", h.reviewPolicy))
@@ -88,10 +90,10 @@ func (h *Handler) Routes() http.Handler {
 func (h *Handler) serve(name string, review reviewer) http.HandlerFunc {
 	observe := h.Metrics.observer(name)
 	return func(w http.ResponseWriter, r *http.Request) {
-		start := time.Now()
+		start := h.Clock.Now()
 		req, status, err := readRequest(w, r)
 		if err != nil {
-			observe(resultError, start)
+			observe(resultError, h.Clock.Since(start))
 			http.Error(w, err.Error(), status)
 			return
 		}
@@ -109,11 +111,11 @@ func (h *Handler) serve(name string, review reviewer) http.HandlerFunc {
 		if err != nil {
 			// An HTTP error, unlike a denial, leaves the outcome to the failure policy.
 			h.Log.Error("could not review a request", "webhook", name, "namespace", req.Namespace, "name", req.Name, "error", err)
-			observe(resultError, start)
+			observe(resultError, h.Clock.Since(start))
 			http.Error(w, "Narthex could not review the request; its log says why", http.StatusInternalServerError)
 			return
 		}
-		observe(resultOf(response), start)
+		observe(resultOf(response), h.Clock.Since(start))
 	}
 }
 

@@ -17,6 +17,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	admissionv1 "k8s.io/api/admission/v1"
 	nodev1 "k8s.io/api/node/v1"
+	"k8s.io/utils/clock"
 
 	"github.com/narthex-dev/narthex/internal/admission/registration"
 	"github.com/narthex-dev/narthex/internal/kube/podjson"
@@ -62,7 +63,7 @@ func newHandler(tb testing.TB, log io.Writer, spec string) *Handler {
 	chain := policytest.Chain(tb, catalog, spec)
 	return &Handler{
 		Chain: func() (*policy.Chain, error) { return chain, nil }, Catalog: catalog, Cluster: oneNamespace{},
-		Metrics: NewMetrics(prometheus.NewRegistry()), Log: slog.New(slog.NewJSONHandler(log, nil)),
+		Metrics: NewMetrics(prometheus.NewRegistry()), Clock: clock.RealClock{}, Log: slog.New(slog.NewJSONHandler(log, nil)),
 	}
 }
 

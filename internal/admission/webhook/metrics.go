@@ -45,15 +45,15 @@ func NewMetrics(registerer prometheus.Registerer) *Metrics {
 }
 
 // observer starts one webhook's series at zero, so that rates work from the first error.
-func (m *Metrics) observer(webhook string) func(result, time.Time) {
+func (m *Metrics) observer(webhook string) func(result, time.Duration) {
 	counters := map[result]prometheus.Counter{}
 	for _, r := range []result{resultAllowed, resultPatched, resultRefused, resultError} {
 		counters[r] = m.requests.WithLabelValues(webhook, string(r))
 	}
 	duration := m.duration.WithLabelValues(webhook)
-	return func(r result, start time.Time) {
+	return func(r result, took time.Duration) {
 		counters[r].Inc()
-		duration.Observe(time.Since(start).Seconds())
+		duration.Observe(took.Seconds())
 	}
 }
 

@@ -9,7 +9,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	admissionv1 "k8s.io/api/admission/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -78,7 +77,7 @@ func (h *Handler) pods(review podReviewer) reviewer {
 
 // input returns all of the chain's input but the pod.
 func (h *Handler) input(ctx context.Context, operation plugin.Operation, namespace string) (in policy.Input, err error) {
-	in = policy.Input{Operation: operation, RuntimeClass: h.Cluster.RuntimeClass, Now: time.Now()}
+	in = policy.Input{Operation: operation, RuntimeClass: h.Cluster.RuntimeClass, Now: h.Clock.Now()}
 	if in.Namespace, err = h.Cluster.Namespace(ctx, namespace); err != nil {
 		return in, err
 	}
@@ -89,19 +88,19 @@ func (h *Handler) input(ctx context.Context, operation plugin.Operation, namespa
 	return in, err
 }
 
-// sparingSyncer goes by the authenticated user, never by a mark on the pod. It is for
-// the mutations only: the checks run for everyone, and would refuse a pod that lacks an edit.
-func (h *Handler) sparingSyncer(review reviewer) reviewer {
+// skipMutationsForSyncer goes by the authenticated user, never by a mark on the pod. The
+// checks still run for everyone, and would refuse a pod that lacks an edit.
+func (h *Handler) skipMutationsForSyncer(review reviewer) reviewer {
 	return func(ctx context.Context, chain *policy.Chain, req *request) (*admissionv1.AdmissionResponse, error) {
-		if h.Syncer != "" && req.UserInfo.Username == h.Syncer && !hasGrown(req.Object) {
+		if h.Syncer != "" && req.UserInfo.Username == h.Syncer && !hasAddedContainer(req.Object) {
 			chain = chain.OnlyImplicit()
 		}
 		return review(ctx, chain, req)
 	}
 }
 
-// hasGrown reports whether another webhook has added a container, which the syncer's chain never saw.
-func hasGrown(object []byte) bool {
+// hasAddedContainer reports whether another webhook has added a container, which the syncer's chain never saw.
+func hasAddedContainer(object []byte) bool {
 	var pod struct {
 		Metadata struct{ Annotations map[string]string }
 		Spec     struct{ InitContainers, Containers []struct{} }
@@ -192,13 +191,13 @@ func warningLines(warnings []policy.Finding) (lines []string) {
 	return lines
 }
 
-// mostLogged keeps one hostile pod from flooding the log.
-const mostLogged = 20
+// maxLoggedFindings keeps one hostile pod from flooding the log.
+const maxLoggedFindings = 20
 
 func (h *Handler) record(in policy.Input, event, outcome string, findings []policy.Finding) {
 	for i, f := range findings {
 		h.Metrics.findings.WithLabelValues(f.Policy, f.Step, string(f.Cause), outcome).Inc()
-		if i < mostLogged || f.Cause == policy.Errored {
+		if i < maxLoggedFindings || f.Cause == policy.Errored {
 			h.Log.Info(event, "namespace", in.Namespace.Name, "pod", cmp.Or(in.Pod.Pod.Name, in.Pod.Pod.GenerateName),
 				"operation", in.Operation,
 				"policy", f.Policy, "step", f.Step, "cause", f.Cause, "field", f.Field, "message", f.Message, "detail", f.Detail)

@@ -9,10 +9,12 @@ import (
 	"net/http"
 	"sync/atomic"
 	"time"
+
+	"k8s.io/utils/clock"
 )
 
-// longestRequest is the most that an API server waits for a webhook.
-const longestRequest = 30 * time.Second
+// maxRequestTime is the longest that an API server waits for a webhook.
+const maxRequestTime = 30 * time.Second
 
 // Server is the HTTPS server of the webhooks.
 type Server struct {
@@ -21,6 +23,7 @@ type Server struct {
 	// DrainDelay is how long to go on serving after being told to stop, while
 	// the API server may still send requests to this replica.
 	DrainDelay time.Duration
+	Clock      clock.Clock
 	Log        *slog.Logger
 
 	draining atomic.Bool
@@ -40,7 +43,7 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 			s.Handler.ServeHTTP(w, r)
 		}),
 		TLSConfig: s.TLS, Protocols: &http.Protocols{},
-		ReadHeaderTimeout: defaultTimeout, ReadTimeout: longestRequest, WriteTimeout: 2 * longestRequest,
+		ReadHeaderTimeout: defaultTimeout, ReadTimeout: maxRequestTime, WriteTimeout: 2 * maxRequestTime,
 		// Longer than the API server's 90 s, so that it is the one to close.
 		IdleTimeout: 2 * time.Minute,
 		ErrorLog:    slog.NewLogLogger(s.Log.Handler(), slog.LevelWarn),
@@ -57,8 +60,8 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 	}
 	s.draining.Store(true)
 	s.Log.Info("draining", "delay", s.DrainDelay.String())
-	time.Sleep(s.DrainDelay)
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), longestRequest)
+	s.Clock.Sleep(s.DrainDelay)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), maxRequestTime)
 	defer cancel()
 	return server.Shutdown(ctx)
 }

@@ -15,7 +15,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/tools/events"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/healthz"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
 
@@ -23,6 +25,7 @@ import (
 	"github.com/narthex-dev/narthex/internal/lockout"
 	"github.com/narthex-dev/narthex/internal/lockout/live"
 	"github.com/narthex-dev/narthex/internal/manifest"
+	"github.com/narthex-dev/narthex/internal/operator"
 )
 
 const longestNote = 250 // characters, so that the note fits an event's 1,024 bytes
@@ -33,7 +36,7 @@ var reasons = map[lockout.Verdict]string{
 
 // Options say how to keep checking.
 type Options struct {
-	// Interval is the pause between checks. Zero turns them off.
+	// Interval is the pause between checks.
 	Interval time.Duration
 	// Assumptions are files, read anew for each check.
 	Assumptions []string
@@ -50,12 +53,18 @@ type monitor struct {
 	last    lockout.Verdict
 }
 
-// Add makes mgr's leader run the check.
-func (o Options) Add(mgr manager.Manager, log *slog.Logger) error {
-	if o.Interval <= 0 {
-		return nil
-	}
+// Run runs the reports role until ctx ends.
+func (o Options) Run(ctx context.Context, env operator.Env) error {
 	if _, err := o.assumptions(); err != nil {
+		return err
+	}
+	env.SetReadyCheck(healthz.Ping)
+	return env.Lead(ctx, func(ctx context.Context) error { return o.runTerm(ctx, env) })
+}
+
+func (o Options) runTerm(ctx context.Context, env operator.Env) error {
+	mgr, err := env.NewManager(cache.Options{})
+	if err != nil {
 		return err
 	}
 	// Listing now and then holds far less than a cache of the whole cluster would.
@@ -64,7 +73,7 @@ func (o Options) Add(mgr manager.Manager, log *slog.Logger) error {
 		return err
 	}
 	m := &monitor{
-		Options: o, client: mgr.GetAPIReader(), lister: lister, events: mgr.GetEventRecorder("narthex"), log: log,
+		Options: o, client: mgr.GetAPIReader(), lister: lister, events: mgr.GetEventRecorder("narthex"), log: env.Log,
 		verdict: prometheus.NewGaugeVec(prometheus.GaugeOpts{
 			Name: "narthex_lockout_verdict", Help: "1 for the verdict of the latest lockout check, and 0 for the others.",
 		}, []string{"verdict"}),
@@ -73,8 +82,16 @@ func (o Options) Add(mgr manager.Manager, log *slog.Logger) error {
 			Name: "narthex_lockout_check_timestamp_seconds", Help: "When the latest lockout check finished.",
 		}, nil),
 	}
-	return errors.Join(metrics.Registry.Register(m.verdict), metrics.Registry.Register(m.checked),
-		mgr.Add(manager.RunnableFunc(m.run)))
+	for _, gauge := range []prometheus.Collector{m.verdict, m.checked} {
+		if err := metrics.Registry.Register(gauge); err != nil {
+			return err
+		}
+		defer metrics.Registry.Unregister(gauge)
+	}
+	if err := mgr.Add(manager.RunnableFunc(m.run)); err != nil {
+		return err
+	}
+	return mgr.Start(ctx)
 }
 
 func (o Options) assumptions() ([]lockout.Assumption, error) {

@@ -25,6 +25,8 @@ import (
 const (
 	// guardName names the NetworkPolicy, the pods' account, and the role by which Narthex may write in a host namespace.
 	guardName = translate.ReservedPrefix + "tenant"
+	// proxyRoleName names the role, and its binding, by which the kubelet proxy reaches the pods of a host namespace.
+	proxyRoleName = guardName + "-proxy"
 	// ownLabelsAnnotation lists the labels that came from the Tenant, so that one can be taken away.
 	ownLabelsAnnotation = "tenant.narthex.dev/labels"
 )
@@ -33,13 +35,17 @@ var errNamespaceEnding = errors.New("the host namespace is being deleted")
 
 // watchGuards watches the objects of that one name in all namespaces, which is all that Narthex has the right to.
 func (h *Host) watchGuards() (informers []cache.SharedIndexInformer, err error) {
-	for _, resource := range []schema.GroupVersionResource{
-		rbacv1.SchemeGroupVersion.WithResource("rolebindings"),
-		corev1.SchemeGroupVersion.WithResource("serviceaccounts"),
-		networkingv1.SchemeGroupVersion.WithResource("networkpolicies"),
+	for _, guard := range []struct {
+		resource schema.GroupVersionResource
+		name     string
+	}{
+		{rbacv1.SchemeGroupVersion.WithResource("rolebindings"), guardName},
+		{rbacv1.SchemeGroupVersion.WithResource("rolebindings"), proxyRoleName},
+		{corev1.SchemeGroupVersion.WithResource("serviceaccounts"), guardName},
+		{networkingv1.SchemeGroupVersion.WithResource("networkpolicies"), guardName},
 	} {
-		informer := newInformer(h.Metadata.Resource(resource), &metav1.PartialObjectMetadata{},
-			selection{fields: metav1.ObjectNameField + "=" + guardName}, trimOnHost)
+		informer := newInformer(h.Metadata.Resource(guard.resource), &metav1.PartialObjectMetadata{},
+			selection{fields: metav1.ObjectNameField + "=" + guard.name}, trimOnHost)
 		if err := onChange(informer, h.guardChanged); err != nil {
 			return nil, err
 		}
@@ -100,6 +106,7 @@ func (s *Session) applyGuards(ctx context.Context, k key) error {
 	}
 	named, syncing := metav1.ObjectMeta{Namespace: host.Name, Name: guardName}, s.syncing.reached()
 	binding := &rbacv1.RoleBinding{ObjectMeta: named}
+	proxyBinding := &rbacv1.RoleBinding{ObjectMeta: metav1.ObjectMeta{Namespace: host.Name, Name: proxyRoleName}}
 	account := &corev1.ServiceAccount{ObjectMeta: named}
 	network := &networkingv1.NetworkPolicy{ObjectMeta: named}
 	for _, guard := range []struct {
@@ -116,6 +123,10 @@ func (s *Session) applyGuards(ctx context.Context, k key) error {
 			if syncing || network.UID == "" {
 				network.Spec = s.tenant.NetworkPolicy()
 			}
+		}},
+		{"RoleBinding", proxyBinding, func() {
+			proxyBinding.RoleRef = rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: "ClusterRole", Name: proxyRoleName}
+			proxyBinding.Subjects = []rbacv1.Subject{{APIGroup: rbacv1.GroupName, Kind: rbacv1.UserKind, Name: s.host.ProxyUser}}
 		}},
 		{"ServiceAccount", account, func() { account.AutomountServiceAccountToken = new(false) }},
 	} {

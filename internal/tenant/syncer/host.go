@@ -42,9 +42,9 @@ type Host struct {
 	RuntimeClass func(ctx context.Context, name string) (*nodev1.RuntimeClass, error)
 	// ProxyAddress is the default HOST:PORT at which tenants reach the kubelet proxy.
 	ProxyAddress string
-	// User is the name by which the host knows Narthex.
-	User string
-	Log  *slog.Logger
+	// User and ProxyUser are the names by which the host knows the syncer and the kubelet proxy.
+	User, ProxyUser string
+	Log             *slog.Logger
 
 	stamped        map[translate.Kind]cache.SharedIndexInformer
 	nodes, classes cache.SharedIndexInformer

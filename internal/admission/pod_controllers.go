@@ -31,8 +31,8 @@ type podControllers struct {
 	selectors *cache.LRUExpireCache
 }
 
-func newPodControllers(live client.Reader, recorder events.EventRecorder) *podControllers {
-	return &podControllers{live: live, events: recorder, selectors: cache.NewLRUExpireCache(maxCachedSelectors)}
+func newPodControllers(live client.Reader, recorder events.EventRecorder, clock cache.Clock) *podControllers {
+	return &podControllers{live: live, events: recorder, selectors: cache.NewLRUExpireCacheWithClock(maxCachedSelectors, clock)}
 }
 
 type selectorLookup struct {
@@ -79,5 +79,5 @@ func (c *podControllers) ReportRefusal(owner corev1.ObjectReference, message str
 		TypeMeta:   metav1.TypeMeta{APIVersion: owner.APIVersion, Kind: owner.Kind},
 		ObjectMeta: metav1.ObjectMeta{Namespace: owner.Namespace, Name: owner.Name, UID: owner.UID},
 	}
-	c.events.Eventf(object, nil, corev1.EventTypeWarning, "PodRefused", "CreatePod", "%s", truncate(message, longestEventNote))
+	c.events.Eventf(object, nil, corev1.EventTypeWarning, "PodRefused", "CreatePod", "%s", truncate(message, maxEventNote))
 }

@@ -1,44 +1,37 @@
-package admission
+package operator
 
 import (
 	"context"
 	"errors"
-	"os"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/uuid"
 	coordinationv1 "k8s.io/client-go/kubernetes/typed/coordination/v1"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
+	"k8s.io/utils/clock"
 )
 
-// leaseRequestTimeout is half the manager's deadline for a renewal, so that one hung request does not end a term.
-const leaseRequestTimeout = 5 * time.Second
-
-// leaseLock leaves a deleted Lease for its holder to recreate. With client-go's own lock any
-// replica would do so and lead at once, beside the old leader, which then has to exit.
+// leaseLock leaves a deleted Lease for its holder to recreate. With client-go's own lock, any
+// replica would recreate it and start to lead while the old leader still does.
 type leaseLock struct {
 	*resourcelock.LeaseLock
+	clock clock.PassiveClock
 	// heldUntil is when the term of another replica ends, as far as this one has seen.
 	heldUntil time.Time
 }
 
-func newLeaseLock(config *rest.Config, o Options) (*leaseLock, error) {
-	host, err := os.Hostname()
-	if err != nil {
-		return nil, err
-	}
-	config = rest.CopyConfig(config)
-	config.Timeout = leaseRequestTimeout
+func newLeaseLock(e Env) (*leaseLock, error) {
+	config := rest.CopyConfig(e.Config)
+	config.Timeout = renewDeadline / 2 // so that one hung request does not end a term
 	leases, err := coordinationv1.NewForConfig(config)
 	if err != nil {
 		return nil, err
 	}
-	return &leaseLock{LeaseLock: &resourcelock.LeaseLock{
-		LeaseMeta:  metav1.ObjectMeta{Namespace: o.Namespace, Name: o.Service},
+	return &leaseLock{clock: e.Clock, LeaseLock: &resourcelock.LeaseLock{
+		LeaseMeta:  metav1.ObjectMeta{Namespace: e.Namespace, Name: e.NameOf(e.Role)},
 		Client:     leases,
-		LockConfig: resourcelock.ResourceLockConfig{Identity: host + "_" + string(uuid.NewUUID())},
+		LockConfig: resourcelock.ResourceLockConfig{Identity: e.Replica},
 	}}, nil
 }
 
@@ -49,7 +42,7 @@ func (l *leaseLock) Get(ctx context.Context) (*resourcelock.LeaderElectionRecord
 	}
 	l.heldUntil = time.Time{}
 	if record.HolderIdentity != "" && record.HolderIdentity != l.Identity() {
-		l.heldUntil = time.Now().Add(time.Duration(record.LeaseDurationSeconds) * time.Second)
+		l.heldUntil = l.clock.Now().Add(time.Duration(record.LeaseDurationSeconds) * time.Second)
 	}
 	return record, raw, nil
 }
@@ -63,8 +56,17 @@ func (l *leaseLock) Update(ctx context.Context, record resourcelock.LeaderElecti
 }
 
 func (l *leaseLock) Create(ctx context.Context, record resourcelock.LeaderElectionRecord) error {
-	if time.Now().Before(l.heldUntil) {
+	if l.clock.Now().Before(l.heldUntil) {
 		return errors.New("the Lease was deleted while another replica held it")
 	}
 	return l.LeaseLock.Create(ctx, record)
+}
+
+// release lets another replica lead at once. If it fails, the Lease expires by itself.
+// client-go's own release would run before the term's work has stopped.
+func (l *leaseLock) release(ctx context.Context) {
+	if record, _, err := l.Get(ctx); err == nil && record.HolderIdentity == l.Identity() {
+		record.HolderIdentity = ""
+		_ = l.Update(ctx, *record)
+	}
 }

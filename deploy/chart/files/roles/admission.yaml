@@ -1,15 +1,10 @@
 apiVersion: v1
 kind: ServiceAccount
-metadata: {{- include "narthex.metadata" . | nindent 2 }}
-  {{- with .Values.serviceAccountAnnotations }}
-  annotations: {{- toYaml . | nindent 4 }}
-  {{- end }}
+metadata: {name: narthex, namespace: kube-system}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
-metadata:
-  name: narthex
-  labels: {{- include "narthex.labels" . | nindent 4 }}
+metadata: {name: narthex}
 rules:
   - {apiGroups: [narthex.dev], resources: [podpolicies, vmpools], verbs: [list, watch]}
   - {apiGroups: [narthex.dev], resources: [tenants], verbs: [get, list, watch]}
@@ -26,7 +21,7 @@ rules:
   - {apiGroups: [apps], resources: [daemonsets, replicasets, statefulsets], verbs: [get]}
   - {apiGroups: [batch], resources: [jobs], verbs: [get]}
   - {apiGroups: [""], resources: [replicationcontrollers], verbs: [get]}
-  # For such a controller, in any namespace, and for Narthex's own resources.
+  # For such a controller, in any namespace, and for PodPolicies.
   - {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}
   # To tell a deleted webhook configuration from an uninstall.
   - {apiGroups: [rbac.authorization.k8s.io], resources: [clusterroles], resourceNames: [narthex], verbs: [get]}
@@ -38,49 +33,45 @@ rules:
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingadmissionpolicies, mutatingadmissionpolicybindings, validatingadmissionpolicies, validatingadmissionpolicybindings]
     resourceNames: [narthex]
-    verbs: [get, list, watch, delete{{ if .Values.compile.enabled }}, create, patch{{ end }}]
+    verbs: [get, list, watch, delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
-metadata:
-  name: narthex
-  labels: {{- include "narthex.labels" . | nindent 4 }}
+metadata: {name: narthex}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: narthex}
-subjects:
-  - {kind: ServiceAccount, name: narthex, namespace: {{ include "narthex.namespace" . }}}
-
-{{- define "narthex.role" }}
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
-metadata:
-  name: {{ .name }}
-  namespace: {{ .namespace }}
-  labels: {{- include "narthex.labels" .root | nindent 4 }}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ .name }}}
-subjects:
-  - {kind: ServiceAccount, name: narthex, namespace: {{ include "narthex.namespace" .root }}}
+subjects: [{kind: ServiceAccount, name: narthex, namespace: kube-system}]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
-metadata:
-  name: {{ .name }}
-  namespace: {{ .namespace }}
-  labels: {{- include "narthex.labels" .root | nindent 4 }}
-{{- end }}
-
-{{ include "narthex.role" (dict "root" . "name" "narthex" "namespace" (include "narthex.namespace" .)) }}
+metadata: {name: narthex, namespace: kube-system}
 rules:
   # RBAC cannot limit create to a name.
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [narthex], verbs: [get, update]}
-  - {apiGroups: [""], resources: [events], verbs: [create, patch]}
-  # To seal its own pods.
-  - {apiGroups: [apps], resources: [deployments], resourceNames: [narthex], verbs: [get, list, watch]}
-  - {apiGroups: [""], resources: [serviceaccounts], resourceNames: [narthex], verbs: [get, list, watch]}
+  # To recognise the pods of each role, and to seal its own.
+  - {apiGroups: [apps], resources: [deployments], resourceNames: [narthex], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [serviceaccounts], resourceNames: [narthex], verbs: [list, watch]}
+  - apiGroups: ["", apps]
+    resources: [serviceaccounts, deployments]
+    resourceNames: [narthex, narthex-tenants, narthex-tenant-proxy, narthex-peer-pods, narthex-reports]
+    verbs: [get]
   - {apiGroups: [""], resources: [limitranges], verbs: [list, watch]}
-
-{{ include "narthex.role" (dict "root" . "name" "narthex-certificate" "namespace" (quote .Values.secretNamespace)) }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: narthex, namespace: kube-system}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: narthex}
+subjects: [{kind: ServiceAccount, name: narthex, namespace: kube-system}]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: narthex-certificate, namespace: narthex-secrets}
 rules:
   - {apiGroups: [""], resources: [secrets], verbs: [create]}
   - {apiGroups: [""], resources: [secrets], resourceNames: [narthex-webhook-tls], verbs: [list, watch, update]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: narthex-certificate, namespace: narthex-secrets}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: narthex-certificate}
+subjects: [{kind: ServiceAccount, name: narthex, namespace: kube-system}]

@@ -14,20 +14,21 @@ import (
 	"github.com/narthex-dev/narthex/internal/policy/compile"
 )
 
-// reliefAnnotation is on the validating policy from when the API servers have loaded it.
-const reliefAnnotation = "narthex.dev/relieves-webhook"
+// handoverAnnotation holds a handoverRecord. The validating policy gets it once every API server has loaded that policy.
+const handoverAnnotation = "narthex.dev/relieves-webhook"
 
-// relief lets a command that lacks the plugins tell what the webhook is rightly spared.
-type relief struct {
-	// Inputs stands for the policies and pools that were compiled.
+// handoverRecord names the policies that the API server enforces in place of the webhook.
+// A command that lacks the plugins cannot work that out by compiling them.
+type handoverRecord struct {
+	// Inputs is a hash of the policies and pools that were compiled.
 	Inputs   string   `json:"inputs"`
 	Policies []string `json:"policies"`
 	// SetLabels are those of Policies that set labels.
 	SetLabels []string `json:"setLabels,omitempty"`
 }
 
-func reliefOf(plan registration.Plan, inServer []compile.Placement) relief {
-	r := relief{Inputs: inputsOf(plan)}
+func newHandoverRecord(plan registration.Plan, inServer []compile.Placement) handoverRecord {
+	r := handoverRecord{Inputs: inputsOf(plan)}
 	for _, placement := range inServer {
 		r.Policies = append(r.Policies, placement.Policy)
 		if placement.SetsLabels {
@@ -47,26 +48,26 @@ func inputsOf(plan registration.Plan) string {
 	return fmt.Sprintf("%.16x", sha256.Sum256(fmt.Append(nil, inputs)))
 }
 
-func (o objects) relief() (r relief, noted bool) {
-	noted = len(o) > 0 && json.Unmarshal([]byte(o[0].GetAnnotations()[reliefAnnotation]), &r) == nil
-	return r, noted
+func (o objects) handover() (r handoverRecord, recorded bool) {
+	recorded = len(o) > 0 && json.Unmarshal([]byte(o[0].GetAnnotations()[handoverAnnotation]), &r) == nil
+	return r, recorded
 }
 
-func (o objects) noteRelief(ctx context.Context, c client.Client, r relief) error {
+func (o objects) recordHandover(ctx context.Context, c client.Client, r handoverRecord) error {
 	text, err := json.Marshal(r)
-	if len(o) == 0 || err != nil || o[0].GetAnnotations()[reliefAnnotation] == string(text) {
+	if len(o) == 0 || err != nil || o[0].GetAnnotations()[handoverAnnotation] == string(text) {
 		return err
 	}
-	noted := o[0].DeepCopy()
-	noted.SetAnnotations(labels.Merge(noted.GetAnnotations(), labels.Set{reliefAnnotation: string(text)}))
-	return c.Patch(ctx, noted, client.MergeFromWithOptions(o[0], client.MergeFromWithOptimisticLock{}))
+	recorded := o[0].DeepCopy()
+	recorded.SetAnnotations(labels.Merge(recorded.GetAnnotations(), labels.Set{handoverAnnotation: string(text)}))
+	return c.Patch(ctx, recorded, client.MergeFromWithOptions(o[0], client.MergeFromWithOptimisticLock{}))
 }
 
-// InForce returns the policies that the API server judges by itself. It returns none while the
+// InForce returns the policies that the API server enforces by itself. It returns none while the
 // compiled ones are stale: made from other policies than plan's, or not yet loaded.
 func InForce(ctx context.Context, reader client.Reader, plan registration.Plan) (policies []compile.Placement, stale bool, err error) {
 	found, err := new(kinds).read(ctx, reader)
-	if r, noted := found.relief(); noted && len(found) == 2 && r.Inputs == inputsOf(plan) {
+	if r, recorded := found.handover(); recorded && len(found) == 2 && r.Inputs == inputsOf(plan) {
 		for _, name := range r.Policies {
 			policies = append(policies, compile.Placement{Policy: name, InServer: true, SetsLabels: slices.Contains(r.SetLabels, name)})
 		}

@@ -1,0 +1,55 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata: {name: narthex-reports, namespace: kube-system}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: narthex-lockout}
+rules:
+  - {apiGroups: [""], resources: [namespaces, nodes, pods, services, replicationcontrollers, serviceaccounts, limitranges], verbs: [list]}
+  - {apiGroups: [apps], resources: [deployments, statefulsets, daemonsets, replicasets], verbs: [list]}
+  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
+  - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list]}
+  - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [list]}
+  - {apiGroups: [rbac.authorization.k8s.io], resources: [clusterroles, clusterrolebindings], verbs: [list]}
+  - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: [list]}
+  - {apiGroups: [apiregistration.k8s.io], resources: [apiservices], verbs: [list]}
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+    verbs: [get, list]
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingadmissionpolicies, validatingadmissionpolicybindings, mutatingadmissionpolicies, mutatingadmissionpolicybindings]
+    verbs: [list]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: narthex-lockout}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: narthex-lockout}
+subjects: [{kind: ServiceAccount, name: narthex-reports, namespace: kube-system}]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: narthex-reports, namespace: kube-system}
+rules:
+  # RBAC cannot limit create to a name.
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [narthex-reports], verbs: [get, update]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: narthex-reports, namespace: kube-system}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: narthex-reports}
+subjects: [{kind: ServiceAccount, name: narthex-reports, namespace: kube-system}]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: narthex-reports, namespace: default}
+rules:
+  # Events about cluster-scoped objects go to this namespace.
+  - {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: narthex-reports, namespace: default}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: narthex-reports}
+subjects: [{kind: ServiceAccount, name: narthex-reports, namespace: kube-system}]

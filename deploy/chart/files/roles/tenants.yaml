@@ -1,0 +1,86 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata: {name: narthex-tenants, namespace: kube-system}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: narthex-tenants}
+rules:
+  - {apiGroups: [narthex.dev], resources: [tenants], verbs: [get, list, watch, patch]}
+  - {apiGroups: [narthex.dev], resources: [tenants/status], verbs: [patch]}
+  # To run the policies on tenants' pods.
+  - {apiGroups: [narthex.dev], resources: [podpolicies], verbs: [list, watch]}
+  - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [list, watch]}
+  # To tell a deleted object from a deleted CRD.
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    resourceNames: [podpolicies.narthex.dev, tenants.narthex.dev]
+    verbs: [get]
+  - {apiGroups: [""], resources: [namespaces, pods, persistentvolumeclaims], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [services, nodes, events], verbs: [list, watch]}
+  - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch]}
+  - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [list, watch]}
+  - {apiGroups: [networking.k8s.io], resources: [ipaddresses, servicecidrs], verbs: [get, list, watch]}
+  - {apiGroups: [networking.k8s.io], resources: [networkpolicies], resourceNames: [narthex-tenant], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [serviceaccounts], resourceNames: [narthex-tenant], verbs: [list, watch]}
+  # The policy narthex-tenants narrows these to tenants' addresses and namespaces.
+  - {apiGroups: [networking.k8s.io], resources: [ipaddresses], verbs: [create, delete]}
+  - {apiGroups: [""], resources: [namespaces], verbs: [create, update, patch, delete]}
+  - {apiGroups: [rbac.authorization.k8s.io], resources: [rolebindings], verbs: [create]}
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [rolebindings]
+    resourceNames: [narthex-tenant, narthex-tenant-proxy]
+    verbs: [get, list, watch, update]
+  - {apiGroups: [rbac.authorization.k8s.io], resources: [clusterroles], resourceNames: [narthex-tenant, narthex-tenant-proxy], verbs: [bind]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: narthex-tenants}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: narthex-tenants}
+subjects: [{kind: ServiceAccount, name: narthex-tenants, namespace: kube-system}]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: narthex-tenants, namespace: kube-system}
+rules:
+  # RBAC cannot limit create to a name.
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [narthex-tenants], verbs: [get, update]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: narthex-tenants, namespace: kube-system}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: narthex-tenants}
+subjects: [{kind: ServiceAccount, name: narthex-tenants, namespace: kube-system}]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: narthex-kubeconfigs, namespace: narthex-secrets}
+rules:
+  - {apiGroups: [""], resources: [secrets], verbs: [get]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: narthex-kubeconfigs, namespace: narthex-secrets}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: narthex-kubeconfigs}
+subjects: [{kind: ServiceAccount, name: narthex-tenants, namespace: kube-system}]
+---
+# The tenants role binds this to itself in each host namespace.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: narthex-tenant}
+rules:
+  - {apiGroups: [""], resources: [pods, persistentvolumeclaims, services], verbs: [get, create, patch, delete]}
+  - {apiGroups: [""], resources: [pods/status, pods/resize, pods/ephemeralcontainers], verbs: [patch]}
+  - {apiGroups: [""], resources: [configmaps, secrets], verbs: [get, list, watch, create, update, delete]}
+  - {apiGroups: [""], resources: [serviceaccounts], verbs: [get, create, update]}
+  - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [get, create, update, delete]}
+  - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [get, create, update]}
+---
+# The tenants role binds this to the tenant-proxy role in each host namespace.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: narthex-tenant-proxy}
+rules:
+  - {apiGroups: [""], resources: [pods], verbs: [get]}
+  - {apiGroups: [""], resources: [pods/log, pods/exec, pods/attach, pods/portforward], verbs: [get, create]}
