@@ -81,14 +81,17 @@ func (o *labOptions) up(cmd *cobra.Command, _ []string) error {
 
 func (o *labOptions) down(cmd *cobra.Command, _ []string) error {
 	existed, err := lab.Folder(o.dir).Down(cmd.Context())
-	if err == nil && !existed {
+	if err != nil {
+		return err
+	}
+	if !existed {
 		fmt.Fprintf(cmd.ErrOrStderr(), "There is no lab in %s.\n", o.dir)
 	}
-	return err
+	return nil
 }
 
 func (o *labOptions) supervise(cmd *cobra.Command, _ []string) error {
-	// "lab down" repeats its signal, and a second one would end this process before its programs.
+	// "lab down" repeats its signal, and by default a second one would end this process before it has stopped its programs.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGTERM)
 	programs, err := binaries.Find(cmd.Context(), cmd.ErrOrStderr())
 	if err != nil {

@@ -33,7 +33,7 @@ type Options struct {
 	// its own. Without it the API server listens on loopback and dials no pod.
 	Address netip.Addr
 	// DialServices puts cluster IPs on loopback and lets the API server dial Services.
-	// The caller must see to it that an ExternalName leads to loopback too.
+	// The caller must make sure that any ExternalName resolves to loopback too.
 	DialServices bool
 	// NoMutatingPolicies leaves MutatingAdmissionPolicy off, as Kubernetes 1.34 has it.
 	NoMutatingPolicies bool
@@ -86,10 +86,11 @@ func Start(ctx context.Context, o Options) (*Cluster, error) {
 	if c.ca, err = pki.NewCA(certificateRequest("narthex-lab")); err != nil {
 		return nil, fmt.Errorf("making the lab's CA: %w", err)
 	}
-	if err = c.startControlPlane(ctx, o); err == nil && o.Nodes > 0 {
-		err = c.simulateNodes(ctx, o.Nodes)
+	if err := c.startControlPlane(ctx, o); err != nil {
+		c.Stop()
+		return nil, err
 	}
-	if err != nil {
+	if err := c.simulateNodes(ctx, o.Nodes); err != nil {
 		c.Stop()
 		return nil, err
 	}
@@ -111,17 +112,18 @@ func (c *Cluster) path(name string) string { return filepath.Join(c.dir, name) }
 // CAFile is the certificate of the CA that signs for every user of the cluster.
 func (c *Cluster) CAFile() string { return c.path("ca.crt") }
 
-// ConfigFor returns the way to connect as a new user.
+// ConfigFor returns a client configuration for a new user.
 func (c *Cluster) ConfigFor(user string, groups ...string) (*rest.Config, error) {
 	kubeconfig, err := c.AddUser(user, groups...)
 	if err != nil {
 		return nil, err
 	}
 	config, err := clientcmd.BuildConfigFromFlags("", kubeconfig)
-	if err == nil {
-		config.QPS, config.WarningHandlerWithContext = -1, rest.NoWarnings{}
+	if err != nil {
+		return nil, err
 	}
-	return config, err
+	config.QPS, config.WarningHandlerWithContext = -1, rest.NoWarnings{}
+	return config, nil
 }
 
 // AddUser writes a kubeconfig for a new user and returns its path.

@@ -3,7 +3,6 @@ package lab
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"net"
 	"net/netip"
 	"os"
@@ -14,18 +13,19 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/client-go/util/keyutil"
 
+	"github.com/narthex-dev/narthex/internal/kube/apiserver"
 	"github.com/narthex-dev/narthex/internal/lab/binaries"
 )
 
-// ServiceRange holds the cluster IPs.
+// ServiceRange is the range of the host's cluster IPs.
 const ServiceRange = "10.96.0.0/16"
 
 func (o Options) services() netip.Prefix {
 	return cmp.Or(o.tenantServices, netip.MustParsePrefix(ServiceRange))
 }
 
-// noEgress sends what the API server would dial in the cluster to a socket that
-// does not exist. The addresses of simulated pods may belong to somebody's real network.
+// noEgress routes the API server's connections to pods and nodes to a socket that does not
+// exist, because the addresses of simulated pods may belong to somebody's real network.
 const noEgress = `apiVersion: apiserver.k8s.io/v1beta1
 kind: EgressSelectorConfiguration
 egressSelections:
@@ -59,14 +59,16 @@ func (c *Cluster) startPrograms(ctx context.Context, o Options, etcd, etcdPeers,
 	if err := c.etcd.Await(ctx, listening(etcd)); err != nil {
 		return err
 	}
-	if err := c.startAPIServer(ctx, o, c.etcdURL, api); err != nil {
+	if err := c.startAPIServer(ctx, c.apiServerConfig(o, api)); err != nil {
 		return err
 	}
-	if err = c.StartControllerManager(); err == nil && !o.tenantServices.IsValid() {
-		err = c.StartScheduler()
-	}
-	if err != nil {
+	if err := c.StartControllerManager(); err != nil {
 		return err
+	}
+	if isTenant := o.tenantServices.IsValid(); !isTenant {
+		if err := c.StartScheduler(); err != nil {
+			return err
+		}
 	}
 	return c.ControllerManager.Await(ctx, func(ctx context.Context) error {
 		_, err := c.Client.CoreV1().ServiceAccounts(metav1.NamespaceDefault).Get(ctx, "default", metav1.GetOptions{})
@@ -106,7 +108,7 @@ func (c *Cluster) writeCredentials(host, clusterIP netip.Addr) error {
 	return err
 }
 
-// startEtcd demands certificates, since other users of the machine can reach loopback.
+// startEtcd requires client certificates, since other users of the machine can reach loopback.
 func (c *Cluster) startEtcd(o Options, clientURL, peerURL string) (*Process, error) {
 	return c.Run(binaries.Etcd, o.Programs[binaries.Etcd], "--data-dir="+etcdDir,
 		"--listen-client-urls="+clientURL, "--advertise-client-urls="+clientURL,
@@ -115,45 +117,29 @@ func (c *Cluster) startEtcd(o Options, clientURL, peerURL string) (*Process, err
 		"--peer-cert-file=server.crt", "--peer-key-file=server.key", "--peer-trusted-ca-file=ca.crt", "--peer-client-cert-auth")
 }
 
-func (c *Cluster) startAPIServer(ctx context.Context, o Options, etcdURL string, address netip.AddrPort) error {
-	args := []string{
-		"--bind-address=" + address.Addr().String(),
-		"--advertise-address=" + address.Addr().String(),
-		fmt.Sprint("--secure-port=", address.Port()),
-		"--etcd-servers=" + etcdURL,
-		"--etcd-cafile=ca.crt",
-		"--etcd-certfile=server.crt",
-		"--etcd-keyfile=server.key",
-		"--tls-cert-file=server.crt",
-		"--tls-private-key-file=server.key",
-		"--client-ca-file=ca.crt",
-		"--kubelet-client-certificate=server.crt",
-		"--kubelet-client-key=server.key",
-		"--kubelet-preferred-address-types=InternalIP",
-		"--service-account-key-file=tokens.key",
-		"--service-account-signing-key-file=tokens.key",
-		"--service-account-issuer=https://kubernetes.default.svc",
-		"--service-cluster-ip-range=" + o.services().String(),
-		"--authorization-mode=Node,RBAC",
-		"--allow-privileged",
-	}
-	for _, name := range o.AdmissionPlugins {
-		args = append(args, "--enable-admission-plugins="+name)
-	}
-	// Before 1.34 the API is alpha or absent, and Narthex does not use it.
-	if !o.NoMutatingPolicies && c.Version.AtLeast(version.MajorMinor(1, 34)) {
-		args = append(args, "--feature-gates=MutatingAdmissionPolicy=true", "--runtime-config=admissionregistration.k8s.io/v1beta1=true")
+func (c *Cluster) apiServerConfig(o Options, address netip.AddrPort) apiserver.Config {
+	pair := apiserver.KeyPair{CertFile: "server.crt", KeyFile: "server.key"}
+	config := apiserver.Config{
+		Address: address, Serving: pair, ClientCAFile: "ca.crt", KubeletClient: pair,
+		EtcdServers: []string{c.etcdURL}, EtcdCAFile: "ca.crt", EtcdClient: pair,
+		Issuer: "https://kubernetes.default.svc", SigningKeyFile: "tokens.key",
+		ServiceRange: o.services(), AdmissionPlugins: o.AdmissionPlugins,
+		// Before 1.34 the API is alpha or absent, and Narthex does not use it.
+		MutatingPolicies: !o.NoMutatingPolicies && c.Version.AtLeast(version.MajorMinor(1, 34)),
 	}
 	switch {
 	case o.Address.IsValid():
-		args = append(args, "--enable-aggregator-routing")
+		config.DialEndpoints, config.PublishAddress = true, true
 	case o.DialServices:
-		args = append(args, "--endpoint-reconciler-type=none", "--service-cluster-ip-range=127.96.0.0/16")
+		config.ServiceRange = netip.MustParsePrefix("127.96.0.0/16")
 	default:
-		args = append(args, "--enable-aggregator-routing", "--endpoint-reconciler-type=none", "--egress-selector-config-file=egress.yaml")
+		config.DialEndpoints, config.EgressSelectorFile = true, "egress.yaml"
 	}
-	var err error
-	if c.APIServer, err = c.Run(binaries.APIServer, o.Programs[binaries.APIServer], args...); err != nil {
+	return config
+}
+
+func (c *Cluster) startAPIServer(ctx context.Context, config apiserver.Config) (err error) {
+	if c.APIServer, err = c.Run(binaries.APIServer, c.programs[binaries.APIServer], config.Flags()...); err != nil {
 		return err
 	}
 	return c.APIServer.Await(ctx, func(ctx context.Context) error {
@@ -167,7 +153,7 @@ func (c *Cluster) StartScheduler(args ...string) (err error) {
 	return err
 }
 
-// StartControllerManager is StartScheduler for the controller manager.
+// StartControllerManager starts a controller manager, as StartScheduler does a scheduler.
 func (c *Cluster) StartControllerManager(args ...string) (err error) {
 	c.ControllerManager, err = c.startController(binaries.ControllerManager, append([]string{
 		"--use-service-account-credentials", "--service-account-private-key-file=tokens.key", "--root-ca-file=ca.crt",

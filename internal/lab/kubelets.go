@@ -14,11 +14,11 @@ import (
 	"k8s.io/client-go/util/workqueue"
 )
 
-// podRange is set aside for benchmarks (RFC 2544), so it is nobody's service.
+// podRange is set aside for benchmarks (RFC 2544), so no real service has an address in it.
 var podRange = netip.MustParsePrefix("198.18.0.0/15")
 
-// kubelets does for the simulated nodes what the control plane needs of a
-// kubelet: it reports bound pods as running and confirms deletions. Nothing runs.
+// kubelets simulates the nodes' kubelets: it reports bound pods as running and confirms
+// their deletion. No container runs.
 type kubelets struct {
 	client kubernetes.Interface
 	nodes  map[string]bool
@@ -69,7 +69,7 @@ func (k *kubelets) sync(ctx context.Context, pod *corev1.Pod) error {
 	return err
 }
 
-// NextPodIP returns the address for the simulated pod after the one at last, which may be the zero value.
+// NextPodIP returns the pod address that follows last. For the zero value it returns the first one.
 func NextPodIP(last netip.Addr) netip.Addr {
 	if next := last.Next(); podRange.Contains(next) {
 		return next

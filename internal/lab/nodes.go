@@ -17,14 +17,17 @@ import (
 )
 
 const (
-	// MaxNodes is the most nodes that a lab simulates.
+	// MaxNodes is the largest number of nodes that a lab simulates.
 	MaxNodes = 250
-	// simulatedLabel marks the nodes that the lab answers for.
-	simulatedLabel = "narthex.dev/simulated"
-	heartbeat      = 10 * time.Second
+	// simulatedLabel marks the nodes whose kubelet the lab simulates.
+	simulatedLabel    = "narthex.dev/simulated"
+	heartbeatInterval = 10 * time.Second
 )
 
 func (c *Cluster) simulateNodes(ctx context.Context, count int) error {
+	if count == 0 {
+		return nil
+	}
 	names := map[string]bool{}
 	for i := range count {
 		node := SimulatedNode(i)
@@ -41,9 +44,9 @@ func (c *Cluster) simulateNodes(ctx context.Context, count int) error {
 	workers.Go(func() {
 		wait.UntilWithContext(running, func(ctx context.Context) {
 			for name := range names {
-				c.renewLease(ctx, name)
+				c.sendHeartbeat(ctx, name)
 			}
-		}, heartbeat)
+		}, heartbeatInterval)
 	})
 	return c.ControllerManager.Await(ctx, func(ctx context.Context) error {
 		nodes, err := c.Client.CoreV1().Nodes().List(ctx, metav1.ListOptions{})
@@ -85,8 +88,8 @@ func SimulatedNode(i int) *corev1.Node {
 	}
 }
 
-// renewLease is a node's heartbeat. After a failure the next beat tries again.
-func (c *Cluster) renewLease(ctx context.Context, name string) {
+// sendHeartbeat renews a node's Lease. It ignores errors, since the next heartbeat tries again.
+func (c *Cluster) sendHeartbeat(ctx context.Context, name string) {
 	leases := c.Client.CoordinationV1().Leases(corev1.NamespaceNodeLease)
 	spec := coordinationv1.LeaseSpec{HolderIdentity: &name, LeaseDurationSeconds: new(int32(40)), RenewTime: new(metav1.NowMicro())}
 	switch lease, err := leases.Get(ctx, name, metav1.GetOptions{}); {
@@ -96,7 +99,7 @@ func (c *Cluster) renewLease(ctx context.Context, name string) {
 		lease.Spec = spec
 		_, _ = leases.Update(ctx, lease, metav1.UpdateOptions{})
 	}
-	// If the machine slept, the control plane has given the node up in the meantime.
+	// If the machine slept, the controller manager has marked the node as not ready.
 	node, err := c.Client.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{})
 	if err == nil && !slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
 		return c.Status == corev1.ConditionTrue

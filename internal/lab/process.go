@@ -29,18 +29,19 @@ type Process struct {
 	exited chan struct{}
 }
 
-// Run starts a program that stops with the cluster at the latest.
+// Run starts a program, which Stop kills if it is still running.
 func (c *Cluster) Run(name, program string, args ...string) (*Process, error) {
 	log, err := os.CreateTemp(c.path("logs"), name+"-*.log")
 	if err != nil {
 		return nil, err
 	}
 	defer log.Close()
-	p := &Process{Log: log.Name(), name: name, cmd: exec.Command(program, args...), exited: make(chan struct{})} //nolint:noctx // Stop ends it, not a context
+	cmd := exec.Command(program, args...) //nolint:noctx // Stop ends it, not a context
+	p := &Process{Log: log.Name(), name: name, cmd: cmd, exited: make(chan struct{})}
 	p.cmd.Dir, p.cmd.Stdout, p.cmd.Stderr, p.cmd.SysProcAttr = c.dir, log, log, childAttributes()
 	started := make(chan error)
 	go func() {
-		// The kernel ties a child's life to the thread that started it.
+		// Linux sends the parent-death signal when the thread that started the child exits.
 		runtime.LockOSThread()
 		defer close(p.exited)
 		err := p.cmd.Start()

@@ -4,7 +4,7 @@ package lab
 
 import "syscall"
 
-// childAttributes keep Ctrl-C from a child, so that the lab stops in order.
+// childAttributes keep Ctrl-C from reaching a child, so that the lab can stop its programs in order.
 func childAttributes() *syscall.SysProcAttr {
 	return &syscall.SysProcAttr{Setpgid: true}
 }

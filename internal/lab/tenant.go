@@ -1,7 +1,6 @@
 package lab
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"net/netip"
@@ -16,7 +15,7 @@ import (
 	"github.com/narthex-dev/narthex/internal/kube/kinds"
 )
 
-// MaxTenants is the most tenants that a lab starts.
+// MaxTenants is the largest number of tenants that a lab starts.
 const MaxTenants = 16
 
 // Tenant is a control plane with no scheduler and no node. It stops with its host.
@@ -56,14 +55,19 @@ func (c *Cluster) Register(ctx context.Context, t *Tenant) error {
 		ObjectMeta: metav1.ObjectMeta{Namespace: "narthex-secrets", Name: t.Object.Spec.KubeconfigSecretRef.Name},
 		Data:       map[string][]byte{"kubeconfig": kubeconfig},
 	}
-	if err := cmp.Or(client.IgnoreAlreadyExists(host.Create(ctx, secret)), host.Create(ctx, t.Object)); err != nil {
+	if err := host.Create(ctx, secret); client.IgnoreAlreadyExists(err) != nil {
+		return fmt.Errorf("storing the kubeconfig of %s: %w", t.Object.Name, err)
+	}
+	if err := host.Create(ctx, t.Object); err != nil {
 		return fmt.Errorf("registering %s: %w", t.Object.Name, err)
 	}
 	return t.APIServer.Await(ctx, func(ctx context.Context) error {
-		if err := host.Get(ctx, client.ObjectKeyFromObject(t.Object), t.Object); err != nil ||
-			meta.IsStatusConditionTrue(t.Object.Status.Conditions, v1alpha1.ConditionReady) {
+		if err := host.Get(ctx, client.ObjectKeyFromObject(t.Object), t.Object); err != nil {
 			return err
 		}
-		return fmt.Errorf("%s is not ready: %v", t.Object.Name, t.Object.Status.Conditions)
+		if !meta.IsStatusConditionTrue(t.Object.Status.Conditions, v1alpha1.ConditionReady) {
+			return fmt.Errorf("%s is not ready: %v", t.Object.Name, t.Object.Status.Conditions)
+		}
+		return nil
 	})
 }

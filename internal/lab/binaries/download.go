@@ -18,8 +18,8 @@ import (
 )
 
 const (
-	largestDownload = 512 << 20
-	largestSumsFile = 64 << 10
+	maxDownloadSize = 512 << 20
+	maxSumsFileSize = 64 << 10
 )
 
 // releases says where the projects publish their builds.
@@ -52,7 +52,10 @@ func (r releases) download(ctx context.Context, dir string, progress io.Writer) 
 	if err := r.fetch(ctx, r.etcd+"/"+filepath.Base(archive), r.etcd+"/SHA256SUMS", archive, progress); err != nil {
 		return err
 	}
-	return errors.Join(extract(archive, filepath.Join(bin, Etcd)), os.Remove(archive))
+	if err := extract(archive, filepath.Join(bin, Etcd)); err != nil {
+		return err
+	}
+	return os.Remove(archive)
 }
 
 // fetch saves url as target and checks it against the published sum.
@@ -68,7 +71,7 @@ func (r releases) fetch(ctx context.Context, url, sumsURL, target string, progre
 	defer response.Body.Close()
 	hash := sha256.New()
 	fmt.Fprintf(progress, "Downloading %s", path.Base(url))
-	err = save(target, io.TeeReader(response.Body, io.MultiWriter(hash, &meter{out: progress, total: response.ContentLength})))
+	err = save(target, io.TeeReader(response.Body, io.MultiWriter(hash, &progressWriter{out: progress, total: response.ContentLength})))
 	fmt.Fprintln(progress)
 	if err != nil {
 		return fmt.Errorf("downloading %s: %w", url, err)
@@ -86,7 +89,7 @@ func (r releases) publishedSum(ctx context.Context, url, name string) (string, e
 		return "", err
 	}
 	defer response.Body.Close()
-	data, err := io.ReadAll(io.LimitReader(response.Body, largestSumsFile))
+	data, err := io.ReadAll(io.LimitReader(response.Body, maxSumsFileSize))
 	if err != nil {
 		return "", fmt.Errorf("downloading %s: %w", url, err)
 	}
@@ -104,10 +107,14 @@ func (r releases) get(ctx context.Context, url string) (*http.Response, error) {
 		return nil, err
 	}
 	response, err := r.client.Do(request)
-	if err == nil && response.StatusCode != http.StatusOK {
-		return nil, errors.Join(fmt.Errorf("downloading %s: %s", url, response.Status), response.Body.Close())
+	if err != nil {
+		return nil, err
 	}
-	return response, err
+	if response.StatusCode != http.StatusOK {
+		response.Body.Close()
+		return nil, fmt.Errorf("downloading %s: %s", url, response.Status)
+	}
+	return response, nil
 }
 
 func save(target string, source io.Reader) error {
@@ -115,11 +122,11 @@ func save(target string, source io.Reader) error {
 	if err != nil {
 		return err
 	}
-	_, err = io.Copy(file, io.LimitReader(source, largestDownload))
+	_, err = io.Copy(file, io.LimitReader(source, maxDownloadSize))
 	return errors.Join(err, file.Close())
 }
 
-// extract saves the archive's file that has target's name.
+// extract saves as target the file in the archive that has the same base name.
 func extract(archive, target string) error {
 	file, err := os.Open(archive)
 	if err != nil {
@@ -141,13 +148,13 @@ func extract(archive, target string) error {
 	}
 }
 
-// meter prints each further fifth of a download, which suits logs and terminals alike.
-type meter struct {
+// progressWriter prints the percentage in steps of 20, which suits both logs and terminals.
+type progressWriter struct {
 	out                  io.Writer
 	total, done, printed int64
 }
 
-func (m *meter) Write(data []byte) (int, error) {
+func (m *progressWriter) Write(data []byte) (int, error) {
 	if m.done += int64(len(data)); m.total > 0 && m.done*5/m.total > m.printed {
 		m.printed = m.done * 5 / m.total
 		fmt.Fprintf(m.out, " %d%%", m.printed*20)

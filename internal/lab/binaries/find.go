@@ -32,7 +32,7 @@ const (
 
 var programs = []string{Etcd, APIServer, ControllerManager, Scheduler}
 
-// completeMarker tells a finished install from one that was interrupted.
+// completeMarker is written last, so an interrupted install lacks it.
 const completeMarker = ".complete"
 
 // Paths maps each program to its file.
@@ -54,7 +54,7 @@ func find(ctx context.Context, progress io.Writer, from releases) (Paths, error)
 	if len(paths) == len(programs) {
 		return paths, nil
 	}
-	bin, err := cached(ctx, progress, from)
+	bin, err := installInCache(ctx, progress, from)
 	if err != nil {
 		return nil, fmt.Errorf("installing a control plane: %w\nTo use your own, put %v on PATH or in KUBEBUILDER_ASSETS", err, programs)
 	}
@@ -80,7 +80,7 @@ func lookUp(name string) (string, bool) {
 	return "", false
 }
 
-func cached(ctx context.Context, progress io.Writer, from releases) (bin string, err error) {
+func installInCache(ctx context.Context, progress io.Writer, from releases) (bin string, err error) {
 	cache, err := os.UserCacheDir()
 	if err != nil {
 		return "", err
@@ -102,21 +102,32 @@ func cached(ctx context.Context, progress io.Writer, from releases) (bin string,
 	fmt.Fprintf(progress, "Installing Kubernetes %s and etcd into %s. This happens once.\n", KubernetesVersion, dir)
 	var errs []error
 	for _, install := range append(condaInstallers(), from.download) {
-		if err := errors.Join(ctx.Err(), os.RemoveAll(dir)); err != nil {
-			return "", err
+		if ctx.Err() != nil {
+			errs = []error{ctx.Err()}
+			break
 		}
-		err := install(ctx, dir, progress)
-		for _, name := range programs {
-			if err == nil {
-				_, err = exec.LookPath(filepath.Join(bin, name))
-			}
-		}
+		err := installAfresh(ctx, install, dir, progress)
 		if err == nil {
 			return bin, os.WriteFile(filepath.Join(dir, completeMarker), nil, 0o600)
 		}
 		errs = append(errs, err)
 	}
 	return "", errors.Join(append(errs, os.RemoveAll(dir))...)
+}
+
+func installAfresh(ctx context.Context, install installer, dir string, progress io.Writer) error {
+	if err := os.RemoveAll(dir); err != nil {
+		return err
+	}
+	if err := install(ctx, dir, progress); err != nil {
+		return err
+	}
+	for _, name := range programs {
+		if _, err := exec.LookPath(filepath.Join(dir, "bin", name)); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // installer fills dir/bin.

@@ -1,0 +1,81 @@
+// Package apiserver builds the command line of kube-apiserver.
+package apiserver
+
+import (
+	"fmt"
+	"net/netip"
+	"strings"
+)
+
+// KeyPair names the files of a certificate and its key.
+type KeyPair struct{ CertFile, KeyFile string }
+
+// Config describes one kube-apiserver. It always authorizes by Node and RBAC.
+type Config struct {
+	// Address is where it listens, and what it advertises.
+	Address      netip.AddrPort
+	Serving      KeyPair
+	ClientCAFile string
+
+	EtcdServers []string
+	EtcdCAFile  string
+	EtcdClient  KeyPair
+
+	KubeletClient KeyPair
+
+	// Issuer and SigningKeyFile are for service account tokens.
+	Issuer, SigningKeyFile string
+	ServiceRange           netip.Prefix
+
+	// AdmissionPlugins are switched on beside the default ones.
+	AdmissionPlugins []string
+	// MutatingPolicies switches on the beta of MutatingAdmissionPolicy, which needs Kubernetes 1.34.
+	MutatingPolicies bool
+	// DialEndpoints makes it reach a Service at its endpoints, which works without kube-proxy.
+	DialEndpoints bool
+	// PublishAddress makes Address the endpoint of the Service "kubernetes". A loopback address is not valid there.
+	PublishAddress bool
+	// EgressSelectorFile is optional.
+	EgressSelectorFile string
+}
+
+// Flags returns the arguments for kube-apiserver.
+func (c Config) Flags() []string {
+	flags := []string{
+		"--bind-address=" + c.Address.Addr().String(),
+		"--advertise-address=" + c.Address.Addr().String(),
+		fmt.Sprint("--secure-port=", c.Address.Port()),
+		"--tls-cert-file=" + c.Serving.CertFile,
+		"--tls-private-key-file=" + c.Serving.KeyFile,
+		"--client-ca-file=" + c.ClientCAFile,
+		"--etcd-servers=" + strings.Join(c.EtcdServers, ","),
+		"--etcd-cafile=" + c.EtcdCAFile,
+		"--etcd-certfile=" + c.EtcdClient.CertFile,
+		"--etcd-keyfile=" + c.EtcdClient.KeyFile,
+		"--kubelet-client-certificate=" + c.KubeletClient.CertFile,
+		"--kubelet-client-key=" + c.KubeletClient.KeyFile,
+		"--kubelet-preferred-address-types=InternalIP",
+		"--service-account-issuer=" + c.Issuer,
+		"--service-account-key-file=" + c.SigningKeyFile,
+		"--service-account-signing-key-file=" + c.SigningKeyFile,
+		"--service-cluster-ip-range=" + c.ServiceRange.String(),
+		"--authorization-mode=Node,RBAC",
+		"--allow-privileged",
+	}
+	if len(c.AdmissionPlugins) > 0 {
+		flags = append(flags, "--enable-admission-plugins="+strings.Join(c.AdmissionPlugins, ","))
+	}
+	if c.MutatingPolicies {
+		flags = append(flags, "--feature-gates=MutatingAdmissionPolicy=true", "--runtime-config=admissionregistration.k8s.io/v1beta1=true")
+	}
+	if c.DialEndpoints {
+		flags = append(flags, "--enable-aggregator-routing")
+	}
+	if !c.PublishAddress {
+		flags = append(flags, "--endpoint-reconciler-type=none")
+	}
+	if c.EgressSelectorFile != "" {
+		flags = append(flags, "--egress-selector-config-file="+c.EgressSelectorFile)
+	}
+	return flags
+}
