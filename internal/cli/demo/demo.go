@@ -28,7 +28,7 @@ type tour struct {
 	narthex *lab.Replica
 }
 
-// Run gives the tour on out, and leaves nothing behind.
+// Run prints the tour to out, and removes its cluster afterwards.
 func Run(ctx context.Context, catalog *policy.Catalog, out, progress io.Writer) error {
 	programs, err := binaries.Find(ctx, progress)
 	if err != nil {
@@ -62,21 +62,21 @@ func Run(ctx context.Context, catalog *policy.Catalog, out, progress io.Writer) 
 	fmt.Fprintf(out, "This is a real Kubernetes %s control plane. Its %d nodes are simulated: no container runs.\n",
 		version.GitVersion, nodes)
 
-	for i, scene := range []struct {
+	for i, step := range []struct {
 		title string
-		play  func(context.Context) error
+		run   func(context.Context) error
 	}{
 		{"The operator applies one policy.", t.applyPolicy},
 		{"A team creates a plain pod that asks for the pool \"trusted\".", t.admitPod},
 		{"The team tries a privileged pod from another registry.", t.refusePod},
-		{"A tenant with its own API server creates the same pod. It gets the policy, and cannot tell.", t.hostTenant},
+		{"A tenant with its own API server creates the same pod. The policy applies, but the tenant cannot see that.", t.addTenant},
 		{"The operator makes that sandbox a cloud VM for each pod, two at most. The team starts three pods.", t.limitVMs},
 		{"The tenant's Deployment meets a limit of one VM. Then every node is lost.", t.loseNodes},
 		{"Narthex is killed. A policy that the API server runs by itself still holds; the other fails closed.", t.failClosed},
 		{"With Narthex still down, the operator runs: narthex suspend untrusted --for 1h", t.suspend},
 	} {
-		fmt.Fprintf(out, "\n%d. %s\n\n", i+1, scene.title)
-		if err := scene.play(ctx); err != nil {
+		fmt.Fprintf(out, "\n%d. %s\n\n", i+1, step.title)
+		if err := step.run(ctx); err != nil {
 			return fmt.Errorf("step %d of the demo: %w", i+1, err)
 		}
 	}

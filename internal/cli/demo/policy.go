@@ -1,11 +1,9 @@
 package demo
 
 import (
-	"cmp"
 	"context"
 	_ "embed"
 	"errors"
-	"fmt"
 	"strings"
 	"time"
 
@@ -14,7 +12,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/yaml"
@@ -33,25 +30,6 @@ const (
   steps: [{uses: nodeSelector, with: {labels: {pool: sandbox}}}]}}`
 )
 
-func newPod(namespace, name string) *corev1.Pod {
-	return &corev1.Pod{
-		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name},
-		Spec:       corev1.PodSpec{Containers: []corev1.Container{{Name: "app", Image: "example.com/app:1"}}},
-	}
-}
-
-// eventually retries, since the API server takes a moment to see a change.
-func eventually(ctx context.Context, attempt func() error) error {
-	var last error
-	if wait.PollUntilContextTimeout(ctx, 50*time.Millisecond, time.Minute, true, func(context.Context) (bool, error) {
-		last = attempt()
-		return last == nil, nil
-	}) != nil {
-		return cmp.Or(ctx.Err(), last)
-	}
-	return nil
-}
-
 func (t *tour) applyPolicy(ctx context.Context) error {
 	policy := store.NewObject()
 	if err := yaml.Unmarshal(policyYAML, policy); err != nil {
@@ -68,13 +46,7 @@ func (t *tour) applyPolicy(ctx context.Context) error {
 		}
 	}
 	t.show("%s\nNamespace %s has the labels tier=%s and pool=%s.", policyYAML, team, namespace.Labels["tier"], namespace.Labels["pool"])
-	return eventually(ctx, func() error {
-		trial := newPod(team, "trial")
-		if err := t.client.Create(ctx, trial, client.DryRunAll); err != nil || trial.Spec.RuntimeClassName == nil {
-			return cmp.Or(err, errors.New("the policy has not taken effect"))
-		}
-		return nil
-	})
+	return t.awaitAdmission(ctx, func(pod *corev1.Pod) bool { return pod.Spec.RuntimeClassName != nil })
 }
 
 func (t *tour) admitPod(ctx context.Context) error {
@@ -96,38 +68,31 @@ func (t *tour) admitPod(ctx context.Context) error {
 	return nil
 }
 
-func (t *tour) awaitRunning(ctx context.Context, pod *corev1.Pod) error {
-	return eventually(ctx, func() error {
-		if err := t.client.Get(ctx, client.ObjectKeyFromObject(pod), pod); err != nil || pod.Status.Phase != corev1.PodRunning {
-			return cmp.Or(err, fmt.Errorf("the pod is %s", pod.Status.Phase))
-		}
-		return nil
-	})
-}
-
 func (t *tour) refusePod(ctx context.Context) error {
 	pod := newPod(team, "miner")
 	pod.Spec.Containers[0].Image = "example.org/miner:1"
 	pod.Spec.Containers[0].SecurityContext = &corev1.SecurityContext{Privileged: new(true)}
-	err := t.client.Create(ctx, pod)
-	if !apierrors.IsForbidden(err) {
-		return cmp.Or(err, errors.New("the pod was admitted"))
+	message, err := t.expectRefusal(ctx, pod, apierrors.IsForbidden)
+	if err != nil {
+		return err
 	}
-	t.show("%v", err)
+	t.show("%s", message)
 	return nil
 }
 
 func (t *tour) compilePolicy(ctx context.Context) error {
 	policy := &v1alpha1.PodPolicy{}
-	if err := cmp.Or(yaml.Unmarshal([]byte(batchPolicy), policy), t.client.Create(ctx, policy)); err != nil {
+	if err := t.createFromYAML(ctx, []byte(batchPolicy), policy); err != nil {
 		return err
 	}
 	return eventually(ctx, func() error {
-		if err := t.client.Get(ctx, client.ObjectKeyFromObject(policy), policy); err != nil ||
-			meta.IsStatusConditionTrue(policy.Status.Conditions, v1alpha1.ConditionInServer) {
+		if err := t.client.Get(ctx, client.ObjectKeyFromObject(policy), policy); err != nil {
 			return err
 		}
-		return errors.New("the policy is not compiled")
+		if !meta.IsStatusConditionTrue(policy.Status.Conditions, v1alpha1.ConditionInServer) {
+			return errors.New("the policy is not compiled")
+		}
+		return nil
 	})
 }
 
@@ -138,15 +103,18 @@ func (t *tour) failClosed(ctx context.Context) error {
 	t.narthex.Kill()
 	pinned := newPod(metav1.NamespaceDefault, "report")
 	pinned.Labels = map[string]string{"kind": "batch"}
-	if err := t.client.Create(ctx, pinned); err != nil || pinned.Spec.NodeSelector["pool"] == "" {
-		return cmp.Or(err, errors.New("the compiled policy did not act"))
+	if err := t.client.Create(ctx, pinned); err != nil {
+		return err
+	}
+	if pinned.Spec.NodeSelector["pool"] == "" {
+		return errors.New("the compiled policy did not change the pod")
 	}
 	t.show("default/report: admitted and pinned to the pool %s, by the compiled policy", pinned.Spec.NodeSelector["pool"])
-	err := t.client.Create(ctx, newPod(team, "second"))
-	if !apierrors.IsInternalError(err) {
-		return cmp.Or(err, errors.New("a matching pod was admitted"))
+	message, err := t.expectRefusal(ctx, newPod(team, "second"), apierrors.IsInternalError)
+	if err != nil {
+		return err
 	}
-	cause, _, _ := strings.Cut(err.Error(), ": failed to call")
+	cause, _, _ := strings.Cut(message, ": failed to call")
 	t.show("%s/second: refused (%s)", team, cause)
 	return t.admit(ctx, newPod(metav1.NamespaceDefault, "bystander"))
 }

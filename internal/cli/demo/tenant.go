@@ -16,7 +16,7 @@ import (
 	"github.com/narthex-dev/narthex/internal/tenant/translate"
 )
 
-func (t *tour) hostTenant(ctx context.Context) error {
+func (t *tour) addTenant(ctx context.Context) error {
 	tenant, err := t.cluster.StartTenant(ctx, 1)
 	if err != nil {
 		return err
@@ -27,22 +27,31 @@ func (t *tour) hostTenant(ctx context.Context) error {
 		return err
 	}
 	pods := tenant.Client.CoreV1().Pods(metav1.NamespaceDefault)
-	seen, err := pods.Create(ctx, newPod(metav1.NamespaceDefault, "web"), metav1.CreateOptions{})
+	inTenant, err := pods.Create(ctx, newPod(metav1.NamespaceDefault, "web"), metav1.CreateOptions{})
 	if err != nil {
 		return err
 	}
-	actual := newPod(translate.HostNamespace(tenant.Object, seen.Namespace), seen.Name)
+	onHost := newPod(translate.HostNamespace(tenant.Object, inTenant.Namespace), inTenant.Name)
 	if err := eventually(ctx, func() (err error) {
-		if seen, err = pods.Get(ctx, actual.Name, metav1.GetOptions{}); err != nil || seen.Status.Phase != corev1.PodRunning {
-			return cmp.Or(err, errors.New("the tenant's pod does not run"))
+		if inTenant, err = pods.Get(ctx, onHost.Name, metav1.GetOptions{}); err != nil {
+			return err
 		}
-		return t.client.Get(ctx, client.ObjectKeyFromObject(actual), actual)
+		if inTenant.Status.Phase != corev1.PodRunning {
+			return errors.New("the tenant's pod is not running")
+		}
+		return t.client.Get(ctx, client.ObjectKeyFromObject(onHost), onHost)
 	}); err != nil {
 		return err
 	}
-	if len(seen.Status.InitContainerStatuses) > 0 || len(actual.Status.InitContainerStatuses) == 0 {
+	if len(inTenant.Status.InitContainerStatuses) > 0 || len(onHost.Status.InitContainerStatuses) == 0 {
 		return errors.New("the sidecar is missing on the host, or shows in the tenant")
 	}
+	t.show("%s", comparePods(inTenant, onHost))
+	return pods.Delete(ctx, inTenant.Name, metav1.DeleteOptions{})
+}
+
+// comparePods returns a table of a tenant's pod beside its copy on the host.
+func comparePods(inTenant, onHost *corev1.Pod) string {
 	var text strings.Builder
 	table := tabwriter.NewWriter(&text, 0, 0, 3, ' ', 0)
 	fmt.Fprintln(table, "\tthe tenant sees\tthe host runs")
@@ -56,11 +65,10 @@ func (t *tour) hostTenant(ctx context.Context) error {
 		{"containers", containerNames},
 		{"status", func(p *corev1.Pod) string { return string(p.Status.Phase) + " on " + p.Spec.NodeName }},
 	} {
-		fmt.Fprintf(table, "%s:\t%s\t%s\n", row.name, cmp.Or(row.of(seen), "-"), row.of(actual))
+		fmt.Fprintf(table, "%s:\t%s\t%s\n", row.name, cmp.Or(row.of(inTenant), "-"), row.of(onHost))
 	}
-	err = table.Flush()
-	t.show("%s", &text)
-	return cmp.Or(err, pods.Delete(ctx, seen.Name, metav1.DeleteOptions{}))
+	table.Flush()
+	return text.String()
 }
 
 func containerNames(pod *corev1.Pod) string {
