@@ -1,10 +1,12 @@
 package cli
 
 import (
+	"time"
+
 	"github.com/spf13/cobra"
 
-	"github.com/narthex-dev/narthex/internal/lockout"
 	"github.com/narthex-dev/narthex/internal/lockout/report"
+	"github.com/narthex-dev/narthex/internal/lockout/simulate"
 )
 
 type checkOptions struct {
@@ -43,19 +45,18 @@ func (o *checkOptions) run(cmd *cobra.Command, _ []string) error {
 	if err != nil {
 		return badInput(err)
 	}
-	in.Lose = o.lose
-	result, err := in.Check(in.Options)
+	result, err := simulate.New(simulate.Options{Lose: o.lose, Assumptions: in.assumptions, Now: time.Now()}).Check(in.cluster)
 	if err != nil {
 		return badInput(err)
 	}
-	format := map[string]func(*lockout.Result) ([]byte, error){
+	format := map[string]func(*simulate.Result) ([]byte, error){
 		"text": report.Text, "json": report.JSON, "sarif": report.SARIF, "dot": report.DOT, "svg": report.SVG,
 	}[o.output.value]
 	data, err := format(result)
-	if err == nil {
-		_, err = cmd.OutOrStdout().Write(data)
-	}
 	if err != nil {
+		return badInput(err)
+	}
+	if _, err := cmd.OutOrStdout().Write(data); err != nil {
 		return badInput(err)
 	}
 	return exitFor(result.Verdict)

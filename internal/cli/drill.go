@@ -8,17 +8,18 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"k8s.io/utils/clock"
 
 	"github.com/narthex-dev/narthex/internal/lab/binaries"
-	"github.com/narthex-dev/narthex/internal/lockout"
 	"github.com/narthex-dev/narthex/internal/lockout/drill"
 	"github.com/narthex-dev/narthex/internal/lockout/report"
+	"github.com/narthex-dev/narthex/internal/lockout/simulate"
 )
 
 type drillOptions struct {
 	lockoutFlags
-	patience time.Duration
-	output   *choice
+	stallTimeout time.Duration
+	output       *choice
 }
 
 func drillCommand() *cobra.Command {
@@ -28,7 +29,7 @@ func drillCommand() *cobra.Command {
 		Short: "Play the loss of every node on a throwaway real control plane",
 		Long: `Play the loss of every node on a throwaway real control plane, and print the timeline.
 
-Each webhook is a stand-in on loopback that answers only while its workload has a ready
+Each webhook is replaced by a fake on loopback that answers only while its workload has a ready
 pod. No address in the input is called, no image runs, and none of your clusters is touched.
 
 Exit status: 0 recovers, 1 locks or at risk, 2 bad input or no control plane, 3 unknown.`,
@@ -39,13 +40,13 @@ Exit status: 0 recovers, 1 locks or at risk, 2 bad input or no control plane, 3 
 	}
 	o.addForFiles(cmd)
 	cobra.CheckErr(cmd.MarkFlagRequired("filename"))
-	cmd.Flags().DurationVar(&o.patience, "patience", 20*time.Second, "how long nothing must change before the cluster counts as stuck")
+	cmd.Flags().DurationVar(&o.stallTimeout, "patience", 20*time.Second, "how long nothing must change before the cluster counts as stuck")
 	o.output = choiceFlag(cmd, "output", "o", "the output format", "text", "json")
 	return cmd
 }
 
 func (o *drillOptions) run(cmd *cobra.Command, _ []string) error {
-	if o.patience <= 0 {
+	if o.stallTimeout <= 0 {
 		return badInput(errors.New("--patience must be above zero"))
 	}
 	in, err := o.read(cmd)
@@ -62,7 +63,8 @@ func (o *drillOptions) run(cmd *cobra.Command, _ []string) error {
 		timeline = cmd.ErrOrStderr()
 	}
 	result, err := drill.Run(cmd.Context(), drill.Options{
-		Programs: programs, Objects: in.objects, Namespace: o.namespace, Cluster: in.Cluster, Check: in.Options, Patience: o.patience,
+		Programs: programs, Objects: in.objects, Namespace: o.namespace, Cluster: in.cluster, Assumptions: in.assumptions,
+		Clock: clock.RealClock{}, StallTimeout: o.stallTimeout,
 		Observe: func(e drill.Event) { fmt.Fprintf(timeline, "%6.1fs  %s\n", e.Seconds, report.Printable(e.Message)) },
 	})
 	if err != nil {
@@ -77,16 +79,16 @@ func (o *drillOptions) run(cmd *cobra.Command, _ []string) error {
 }
 
 func printDrill(out io.Writer, result *drill.Result) {
-	fmt.Fprintf(out, "\n%s: %s.\n", result.Verdict, map[lockout.Verdict]string{
-		lockout.Recovers: "everything came back",
-		lockout.Unknown:  "everything that could be played came back",
-		lockout.AtRisk:   "the cluster came back only once calls to dead webhooks stopped hanging",
-		lockout.Locks:    "the cluster did not come back. For the reason, run narthex check on the same input",
+	fmt.Fprintf(out, "\n%s: %s.\n", result.Verdict, map[simulate.Verdict]string{
+		simulate.Recovers: "everything came back",
+		simulate.Unknown:  "everything that could be played came back",
+		simulate.AtRisk:   "the cluster came back only once calls to dead webhooks stopped hanging",
+		simulate.Locks:    "the cluster did not come back. For the reason, run narthex check on the same input",
 	}[result.Verdict])
 	for _, ref := range result.Down {
 		fmt.Fprintln(out, "  Stayed down:", report.Printable(ref.String()))
 	}
-	for _, text := range result.Unplayed {
+	for _, text := range result.NotCovered {
 		fmt.Fprintln(out, "  Not played:", report.Printable(text))
 	}
 }

@@ -4,20 +4,21 @@ import (
 	"errors"
 	"os"
 	"runtime/debug"
-	"time"
 
 	"github.com/spf13/cobra"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/narthex-dev/narthex/internal/lockout"
 	"github.com/narthex-dev/narthex/internal/lockout/live"
+	"github.com/narthex-dev/narthex/internal/lockout/load"
+	"github.com/narthex-dev/narthex/internal/lockout/model"
+	"github.com/narthex-dev/narthex/internal/lockout/simulate"
 	"github.com/narthex-dev/narthex/internal/manifest"
 )
 
 const (
 	exitUnknown = 3
-	// filesMemoryLimit is a little above what the largest input keeps, so that garbage does not double that.
+	// filesMemoryLimit is a little above the live heap of the largest input. Without it, garbage could double the memory used.
 	filesMemoryLimit = 2 << 30
 )
 
@@ -32,7 +33,7 @@ type lockoutFlags struct {
 func (f *lockoutFlags) addForFiles(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	flags.StringArrayVarP(&f.inputs, "filename", "f", nil, "a `file` or folder of manifests, or - for standard input; repeatable")
-	flags.StringArrayVar(&f.assumptions, "assume", nil, "a `file` that vouches for what cannot be seen; repeatable")
+	flags.StringArrayVar(&f.assumptions, "assume", nil, "a `file` of assumptions about what the objects do not show; repeatable")
 	flags.StringVarP(&f.namespace, "namespace", "n", metav1.NamespaceDefault, "the namespace of objects that name none")
 }
 
@@ -45,10 +46,10 @@ func (f *lockoutFlags) add(cmd *cobra.Command) {
 func (f *lockoutFlags) offline() bool { return len(f.inputs) > 0 && !f.live }
 
 type lockoutInput struct {
-	*lockout.Cluster
-	lockout.Options
-	docs    []*manifest.Document
-	objects []*manifest.Object
+	cluster     *model.Cluster
+	assumptions []model.Assumption
+	docs        []*manifest.Document
+	objects     []*manifest.Object
 	// client is nil offline.
 	client client.Client
 }
@@ -57,12 +58,12 @@ func (f *lockoutFlags) read(cmd *cobra.Command) (*lockoutInput, error) {
 	if err := stdinOnce(f.inputs, f.assumptions); err != nil {
 		return nil, err
 	}
-	in := &lockoutInput{Cluster: lockout.NewCluster(), Options: lockout.Options{Now: time.Now()}}
-	vouching, err := manifest.ReadObjects(f.assumptions, cmd.InOrStdin())
+	in := &lockoutInput{}
+	assumptions, err := manifest.ReadObjects(f.assumptions, cmd.InOrStdin())
 	if err != nil {
 		return nil, err
 	}
-	if in.Assumptions, err = lockout.ReadAssumptions(vouching); err != nil {
+	if in.assumptions, err = load.Assumptions(assumptions); err != nil {
 		return nil, err
 	}
 	if f.offline() && os.Getenv("GOMEMLIMIT") == "" {
@@ -75,11 +76,12 @@ func (f *lockoutFlags) read(cmd *cobra.Command) (*lockoutInput, error) {
 		return nil, err
 	}
 	if len(f.inputs) > 0 && len(in.objects) == 0 {
-		// A failed "helm template" in a pipe must not pass for a healthy cluster.
+		// A failed "helm template" in a pipe must not look like a healthy cluster.
 		return nil, errors.New("the input has no objects")
 	}
 	if f.offline() {
-		return in, in.AddFiles(in.objects, f.namespace)
+		in.cluster, err = load.Files(in.objects, f.namespace)
+		return in, err
 	}
 	if in.client, err = f.cluster.client(); err != nil {
 		return nil, err
@@ -88,15 +90,15 @@ func (f *lockoutFlags) read(cmd *cobra.Command) (*lockoutInput, error) {
 	if err != nil {
 		return nil, err
 	}
-	in.Cluster, err = live.Read(cmd.Context(), lister, in.objects, f.namespace)
+	in.cluster, err = live.Read(cmd.Context(), lister, in.objects, f.namespace)
 	return in, err
 }
 
-func exitFor(verdict lockout.Verdict) error {
+func exitFor(verdict simulate.Verdict) error {
 	switch verdict {
-	case lockout.Recovers:
+	case simulate.Recovers:
 		return nil
-	case lockout.Unknown:
+	case simulate.Unknown:
 		return exitError{status: exitUnknown}
 	default:
 		return exitError{status: exitFailed}

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,9 +9,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/narthex-dev/narthex/internal/lockout"
 	"github.com/narthex-dev/narthex/internal/lockout/amend"
+	"github.com/narthex-dev/narthex/internal/lockout/cure"
 	"github.com/narthex-dev/narthex/internal/lockout/live"
+	"github.com/narthex-dev/narthex/internal/lockout/model"
 	"github.com/narthex-dev/narthex/internal/lockout/report"
 	"github.com/narthex-dev/narthex/internal/manifest"
 )
@@ -55,7 +55,7 @@ Exit status: 0 cured or nothing to cure, 1 no safe cure or not applied, 2 bad in
 	flags.BoolVarP(&o.yes, "yes", "y", false, "do not ask")
 	flags.DurationVar(&o.wait, "wait", 2*time.Minute, "how long --apply waits for the webhooks' pods, or 0 for not at all")
 	flags.StringVar(&o.record, "record", "", "the new `file` in which --apply records its changes (default narthex-seal-TIME.yaml)")
-	flags.StringVar(&o.undo, "undo", "", "take back the changes recorded in this `file`")
+	flags.StringVar(&o.undo, "undo", "", "revert the changes recorded in this `file`")
 	for _, other := range []string{"filename", "apply", "prune", "kustomize"} {
 		cmd.MarkFlagsMutuallyExclusive("undo", other)
 	}
@@ -69,49 +69,50 @@ func (o *sealOptions) run(cmd *cobra.Command, _ []string) error {
 	case o.apply && o.offline():
 		return badInput(errors.New("--apply changes a cluster; leave out -f, or add --live"))
 	case o.apply && !o.yes && slices.Contains(slices.Concat(o.inputs, o.assumptions), "-"):
-		return badInput(errors.New("standard input is taken, so nothing can be asked; pass --yes"))
+		return badInput(errors.New("standard input is used for a file, so there is no way to ask for confirmation; pass --yes"))
 	}
 	in, err := o.read(cmd)
 	if err != nil {
 		return badInput(err)
 	}
-	cure, err := o.prescribe(cmd.Context(), in)
+	plan, err := o.plan(cmd.Context(), in)
 	if err != nil {
 		return badInput(err)
 	}
-	if _, err := cmd.ErrOrStderr().Write(report.Prescription(cure)); err != nil {
+	if _, err := cmd.ErrOrStderr().Write(report.Plan(plan)); err != nil {
 		return err
 	}
-	var verdict error
-	if !cure.Cured() {
-		// A seal that a webhook would refuse goes even so.
-		verdict = exitError{status: exitFailed}
-		if len(cure.Dropped) == 0 {
-			return verdict
+	// Even without a cure, the seals of a pod that a webhook now refuses are dropped.
+	if plan.Cured() || len(plan.Dropped) > 0 {
+		if err := o.deliver(cmd, in, plan); err != nil {
+			return err
 		}
 	}
-	return cmp.Or(o.deliver(cmd, in, cure), verdict)
+	if !plan.Cured() {
+		return exitError{status: exitFailed}
+	}
+	return nil
 }
 
-func (o *sealOptions) prescribe(ctx context.Context, in *lockoutInput) (*lockout.Prescription, error) {
-	options := lockout.CureOptions{Options: in.Options, Unverified: o.unverified, Prune: o.prune}
+func (o *sealOptions) plan(ctx context.Context, in *lockoutInput) (*cure.Plan, error) {
+	options := cure.Options{Assumptions: in.assumptions, Now: time.Now(), Unverified: o.unverified, Prune: o.prune}
 	if in.client != nil {
 		config, err := o.cluster.config()
 		if err != nil {
 			return nil, err
 		}
-		options.Witness = live.Witness{Client: in.client, Config: config}
+		options.Prober = live.Prober{Client: in.client, Config: config}
 	}
-	return in.Cure(ctx, options)
+	return cure.NewPlan(ctx, in.cluster, options)
 }
 
-// deliver prints whatever it does not apply or write as patches.
-func (o *sealOptions) deliver(cmd *cobra.Command, in *lockoutInput, cure *lockout.Prescription) error {
-	docs, changes := in.docs, cure.Changes
+// deliver applies the plan or writes it as patches, as the flags say, and prints the rest of it as manifests.
+func (o *sealOptions) deliver(cmd *cobra.Command, in *lockoutInput, plan *cure.Plan) error {
+	docs, changes := in.docs, plan.Changes
 	if o.apply && o.kustomize == "" {
-		changes = changes.Where(func(s lockout.Subject) bool { return !s.Stored() })
+		changes = changes.Filter(model.Subject.FromFile)
 	}
-	stored, err := live.Fetch(cmd.Context(), in.client, changes.Where(lockout.Subject.Stored).Subjects())
+	stored, err := live.Fetch(cmd.Context(), in.client, changes.Filter(model.Subject.FromCluster).Subjects())
 	if err != nil {
 		return err
 	}
@@ -121,23 +122,27 @@ func (o *sealOptions) deliver(cmd *cobra.Command, in *lockoutInput, cure *lockou
 		return err
 	}
 	patches, err := amend.Objects(objects, o.namespace, changes)
-	if err == nil && o.kustomize != "" {
-		err = o.writePatches(cmd, patches)
-	}
 	if err != nil {
 		return badInput(err)
 	}
+	if o.kustomize != "" {
+		if err := o.writePatches(cmd, patches); err != nil {
+			return badInput(err)
+		}
+	}
 	if o.apply {
-		if err := o.runApply(cmd, in.client, cure); err != nil {
+		if err := o.runApply(cmd, in.client, plan); err != nil {
 			return err
 		}
 	}
 	if o.kustomize != "" || o.apply && len(o.inputs) == 0 {
 		return nil
 	}
-	data, err := manifest.YAML(docs)
+	var data []byte
 	if o.output.value == "json" {
 		data, err = manifest.JSONList(objects)
+	} else {
+		data, err = manifest.YAML(docs)
 	}
 	if err != nil {
 		return badInput(err)
@@ -148,11 +153,14 @@ func (o *sealOptions) deliver(cmd *cobra.Command, in *lockoutInput, cure *lockou
 
 func (o *sealOptions) writePatches(cmd *cobra.Command, patches []amend.Patch) error {
 	folders, err := amend.Kustomize(o.kustomize, patches)
+	if err != nil {
+		return err
+	}
 	if len(folders) > 0 {
 		fmt.Fprintln(cmd.ErrOrStderr(), "\nAdd each component to the release that has its object, and apply them in this order:")
 	}
 	for _, folder := range folders {
 		fmt.Fprintln(cmd.OutOrStdout(), folder)
 	}
-	return err
+	return nil
 }

@@ -1,47 +1,50 @@
 package cli
 
 import (
-	"bufio"
 	"cmp"
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/aymanbagabas/go-udiff"
 	"github.com/spf13/cobra"
+	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/narthex-dev/narthex/internal/lockout"
 	"github.com/narthex-dev/narthex/internal/lockout/amend"
+	"github.com/narthex-dev/narthex/internal/lockout/cure"
 	"github.com/narthex-dev/narthex/internal/lockout/live"
+	"github.com/narthex-dev/narthex/internal/lockout/model"
 	"github.com/narthex-dev/narthex/internal/manifest"
 )
 
-func (o *sealOptions) runApply(cmd *cobra.Command, c client.Client, cure *lockout.Prescription) error {
-	changes, out := cure.Where(lockout.Subject.Stored), cmd.ErrOrStderr()
+func (o *sealOptions) runApply(cmd *cobra.Command, c client.Client, plan *cure.Plan) error {
+	changes, out := plan.Filter(model.Subject.FromCluster), cmd.ErrOrStderr()
 	if len(changes.Subjects()) == 0 {
 		return nil
+	}
+	clusterID, err := live.ClusterID(cmd.Context(), c)
+	if err != nil {
+		return err
 	}
 	if err := showDiff(cmd, c, changes); err != nil {
 		return err
 	}
-	if len(cure.Passes) > 0 {
-		fmt.Fprintln(out, "\nUntil their pods exist, exactly these template changes and the revisions that record them also skip the webhooks for workloads.")
+	if len(plan.Temporary) > 0 {
+		fmt.Fprintln(out, "\nUntil the new pods exist, the webhooks for workloads are also skipped for exactly these template changes and their revisions.")
 	}
-	identity, err := live.Identity(cmd.Context(), c)
-	if err := cmp.Or(err, o.confirm(cmd)); err != nil {
+	if err := o.confirm(cmd); err != nil {
 		return err
 	}
-	// The passes are on record in case this process is killed before it removes them.
-	changes.Conditions = slices.Concat(changes.Conditions, cure.Passes)
+	// The temporary conditions are recorded too, in case this process is killed before it removes them.
+	changes.Conditions = slices.Concat(changes.Conditions, plan.Temporary)
 	file := cmp.Or(o.record, time.Now().UTC().Format("narthex-seal-20060102T150405.000Z.yaml"))
-	if err := (amend.Record{Cluster: string(identity), Changes: changes}).Write(file); err != nil {
+	if err := (amend.Record{Cluster: string(clusterID), Changes: changes}).Write(file); err != nil {
 		return fmt.Errorf("nothing was changed, since the record could not be written (see --record): %w", err)
 	}
 	fmt.Fprintf(out, "To take this back, run: narthex seal --undo %s\n", file)
-	return live.Doctor{Client: c, Out: out, Patience: o.wait}.Apply(cmd.Context(), cure)
+	return live.Applier{Client: c, Clock: clock.RealClock{}, Out: out, Timeout: o.wait}.Apply(cmd.Context(), plan)
 }
 
 func (o *sealOptions) runUndo(cmd *cobra.Command) error {
@@ -57,8 +60,12 @@ func (o *sealOptions) runUndo(cmd *cobra.Command) error {
 	if err != nil {
 		return badInput(err)
 	}
-	if identity, err := live.Identity(cmd.Context(), c); err != nil || string(identity) != record.Cluster {
-		return badInput(cmp.Or(err, fmt.Errorf("%s is the record of another cluster", o.undo)))
+	clusterID, err := live.ClusterID(cmd.Context(), c)
+	if err != nil {
+		return badInput(err)
+	}
+	if string(clusterID) != record.Cluster {
+		return badInput(fmt.Errorf("%s is the record of another cluster", o.undo))
 	}
 	reversed := record.Changes.Reversed()
 	if err := showDiff(cmd, c, reversed); err != nil {
@@ -67,43 +74,51 @@ func (o *sealOptions) runUndo(cmd *cobra.Command) error {
 	if err := o.confirm(cmd); err != nil {
 		return err
 	}
-	return live.Doctor{Client: c}.Undo(cmd.Context(), reversed)
+	return live.Applier{Client: c}.Undo(cmd.Context(), reversed)
 }
 
-func showDiff(cmd *cobra.Command, c client.Client, changes lockout.Changes) error {
+func showDiff(cmd *cobra.Command, c client.Client, changes model.Changes) error {
 	for _, subject := range changes.Subjects() {
-		docs, err := live.Fetch(cmd.Context(), c, []lockout.Subject{subject})
+		docs, err := live.Fetch(cmd.Context(), c, []model.Subject{subject})
 		if err != nil {
 			return err
 		}
-		before, beforeErr := manifest.YAML(docs)
-		_, editErr := amend.Object(docs[0].Root(), changes.Where(func(s lockout.Subject) bool { return s == subject }))
-		after, afterErr := manifest.YAML(docs)
-		if err := errors.Join(beforeErr, editErr, afterErr); err != nil {
+		diff, err := diffOf(docs[0], subject, changes.For(subject))
+		if err != nil {
 			return fmt.Errorf("changing %s: %w", subject, err)
 		}
-		fmt.Fprint(cmd.ErrOrStderr(), "\n", udiff.Unified(subject.String(), subject.String(), string(before), string(after)))
+		fmt.Fprint(cmd.ErrOrStderr(), "\n", diff)
 	}
 	return nil
 }
 
+// diffOf makes the changes in doc, and returns them as a unified diff.
+func diffOf(doc *manifest.Document, subject model.Subject, changes model.Changes) (string, error) {
+	before, err := manifest.YAML([]*manifest.Document{doc})
+	if err != nil {
+		return "", err
+	}
+	if _, err := amend.Object(doc.Root(), changes); err != nil {
+		return "", err
+	}
+	after, err := manifest.YAML([]*manifest.Document{doc})
+	if err != nil {
+		return "", err
+	}
+	return udiff.Unified(subject.String(), subject.String(), string(before), string(after)), nil
+}
+
+// confirm also takes its answer from a pipe, since the changes can be undone.
 func (o *sealOptions) confirm(cmd *cobra.Command) error {
 	if o.yes {
 		return nil
 	}
-	fmt.Fprint(cmd.ErrOrStderr(), "\nMake these changes? [y/N] ")
-	answer := make(chan string, 1)
-	go func() {
-		line, _ := bufio.NewReader(cmd.InOrStdin()).ReadString('\n') // no answer is a no
-		answer <- strings.ToLower(strings.TrimSpace(line))
-	}()
-	select {
-	case <-cmd.Context().Done():
-		return cmd.Context().Err()
-	case text := <-answer:
-		if text != "y" && text != "yes" {
-			return errors.New("nothing was changed; to skip the question, pass --yes")
-		}
-		return nil
+	yes, err := ask(cmd, "\nMake these changes?")
+	if err != nil {
+		return err
 	}
+	if !yes {
+		return errors.New("nothing was changed; to skip the question, pass --yes")
+	}
+	return nil
 }

@@ -7,7 +7,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/narthex-dev/narthex/internal/lockout"
+	"github.com/narthex-dev/narthex/internal/lockout/load"
+	"github.com/narthex-dev/narthex/internal/lockout/simulate"
 	"github.com/narthex-dev/narthex/internal/manifest"
 	"github.com/narthex-dev/narthex/test/harness"
 )
@@ -47,10 +48,10 @@ func largeCluster(workloads int, locked bool) string {
 
 // BenchmarkCheck times parsing alone, and the whole check with that parsing.
 func BenchmarkCheck(b *testing.B) {
-	for _, verdict := range []lockout.Verdict{lockout.Recovers, lockout.Locks} {
+	for _, verdict := range []simulate.Verdict{simulate.Recovers, simulate.Locks} {
 		whole := map[int]time.Duration{}
 		for _, workloads := range []int{5000, 50000} {
-			input := largeCluster(workloads, verdict == lockout.Locks)
+			input := largeCluster(workloads, verdict == simulate.Locks)
 			var parsing, checking []time.Duration
 			for range 3 {
 				runtime.GC()
@@ -58,9 +59,9 @@ func BenchmarkCheck(b *testing.B) {
 				objects, err := manifest.ReadObjects([]string{"-"}, strings.NewReader(input))
 				harness.Must(b, err)
 				parsing = append(parsing, time.Since(start))
-				cluster := lockout.NewCluster()
-				harness.Must(b, cluster.AddFiles(objects, "default"))
-				result, err := cluster.Check(lockout.Options{})
+				cluster, err := load.Files(objects, "default")
+				harness.Must(b, err)
+				result, err := simulate.New(simulate.Options{}).Check(cluster)
 				harness.Must(b, err)
 				if result.Verdict != verdict {
 					b.Fatalf("got %s, want %s", result.Verdict, verdict)

@@ -16,7 +16,7 @@ import (
 
 	"github.com/narthex-dev/narthex/internal/kube/poddefault"
 	"github.com/narthex-dev/narthex/internal/kube/podjson"
-	"github.com/narthex-dev/narthex/internal/lockout"
+	"github.com/narthex-dev/narthex/internal/lockout/model"
 	"github.com/narthex-dev/narthex/internal/manifest"
 	"github.com/narthex-dev/narthex/internal/seal"
 )
@@ -32,7 +32,7 @@ type Operation struct {
 	Value json.RawMessage `json:"value,omitempty"`
 }
 
-// Patch is what was done to one object.
+// Patch is the changes to one object, as a JSON patch.
 type Patch struct {
 	Object     *manifest.Object
 	Operations []Operation
@@ -40,14 +40,14 @@ type Patch struct {
 
 // Objects makes the changes, and returns them in the order in which to apply them.
 // An object that names no namespace is in namespace.
-func Objects(objects []*manifest.Object, namespace string, changes lockout.Changes) ([]Patch, error) {
+func Objects(objects []*manifest.Object, namespace string, changes model.Changes) ([]Patch, error) {
 	var patches []Patch
 	for _, subject := range changes.Subjects() {
 		o := find(objects, namespace, subject.Ref)
 		if o == nil {
 			return nil, fmt.Errorf("%s is not in the input", subject)
 		}
-		operations, err := Object(o, changes.Where(func(s lockout.Subject) bool { return s == subject }))
+		operations, err := Object(o, changes.For(subject))
 		if err != nil {
 			return nil, fmt.Errorf("changing %s: %w", subject, err)
 		}
@@ -56,8 +56,8 @@ func Objects(objects []*manifest.Object, namespace string, changes lockout.Chang
 	return patches, nil
 }
 
-// find takes the last of several, as applying them would.
-func find(objects []*manifest.Object, namespace string, ref lockout.Ref) *manifest.Object {
+// find returns the last object of that name, since that one wins when the manifests are applied.
+func find(objects []*manifest.Object, namespace string, ref model.Ref) *manifest.Object {
 	for _, o := range slices.Backward(objects) {
 		_, isWorkload := o.AsWorkload()
 		if o.Kind == ref.Kind && o.Name == ref.Name &&
@@ -68,8 +68,8 @@ func find(objects []*manifest.Object, namespace string, ref lockout.Ref) *manife
 	return nil
 }
 
-// Object makes changes that are all for o. One that is already made is no change.
-func Object(o *manifest.Object, changes lockout.Changes) (operations []Operation, err error) {
+// Object makes the changes, which must all be for o. It skips those that are already made.
+func Object(o *manifest.Object, changes model.Changes) (operations []Operation, err error) {
 	for _, change := range changes.Conditions {
 		made, err := editConditions(o, change)
 		if err != nil {
@@ -87,13 +87,13 @@ func Object(o *manifest.Object, changes lockout.Changes) (operations []Operation
 	return operations, nil
 }
 
-func editConditions(o *manifest.Object, change lockout.ConditionChange) ([]Operation, error) {
-	var webhooks []admissionv1.MutatingWebhook
+func editConditions(o *manifest.Object, change model.ConditionChange) ([]Operation, error) {
 	data, err := o.JSON("webhooks")
-	if err == nil {
-		err = json.Unmarshal(data, &webhooks)
-	}
 	if err != nil {
+		return nil, err
+	}
+	var webhooks []admissionv1.MutatingWebhook
+	if err := json.Unmarshal(data, &webhooks); err != nil {
 		return nil, err
 	}
 	index := slices.IndexFunc(webhooks, func(w admissionv1.MutatingWebhook) bool { return w.Name == change.Webhook })
@@ -113,11 +113,19 @@ func editConditions(o *manifest.Object, change lockout.ConditionChange) ([]Opera
 	if slices.Equal(before, after) {
 		return nil, nil
 	}
-	name, nameErr := json.Marshal(change.Webhook)
-	list, listErr := json.Marshal(after)
+	name, err := json.Marshal(change.Webhook)
+	if err != nil {
+		return nil, err
+	}
+	list, err := json.Marshal(after)
+	if err != nil {
+		return nil, err
+	}
+	if err := writeConditions(o, path, before, after); err != nil {
+		return nil, err
+	}
 	at := fmt.Sprintf("/webhooks/%d/", index)
-	return []Operation{{Op: "test", Path: at + "name", Value: name}, {Op: "add", Path: at + "matchConditions", Value: list}},
-		errors.Join(nameErr, listErr, writeConditions(o, path, before, after))
+	return []Operation{{Op: "test", Path: at + "name", Value: name}, {Op: "add", Path: at + "matchConditions", Value: list}}, nil
 }
 
 // writeConditions edits item by item, which keeps the comments on the others.
@@ -126,25 +134,35 @@ func writeConditions(o *manifest.Object, path []string, before, after []admissio
 		return o.Remove(path)
 	}
 	item := func(i int) []string { return append(slices.Clip(path), strconv.Itoa(i)) }
-	var errs []error
 	if len(before) == 0 {
-		errs = append(errs, o.Set(path, []byte("[]")))
+		if err := o.Set(path, []byte("[]")); err != nil {
+			return err
+		}
 	}
 	for i, c := range slices.Backward(before) {
-		if !slices.Contains(after, c) {
-			errs = append(errs, o.Remove(item(i)))
+		if slices.Contains(after, c) {
+			continue
+		}
+		if err := o.Remove(item(i)); err != nil {
+			return err
 		}
 	}
 	for i, c := range after {
-		if !slices.Contains(before, c) {
-			value, err := json.Marshal(c)
-			errs = append(errs, err, o.Insert(item(i), value))
+		if slices.Contains(before, c) {
+			continue
+		}
+		value, err := json.Marshal(c)
+		if err != nil {
+			return err
+		}
+		if err := o.Insert(item(i), value); err != nil {
+			return err
 		}
 	}
-	return errors.Join(errs...)
+	return nil
 }
 
-func editTemplate(o *manifest.Object, change lockout.TemplateChange) ([]Operation, error) {
+func editTemplate(o *manifest.Object, change model.TemplateChange) ([]Operation, error) {
 	workload, ok := o.AsWorkload()
 	if !ok {
 		return nil, errors.New("it has no pod template")
@@ -161,10 +179,13 @@ func editTemplate(o *manifest.Object, change lockout.TemplateChange) ([]Operatio
 	edited.Annotations = change.After.Annotations
 	edited.Finalizers = change.After.Finalizers
 	edited.Spec = change.After.Spec
-	var operations []Operation
 	patch, err := doc.Patch(edited)
-	if err == nil {
-		err = json.Unmarshal(patch, &operations)
+	if err != nil {
+		return nil, err
+	}
+	var operations []Operation
+	if err := json.Unmarshal(patch, &operations); err != nil {
+		return nil, err
 	}
 	for i := range operations {
 		operations[i].Path = "/spec/template" + operations[i].Path
@@ -172,12 +193,12 @@ func editTemplate(o *manifest.Object, change lockout.TemplateChange) ([]Operatio
 			operations[i].From = "/spec/template" + operations[i].From
 		}
 	}
-	return operations, errors.Join(err, workload.Edit(doc.Edits(edited)))
+	return operations, workload.Edit(doc.Edits(edited))
 }
 
-// sameTemplate overlooks defaults and a restart.
+// sameTemplate ignores defaults and the annotation of "kubectl rollout restart".
 func sameTemplate(pod *corev1.Pod, template corev1.PodTemplateSpec) bool {
-	plain := func(meta metav1.ObjectMeta, spec *corev1.PodSpec) *corev1.Pod {
+	normalize := func(meta metav1.ObjectMeta, spec *corev1.PodSpec) *corev1.Pod {
 		pod := &corev1.Pod{
 			ObjectMeta: metav1.ObjectMeta{Labels: meta.Labels, Annotations: maps.Clone(meta.Annotations), Finalizers: meta.Finalizers},
 			Spec:       *spec.DeepCopy(),
@@ -186,5 +207,5 @@ func sameTemplate(pod *corev1.Pod, template corev1.PodTemplateSpec) bool {
 		poddefault.Apply(pod)
 		return pod
 	}
-	return len(podjson.Changes(plain(pod.ObjectMeta, &pod.Spec), plain(template.ObjectMeta, &template.Spec))) == 0
+	return len(podjson.Changes(normalize(pod.ObjectMeta, &pod.Spec), normalize(template.ObjectMeta, &template.Spec))) == 0
 }

@@ -1,8 +1,6 @@
 package amend
 
 import (
-	"encoding/json"
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -14,7 +12,7 @@ import (
 
 const patchFile = "patch.yaml"
 
-var unfitForFolder = regexp.MustCompile(`[^a-z0-9.]+`)
+var unsafeInFolderName = regexp.MustCompile(`[^a-z0-9.]+`)
 
 type component struct {
 	APIVersion string           `json:"apiVersion"`
@@ -44,19 +42,19 @@ func Kustomize(dir string, patches []Patch) (folders []string, err error) {
 	}
 	for i, p := range patches {
 		o := p.Object
-		folder := filepath.Join(dir, fmt.Sprintf("%02d-%.120s", i+1, unfitForFolder.ReplaceAllString(strings.ToLower(o.String()), "-")))
+		folder := filepath.Join(dir, fmt.Sprintf("%02d-%.120s", i+1, unsafeInFolderName.ReplaceAllString(strings.ToLower(o.String()), "-")))
 		if err := os.MkdirAll(folder, 0o750); err != nil {
 			return nil, err
 		}
-		if err := errors.Join(
-			writeYAML(filepath.Join(folder, patchFile), p.Operations),
-			writeYAML(filepath.Join(folder, "kustomization.yaml"), component{
-				APIVersion: "kustomize.config.k8s.io/v1alpha1", Kind: "Component",
-				Patches: []componentPatch{{Path: patchFile, Target: target{
-					Group: o.GroupKind().Group, Kind: o.Kind, Namespace: regexp.QuoteMeta(o.Namespace), Name: regexp.QuoteMeta(o.Name),
-				}}},
-			}),
-		); err != nil {
+		if err := writeYAML(filepath.Join(folder, patchFile), p.Operations); err != nil {
+			return nil, err
+		}
+		if err := writeYAML(filepath.Join(folder, "kustomization.yaml"), component{
+			APIVersion: "kustomize.config.k8s.io/v1alpha1", Kind: "Component",
+			Patches: []componentPatch{{Path: patchFile, Target: target{
+				Group: o.GroupKind().Group, Kind: o.Kind, Namespace: regexp.QuoteMeta(o.Namespace), Name: regexp.QuoteMeta(o.Name),
+			}}},
+		}); err != nil {
 			return nil, err
 		}
 		folders = append(folders, folder)
@@ -65,10 +63,7 @@ func Kustomize(dir string, patches []Patch) (folders []string, err error) {
 }
 
 func writeYAML[T any](file string, value T) error {
-	data, err := json.Marshal(value)
-	if err == nil {
-		data, err = yaml.JSONToYAML(data)
-	}
+	data, err := yaml.Marshal(value)
 	if err != nil {
 		return err
 	}

@@ -9,7 +9,7 @@ import (
 
 	"github.com/narthex-dev/narthex/api/v1alpha1"
 	"github.com/narthex-dev/narthex/internal/kube/typedjson"
-	"github.com/narthex-dev/narthex/internal/lockout"
+	"github.com/narthex-dev/narthex/internal/lockout/model"
 	"github.com/narthex-dev/narthex/internal/manifest"
 )
 
@@ -19,11 +19,11 @@ const recordKind = "SealRecord"
 type Record struct {
 	metav1.TypeMeta
 	// Cluster is the UID of its kube-system namespace.
-	Cluster string          `json:"cluster"`
-	Changes lockout.Changes `json:"changes"`
+	Cluster string        `json:"cluster"`
+	Changes model.Changes `json:"changes"`
 }
 
-// Write makes a new file that only its owner can read: a template may hold a password.
+// Write creates a file that only its owner can read, because a template may hold a password.
 func (r Record) Write(name string) error {
 	r.APIVersion, r.Kind = v1alpha1.GroupVersion.String(), recordKind
 	data, err := yaml.Marshal(r)
@@ -34,8 +34,11 @@ func (r Record) Write(name string) error {
 	if err != nil {
 		return err
 	}
-	_, err = file.Write(data)
-	return errors.Join(err, file.Sync(), file.Close())
+	defer file.Close() // Sync reports any error in writing
+	if _, err := file.Write(data); err != nil {
+		return err
+	}
+	return file.Sync()
 }
 
 // ReadRecord reads the objects of a file that Write made.

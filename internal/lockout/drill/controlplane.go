@@ -3,7 +3,6 @@ package drill
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"os"
 	"path/filepath"
 
@@ -14,20 +13,19 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/narthex-dev/narthex/internal/lab/binaries"
-	"github.com/narthex-dev/narthex/internal/lockout"
+	"github.com/narthex-dev/narthex/internal/lockout/model"
+	"github.com/narthex-dev/narthex/internal/lockout/simulate"
 )
-
-const bootstrappers = "system:bootstrappers"
 
 var (
-	controllerManager = lockout.Ref{Name: "the controller manager"}
-	scheduler         = lockout.Ref{Name: "the scheduler"}
-	newNode           = lockout.Ref{Name: "a new node"}
+	controllerManager = model.Ref{Name: "the controller manager"}
+	scheduler         = model.Ref{Name: "the scheduler"}
+	newNode           = model.Ref{Name: "a new node"}
 
-	leaders = map[string]lockout.Ref{binaries.ControllerManager: controllerManager, binaries.Scheduler: scheduler}
+	leaders = map[string]model.Ref{binaries.ControllerManager: controllerManager, binaries.Scheduler: scheduler}
 )
 
-// schedulerConfig makes the scheduler heed only taints. One node then suits every
+// schedulerConfig makes the scheduler consider only taints. One node then fits every
 // pod, and no template needs an edit that would break its seal.
 func (d *drill) schedulerConfig(dir string) (flag string, err error) {
 	kubeconfig, err := d.lab.AddUser("system:" + binaries.Scheduler)
@@ -37,7 +35,7 @@ func (d *drill) schedulerConfig(dir string) (flag string, err error) {
 	const plugins = `{"multiPoint": {"disabled": [{"name": "*"}],
 		"enabled": [{"name": "PrioritySort"}, {"name": "SchedulingGates"}, {"name": "TaintToleration"}, {"name": "DefaultBinder"}]}}`
 	var profiles []map[string]any
-	for name := range d.stage.schedulers {
+	for name := range d.fixture.schedulers {
 		profiles = append(profiles, map[string]any{"schedulerName": name, "plugins": json.RawMessage(plugins)})
 	}
 	data, err := json.Marshal(map[string]any{
@@ -47,36 +45,46 @@ func (d *drill) schedulerConfig(dir string) (flag string, err error) {
 		"podMaxBackoffSeconds": 2,
 		"clientConnection":     map[string]any{"kubeconfig": kubeconfig, "qps": 200, "burst": 400},
 	})
+	if err != nil {
+		return "", err
+	}
 	file := filepath.Join(dir, "scheduler.json")
-	return "--config=" + file, errors.Join(err, os.WriteFile(file, data, 0o600))
+	return "--config=" + file, os.WriteFile(file, data, 0o600)
 }
 
-// loseEverything stops the controllers first, so that no pod is replaced before the last one has gone.
-func (d *drill) loseEverything(ctx context.Context) error {
+// loseEveryNode stops the controllers first, so that no pod is replaced before the last one has gone.
+func (d *drill) loseEveryNode(ctx context.Context) error {
 	d.lab.ControllerManager.Kill()
 	d.lab.Scheduler.Kill()
-	errs := []error{d.client.DeleteAllOf(ctx, &corev1.Node{})}
-	var kept []client.Object
+	if err := d.client.DeleteAllOf(ctx, &corev1.Node{}); err != nil {
+		return err
+	}
+	// A real cluster has these already: its leaders' Leases, and the rights with which a node joins.
+	var existing []client.Object
 	for name := range leaders {
-		kept = append(kept, &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, Name: name}})
+		existing = append(existing, &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, Name: name}})
 	}
 	for _, role := range []string{"system:node-bootstrapper", "system:certificates.k8s.io:certificatesigningrequests:nodeclient"} {
-		kept = append(kept, &rbacv1.ClusterRoleBinding{
+		existing = append(existing, &rbacv1.ClusterRoleBinding{
 			ObjectMeta: metav1.ObjectMeta{GenerateName: "bootstrap-"},
 			RoleRef:    rbacv1.RoleRef{Kind: "ClusterRole", Name: role},
-			Subjects:   []rbacv1.Subject{{Kind: rbacv1.GroupKind, Name: bootstrappers}},
+			Subjects:   []rbacv1.Subject{{Kind: rbacv1.GroupKind, Name: simulate.BootstrapGroup}},
 		})
 	}
-	for _, object := range kept {
-		errs = append(errs, d.client.Create(ctx, object))
+	for _, object := range existing {
+		if err := d.client.Create(ctx, object); err != nil {
+			return err
+		}
 	}
-	return errors.Join(errs...)
+	return nil
 }
 
-// restartControlPlane makes both components win their Leases through admission.
+// restartControlPlane turns leader election on, so that both components must get their Leases past admission.
 func (d *drill) restartControlPlane(schedulerFlag string) error {
 	const elect = "--leader-elect=true"
+	if err := d.lab.StartScheduler(schedulerFlag, elect); err != nil {
+		return err
+	}
 	// Nothing uses the certificates that it signs, so any key will do.
-	return errors.Join(d.lab.StartScheduler(schedulerFlag, elect),
-		d.lab.StartControllerManager(elect, "--cluster-signing-cert-file=server.crt", "--cluster-signing-key-file=server.key"))
+	return d.lab.StartControllerManager(elect, "--cluster-signing-cert-file=server.crt", "--cluster-signing-key-file=server.key")
 }

@@ -1,6 +1,6 @@
-// Package drill plays the loss of every node on a throwaway real control plane.
+// Package drill rehearses the loss of every node on a throwaway real control plane.
 // The API server, the controllers and the scheduler decide what comes back. The
-// node and the webhooks' servers are stand-ins.
+// node and the webhooks' servers are fakes.
 package drill
 
 import (
@@ -10,37 +10,40 @@ import (
 	"slices"
 	"time"
 
+	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/narthex-dev/narthex/internal/lab"
 	"github.com/narthex-dev/narthex/internal/lab/binaries"
-	"github.com/narthex-dev/narthex/internal/lockout"
+	"github.com/narthex-dev/narthex/internal/lockout/model"
+	"github.com/narthex-dev/narthex/internal/lockout/simulate"
 	"github.com/narthex-dev/narthex/internal/manifest"
 )
 
 // Options describe one drill.
 type Options struct {
 	Programs binaries.Paths
-	// Objects are the input, and Cluster and Check the same for the lockout check.
-	// Those that name no namespace go in Namespace.
+	// Objects are the input. Those that name no namespace go in Namespace.
 	Objects   []*manifest.Object
 	Namespace string
-	Cluster   *lockout.Cluster
-	Check     lockout.Options
-	// Patience is how long nothing must change before the cluster counts as stuck.
-	Patience time.Duration
-	// Observe gets each event as it happens.
+	// Cluster is the model of the same objects.
+	Cluster     *model.Cluster
+	Assumptions []model.Assumption
+	Clock       clock.Clock
+	// StallTimeout is how long nothing must change before the cluster counts as stuck.
+	StallTimeout time.Duration
+	// Observe is called with each event as it happens.
 	Observe func(Event)
 }
 
 // Result is what a drill showed.
 type Result struct {
-	Verdict  lockout.Verdict `json:"verdict"`
-	Timeline []Event         `json:"timeline"`
+	Verdict  simulate.Verdict `json:"verdict"`
+	Timeline []Event          `json:"timeline"`
 	// Down lists what did not come back.
-	Down []lockout.Ref `json:"down,omitempty"`
-	// Unplayed says what the drill could not cover.
-	Unplayed []string `json:"unplayed,omitempty"`
+	Down []model.Ref `json:"down,omitempty"`
+	// NotCovered says what the drill could not cover.
+	NotCovered []string `json:"unplayed,omitempty"`
 }
 
 type drill struct {
@@ -48,13 +51,14 @@ type drill struct {
 	lab      *lab.Cluster
 	client   client.Client
 	timeline *timeline
-	standIns *standIns
-	stage    *stage
+	backends *fakeBackends
+	fixture  *fixture
 }
 
-// Run plays the drill and leaves nothing behind.
+// Run runs the drill, and removes its control plane and files before it returns.
 func Run(ctx context.Context, o Options) (*Result, error) {
-	predicted, err := o.Cluster.Check(o.Check)
+	simulator := simulate.New(simulate.Options{Assumptions: o.Assumptions, Now: o.Clock.Now()})
+	predicted, err := simulator.Check(o.Cluster)
 	if err != nil {
 		return nil, err
 	}
@@ -63,12 +67,12 @@ func Run(ctx context.Context, o Options) (*Result, error) {
 		return nil, err
 	}
 	defer os.RemoveAll(dir)
-	d := &drill{Options: o, timeline: newTimeline(o.Observe)}
-	prerequisites := o.Cluster.Prerequisites(o.Check)
-	if d.standIns, err = startStandIns(ctx, prerequisites, d.timeline); err != nil {
+	d := &drill{Options: o, timeline: newTimeline(o.Clock, o.Observe)}
+	prerequisites := simulator.Graph(o.Cluster).Prerequisites()
+	if d.backends, err = startFakeBackends(ctx, o.Cluster, prerequisites, d.timeline); err != nil {
 		return nil, err
 	}
-	defer d.standIns.stop()
+	defer d.backends.stop()
 	if d.lab, err = lab.Start(ctx, lab.Options{Dir: dir, Programs: o.Programs, DialServices: true}); err != nil {
 		return nil, err
 	}
@@ -76,20 +80,20 @@ func Run(ctx context.Context, o Options) (*Result, error) {
 	if d.client, err = d.clientFor("drill", "system:masters"); err != nil {
 		return nil, err
 	}
-	if d.stage, err = newStage(d.client, o, d.standIns); err != nil {
+	if d.fixture, err = newFixture(d.client, o, d.backends); err != nil {
 		return nil, err
 	}
-	result, err := d.play(ctx, dir, prerequisites)
+	result, err := d.run(ctx, dir, prerequisites)
 	if err != nil {
 		return nil, err
 	}
 	for _, f := range predicted.Findings {
-		if f.Level == lockout.Unknown {
-			result.Unplayed = append(result.Unplayed, f.Message)
+		if f.Level == simulate.Unknown {
+			result.NotCovered = append(result.NotCovered, f.Message)
 		}
 	}
-	if result.Verdict == lockout.Recovers && len(result.Unplayed) > 0 {
-		result.Verdict = lockout.Unknown
+	if result.Verdict == simulate.Recovers && len(result.NotCovered) > 0 {
+		result.Verdict = simulate.Unknown
 	}
 	return result, nil
 }
@@ -102,8 +106,8 @@ func (d *drill) clientFor(user string, groups ...string) (client.Client, error) 
 	return client.New(config, client.Options{})
 }
 
-func (d *drill) play(ctx context.Context, dir string, prerequisites lockout.Prerequisites) (*Result, error) {
-	if err := d.stage.applyWorkloads(ctx); err != nil {
+func (d *drill) run(ctx context.Context, dir string, prerequisites simulate.Prerequisites) (*Result, error) {
+	if err := d.fixture.applyWorkloads(ctx); err != nil {
 		return nil, err
 	}
 	schedulerFlag, err := d.schedulerConfig(dir)
@@ -114,21 +118,20 @@ func (d *drill) play(ctx context.Context, dir string, prerequisites lockout.Prer
 	if err := d.lab.StartScheduler(schedulerFlag); err != nil {
 		return nil, err
 	}
-	// What runs with no webhook in the way is what has to come back.
-	expected, unplayed, err := d.rehearse(ctx)
+	expected, notCovered, err := d.baseline(ctx)
 	if err != nil {
 		return nil, err
 	}
-	if err := d.loseEverything(ctx); err != nil {
+	if err := d.loseEveryNode(ctx); err != nil {
 		return nil, err
 	}
-	if err := d.stage.applyAdmission(ctx); err != nil {
+	if err := d.fixture.applyAdmission(ctx); err != nil {
 		return nil, err
 	}
-	result := &Result{Verdict: lockout.Recovers, Unplayed: slices.Concat(d.stage.unplayed, unplayed)}
+	result := &Result{Verdict: simulate.Recovers, NotCovered: slices.Concat(d.fixture.notCovered, notCovered)}
 
 	d.timeline.start()
-	d.standIns.setMode(hanging)
+	d.backends.setMode(hanging)
 	if err := d.restartControlPlane(schedulerFlag); err != nil {
 		return nil, err
 	}
@@ -137,30 +140,31 @@ func (d *drill) play(ctx context.Context, dir string, prerequisites lockout.Prer
 		return nil, err
 	}
 	defer r.stop()
-	if result.Down = r.await(ctx, expected); len(result.Down) > 0 && d.standIns.hasHung() {
+	if result.Down = r.await(ctx, expected); len(result.Down) > 0 && d.backends.hasHung() {
 		d.timeline.progress("Nothing more happens. From now on, calls to dead webhooks fail at once")
-		d.standIns.setMode(failing)
-		result.Verdict = lockout.AtRisk
+		d.backends.setMode(failing)
+		result.Verdict = simulate.AtRisk
 		if still := r.await(ctx, expected); len(still) > 0 {
-			result.Verdict, result.Down = lockout.Locks, still
+			result.Verdict, result.Down = simulate.Locks, still
 		}
 	} else if len(result.Down) > 0 {
-		result.Verdict = lockout.Locks
+		result.Verdict = simulate.Locks
 	}
 	result.Timeline = d.timeline.finish()
 	return result, ctx.Err()
 }
 
-func (d *drill) rehearse(ctx context.Context) (up []lockout.Ref, unplayed []string, err error) {
+// baseline starts everything before any webhook is registered. Only what comes up then is expected to come back.
+func (d *drill) baseline(ctx context.Context) (up []model.Ref, notCovered []string, err error) {
 	r, err := d.startRecovery(ctx, 0, nil)
 	if err != nil {
 		return nil, nil, err
 	}
 	defer r.stop()
-	down := r.await(ctx, d.stage.expected)
+	down := r.await(ctx, d.fixture.expected)
 	for _, ref := range down {
-		unplayed = append(unplayed, fmt.Sprintf("%s does not start on the drill's node even with no webhook in the way.", ref))
+		notCovered = append(notCovered, fmt.Sprintf("%s does not start on the drill's node even with no webhook in the way.", ref))
 	}
-	up = slices.DeleteFunc(slices.Clone(d.stage.expected), func(ref lockout.Ref) bool { return slices.Contains(down, ref) })
-	return append([]lockout.Ref{controllerManager, scheduler, newNode}, up...), unplayed, ctx.Err()
+	up = slices.DeleteFunc(slices.Clone(d.fixture.expected), func(ref model.Ref) bool { return slices.Contains(down, ref) })
+	return append([]model.Ref{controllerManager, scheduler, newNode}, up...), notCovered, ctx.Err()
 }

@@ -14,13 +14,15 @@ import (
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apiserver/pkg/authentication/user"
 	certutil "k8s.io/client-go/util/cert"
+	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/narthex-dev/narthex/internal/kube/poddefault"
 	"github.com/narthex-dev/narthex/internal/lab"
+	"github.com/narthex-dev/narthex/internal/lockout/poll"
+	"github.com/narthex-dev/narthex/internal/lockout/simulate"
 )
 
 const (
@@ -35,27 +37,32 @@ type node struct {
 	// bootstrap is nil for a node that has its certificate.
 	bootstrap client.Client
 	timeline  *timeline
+	clock     clock.Clock
 	joined    atomic.Bool
 }
 
 func (d *drill) newNode(index int) (n *node, err error) {
-	n = &node{Node: lab.SimulatedNode(index), timeline: d.timeline}
-	maps.Copy(n.Labels, d.stage.nodeLabels)
-	if n.kubelet, err = d.clientFor("system:node:"+n.Name, user.NodesGroup); err == nil && index > 0 {
-		n.bootstrap, err = d.clientFor("system:bootstrap:drill", bootstrappers)
+	n = &node{Node: lab.SimulatedNode(index), timeline: d.timeline, clock: d.Clock}
+	maps.Copy(n.Labels, d.fixture.nodeLabels)
+	if n.kubelet, err = d.clientFor("system:node:"+n.Name, user.NodesGroup); err != nil {
+		return nil, err
 	}
-	return n, err
+	if index == 0 {
+		return n, nil
+	}
+	if n.bootstrap, err = d.clientFor("system:bootstrap:drill", simulate.BootstrapGroup); err != nil {
+		return nil, err
+	}
+	return n, nil
 }
 
-// persist repeats each step until it succeeds, and reports whether all did before ctx ended.
-func (t *timeline) persist(ctx context.Context, steps ...func(context.Context) error) bool {
+// retry repeats each step until it succeeds, and reports whether all did before ctx ended.
+func (n *node) retry(ctx context.Context, steps ...func(context.Context) error) bool {
 	for _, step := range steps {
-		if wait.PollUntilContextCancel(ctx, retryInterval, true, func(ctx context.Context) (bool, error) {
-			return step(ctx) == nil, nil
-		}) != nil {
+		if !poll.Until(ctx, n.clock, retryInterval, func() bool { return step(ctx) == nil }) {
 			return false
 		}
-		t.touch()
+		n.timeline.markProgress()
 	}
 	return true
 }
@@ -67,34 +74,34 @@ func (n *node) run(ctx context.Context) {
 	lease := func() *coordinationv1.Lease {
 		return &coordinationv1.Lease{
 			ObjectMeta: metav1.ObjectMeta{Namespace: corev1.NamespaceNodeLease, Name: n.Name},
-			Spec:       coordinationv1.LeaseSpec{HolderIdentity: &n.Name, RenewTime: new(metav1.NowMicro())},
+			Spec:       coordinationv1.LeaseSpec{HolderIdentity: &n.Name, RenewTime: new(metav1.NewMicroTime(n.clock.Now()))},
 		}
 	}
-	beat := func(write func(context.Context) error) func(context.Context) error {
+	asHeartbeat := func(write func(context.Context) error) func(context.Context) error {
 		return func(ctx context.Context) error {
-			ctx, cancel := context.WithTimeout(ctx, heartbeatTimeout)
+			ctx, cancel := poll.WithTimeout(ctx, n.clock, heartbeatTimeout)
 			defer cancel()
 			return write(ctx)
 		}
 	}
-	report := beat(func(ctx context.Context) error {
+	report := asHeartbeat(func(ctx context.Context) error {
 		update := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: n.Name}}
 		update.Status.Conditions = lab.SimulatedNode(0).Status.Conditions
 		return n.kubelet.Status().Patch(ctx, update, client.Merge)
 	})
-	if !n.timeline.persist(ctx,
+	if !n.retry(ctx,
 		func(ctx context.Context) error {
 			return client.IgnoreAlreadyExists(n.kubelet.Create(ctx, n.DeepCopy()))
 		},
-		beat(func(ctx context.Context) error { return client.IgnoreAlreadyExists(n.kubelet.Create(ctx, lease())) }),
-		beat(func(ctx context.Context) error { return n.kubelet.Patch(ctx, lease(), client.Merge) }),
+		asHeartbeat(func(ctx context.Context) error { return client.IgnoreAlreadyExists(n.kubelet.Create(ctx, lease())) }),
+		asHeartbeat(func(ctx context.Context) error { return n.kubelet.Patch(ctx, lease(), client.Merge) }),
 		report,
 	) {
 		return
 	}
 	n.joined.Store(true)
 	// Each report also makes the node controller try again to remove the taint.
-	wait.UntilWithContext(ctx, func(ctx context.Context) { _ = report(ctx) }, 2*retryInterval)
+	poll.Forever(ctx, n.clock, 2*retryInterval, func() { _ = report(ctx) })
 }
 
 func (n *node) getCertificate(ctx context.Context) bool {
@@ -104,16 +111,22 @@ func (n *node) getCertificate(ctx context.Context) bool {
 			Usages:     []certificatesv1.KeyUsage{certificatesv1.UsageDigitalSignature, certificatesv1.UsageClientAuth},
 		},
 	}
-	return n.timeline.persist(ctx, func(ctx context.Context) error {
+	return n.retry(ctx, func(ctx context.Context) error {
 		_, key, err := ed25519.GenerateKey(nil)
-		if err == nil {
-			request.Spec.Request, err = certutil.MakeCSR(key,
-				&pkix.Name{CommonName: "system:node:" + n.Name, Organization: []string{user.NodesGroup}}, nil, nil)
+		if err != nil {
+			return err
 		}
-		return errors.Join(err, client.IgnoreAlreadyExists(n.bootstrap.Create(ctx, request.DeepCopy())))
+		subject := &pkix.Name{CommonName: "system:node:" + n.Name, Organization: []string{user.NodesGroup}}
+		if request.Spec.Request, err = certutil.MakeCSR(key, subject, nil, nil); err != nil {
+			return err
+		}
+		return client.IgnoreAlreadyExists(n.bootstrap.Create(ctx, request.DeepCopy()))
 	}, func(ctx context.Context) error {
-		if err := n.bootstrap.Get(ctx, client.ObjectKeyFromObject(request), request); err != nil || len(request.Status.Certificate) == 0 {
-			return errors.Join(err, errors.New("not signed yet"))
+		if err := n.bootstrap.Get(ctx, client.ObjectKeyFromObject(request), request); err != nil {
+			return err
+		}
+		if len(request.Status.Certificate) == 0 {
+			return errors.New("not signed yet")
 		}
 		return nil
 	})
@@ -121,7 +134,7 @@ func (n *node) getCertificate(ctx context.Context) bool {
 
 // start gets a pod its token and reports it as ready.
 func (n *node) start(ctx context.Context, pod *corev1.Pod, ip string) {
-	n.timeline.persist(ctx, func(ctx context.Context) error {
+	n.retry(ctx, func(ctx context.Context) error {
 		if !poddefault.UsesToken(&pod.Spec) {
 			return nil
 		}

@@ -15,115 +15,129 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/informers"
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/narthex-dev/narthex/internal/lab"
-	"github.com/narthex-dev/narthex/internal/lockout"
+	"github.com/narthex-dev/narthex/internal/lockout/model"
+	"github.com/narthex-dev/narthex/internal/lockout/poll"
+	"github.com/narthex-dev/narthex/internal/lockout/simulate"
 )
 
-// longestRequest is how long the API server lets one write hang.
-const longestRequest = 34 * time.Second
+const (
+	// requestTimeout is how long the API server lets one write hang.
+	requestTimeout = 34 * time.Second
+	pollInterval   = 100 * time.Millisecond
+)
 
 // recovery brings one node up, and watches what comes up on it.
 type recovery struct {
 	*drill
 	node      *node
 	collector client.Client
-	needs     map[lockout.Ref][][]lockout.Ref
-	watched   informers.SharedInformerFactory
+	needs     map[model.Ref][][]model.Ref
+	caches    informers.SharedInformerFactory
 
 	// background runs the node and its pods until stop.
 	background func(func(context.Context))
 	stop       func()
 
-	up      map[lockout.Ref]bool
-	handled map[types.UID]bool
-	lastIP  netip.Addr
+	up         map[model.Ref]bool
+	readyPorts map[model.ServicePort]bool
+	handled    map[types.UID]bool
+	lastIP     netip.Addr
 }
 
-func (d *drill) startRecovery(ctx context.Context, nodeIndex int, needs map[lockout.Ref][][]lockout.Ref) (r *recovery, err error) {
+func (d *drill) startRecovery(ctx context.Context, nodeIndex int, needs map[model.Ref][][]model.Ref) (r *recovery, err error) {
 	r = &recovery{
-		drill:   d,
-		needs:   needs,
-		watched: informers.NewSharedInformerFactory(d.lab.Client, 0),
-		up:      map[lockout.Ref]bool{},
-		handled: map[types.UID]bool{},
+		drill:      d,
+		needs:      needs,
+		caches:     informers.NewSharedInformerFactory(d.lab.Client, 0),
+		up:         map[model.Ref]bool{},
+		readyPorts: map[model.ServicePort]bool{},
+		handled:    map[types.UID]bool{},
 	}
 	if r.node, err = d.newNode(nodeIndex); err != nil {
 		return nil, err
 	}
-	if r.collector, err = d.clientFor("system:serviceaccount:kube-system:pod-garbage-collector"); err != nil {
+	if r.collector, err = d.clientFor(simulate.PodCollectorUser); err != nil {
 		return nil, err
 	}
 	running, cancel := context.WithCancel(ctx)
 	var workers sync.WaitGroup
 	r.background = func(work func(context.Context)) { workers.Go(func() { work(running) }) }
-	r.stop = func() { cancel(); workers.Wait(); r.watched.Shutdown() }
+	r.stop = func() { cancel(); workers.Wait(); r.caches.Shutdown() }
 	r.observe() // the first use of each lister registers its informer
-	r.watched.Start(running.Done())
+	r.caches.Start(running.Done())
 	r.background(r.node.run)
 	return r, nil
 }
 
-// await returns what is not up when all is, or when nothing has changed for long enough.
-func (r *recovery) await(ctx context.Context, expected []lockout.Ref) (down []lockout.Ref) {
-	r.timeline.touch()
-	_ = wait.PollUntilContextCancel(ctx, 100*time.Millisecond, true, func(context.Context) (bool, error) {
+// await waits until everything expected is up, or until the recovery stalls. It returns what is still down.
+func (r *recovery) await(ctx context.Context, expected []model.Ref) (down []model.Ref) {
+	r.timeline.markProgress()
+	poll.Until(ctx, r.Clock, pollInterval, func() bool {
 		r.observe()
-		down = slices.DeleteFunc(slices.Clone(expected), func(ref lockout.Ref) bool { return r.up[ref] })
-		// Controllers double their backoff, so the next try may take as long as all so far.
-		since, after := r.timeline.quiet()
-		patience := max(r.Patience, min(after, 3*r.Patience))
-		if r.standIns.hasHung() {
-			patience += longestRequest
+		down = slices.DeleteFunc(slices.Clone(expected), func(ref model.Ref) bool { return r.up[ref] })
+		var extra time.Duration
+		if r.backends.hasHung() {
+			extra = requestTimeout
 		}
-		return len(down) == 0 || since > patience, nil
+		return len(down) == 0 || r.timeline.stalled(r.StallTimeout, extra)
 	})
 	return down
 }
 
-func (r *recovery) mayStart(ref lockout.Ref) bool {
-	return !slices.ContainsFunc(r.needs[ref], func(group []lockout.Ref) bool {
-		return !slices.ContainsFunc(group, func(other lockout.Ref) bool { return r.up[other] })
+func (r *recovery) mayStart(ref model.Ref) bool {
+	return !slices.ContainsFunc(r.needs[ref], func(group []model.Ref) bool {
+		return !slices.ContainsFunc(group, func(other model.Ref) bool { return r.up[other] })
 	})
 }
 
-func (r *recovery) markUp(ref lockout.Ref, how string) {
+func (r *recovery) markUp(ref model.Ref, how string) {
 	if !r.up[ref] {
 		r.up[ref] = true
-		r.timeline.progress("%s %s", strings.ToUpper(ref.String()[:1])+ref.String()[1:], how)
+		r.timeline.progress("%s %s", ref, how)
 	}
 }
 
-// observe reads caches, so it has no errors to meet.
+// observe updates what is up from the informers' caches, which return no errors but "not found".
 func (r *recovery) observe() {
 	for name, leader := range leaders {
-		if lease, err := r.watched.Coordination().V1().Leases().Lister().Leases(metav1.NamespaceSystem).Get(name); err == nil &&
+		if lease, err := r.caches.Coordination().V1().Leases().Lister().Leases(metav1.NamespaceSystem).Get(name); err == nil &&
 			ptr.Deref(lease.Spec.HolderIdentity, "") != "" {
 			r.markUp(leader, "holds its Lease")
 		}
 	}
-	if stored, err := r.watched.Core().V1().Nodes().Lister().Get(r.node.Name); err == nil && len(stored.Spec.Taints) == 0 &&
+	if stored, err := r.caches.Core().V1().Nodes().Lister().Get(r.node.Name); err == nil && len(stored.Spec.Taints) == 0 &&
 		r.node.joined.Load() {
 		r.markUp(newNode, "is ready")
 	}
-	pods, _ := r.watched.Core().V1().Pods().Lister().List(labels.Everything())
+	pods, _ := r.caches.Core().V1().Pods().Lister().List(labels.Everything())
 	for _, pod := range pods {
 		r.observePod(pod)
 	}
-	published, _ := r.watched.Discovery().V1().EndpointSlices().Lister().List(labels.Everything())
+	published, _ := r.caches.Discovery().V1().EndpointSlices().Lister().List(labels.Everything())
 	for _, slice := range published {
-		service := lockout.Ref{Kind: "Service", Namespace: slice.Namespace, Name: slice.Labels[discoveryv1.LabelServiceName]}
-		if r.mayStart(service) && slices.ContainsFunc(slice.Endpoints, func(e discoveryv1.Endpoint) bool {
-			return ptr.Deref(e.NodeName, "") == r.node.Name && ptr.Deref(e.Conditions.Ready, false)
-		}) {
-			r.markUp(service, "answers")
-		}
+		r.observeSlice(slice)
 	}
-	r.standIns.setUp(maps.Clone(r.up))
+	r.backends.setReady(maps.Clone(r.readyPorts))
+}
+
+func (r *recovery) observeSlice(slice *discoveryv1.EndpointSlice) {
+	service := model.Ref{Kind: "Service", Namespace: slice.Namespace, Name: slice.Labels[discoveryv1.LabelServiceName]}
+	if !r.mayStart(service) || !slices.ContainsFunc(slice.Endpoints, func(e discoveryv1.Endpoint) bool {
+		return ptr.Deref(e.NodeName, "") == r.node.Name && ptr.Deref(e.Conditions.Ready, false)
+	}) {
+		return
+	}
+	r.markUp(service, "answers")
+	r.readyPorts[model.ServicePort{Service: service}] = true
+	// The controller lists a named port only in the slices whose pods have it.
+	for _, port := range slice.Ports {
+		r.readyPorts[model.ServicePort{Service: service, TargetPort: ptr.Deref(port.Name, "")}] = true
+	}
 }
 
 func (r *recovery) observePod(pod *corev1.Pod) {
@@ -131,9 +145,9 @@ func (r *recovery) observePod(pod *corev1.Pod) {
 	if owner == nil {
 		return
 	}
-	workload := lockout.Ref{Kind: owner.Kind, Namespace: pod.Namespace, Name: owner.Name}
+	workload := model.Ref{Kind: owner.Kind, Namespace: pod.Namespace, Name: owner.Name}
 	name, cut := strings.CutSuffix(owner.Name, "-"+pod.Labels[appsv1.DefaultDeploymentUniqueLabelKey])
-	if cut && !slices.Contains(r.stage.expected, workload) {
+	if cut && !slices.Contains(r.fixture.expected, workload) {
 		workload.Kind, workload.Name = "Deployment", name
 	}
 	lost := pod.Spec.NodeName != "" && pod.Spec.NodeName != r.node.Name
@@ -154,9 +168,9 @@ func (r *recovery) observePod(pod *corev1.Pod) {
 	}
 }
 
-// collect does at once what the controller manager does to a lost node's pod after a minute.
+// collect fails and deletes a lost node's pod at once. The controller manager would do so only after a minute.
 func (r *recovery) collect(ctx context.Context, pod *corev1.Pod) {
-	r.timeline.persist(ctx, func(ctx context.Context) error {
+	r.node.retry(ctx, func(ctx context.Context) error {
 		failed := pod.DeepCopy()
 		failed.Status.Phase = corev1.PodFailed
 		return client.IgnoreNotFound(r.collector.Status().Patch(ctx, failed, client.MergeFrom(pod)))

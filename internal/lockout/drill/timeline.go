@@ -1,36 +1,40 @@
 package drill
 
 import (
-	"fmt"
 	"sync"
 	"time"
+
+	"k8s.io/utils/clock"
+
+	"github.com/narthex-dev/narthex/internal/lockout/prose"
 )
 
 // Event is one line of a timeline.
 type Event struct {
-	// Seconds counts from the loss.
+	// Seconds is the time since the loss.
 	Seconds float64 `json:"seconds"`
 	Message string  `json:"message"`
 }
 
-// timeline keeps the first of each event, between start and finish.
+// timeline records each distinct event once, between start and finish. It also tracks when the recovery last made progress.
 type timeline struct {
+	clock   clock.PassiveClock
 	observe func(Event)
 
-	mu             sync.Mutex
-	recording      bool
-	began, changed time.Time
-	seen           map[string]bool
-	events         []Event
+	mu                    sync.Mutex
+	recording             bool
+	started, lastProgress time.Time
+	seen                  map[string]bool
+	events                []Event
 }
 
-func newTimeline(observe func(Event)) *timeline {
-	return &timeline{observe: observe, began: time.Now(), seen: map[string]bool{}}
+func newTimeline(c clock.PassiveClock, observe func(Event)) *timeline {
+	return &timeline{clock: c, observe: observe, started: c.Now(), seen: map[string]bool{}}
 }
 
 func (t *timeline) start() {
 	t.mu.Lock()
-	t.recording, t.began, t.seen = true, time.Now(), map[string]bool{}
+	t.recording, t.started, t.seen = true, t.clock.Now(), map[string]bool{}
 	t.mu.Unlock()
 	t.progress("Every node is lost")
 }
@@ -42,35 +46,38 @@ func (t *timeline) finish() []Event {
 	return t.events
 }
 
-func (t *timeline) note(format string, args ...any) (first bool) {
+// note records an event, and reports whether it is new.
+func (t *timeline) note(format string, args ...any) (isNew bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	event := Event{Seconds: time.Since(t.began).Round(100 * time.Millisecond).Seconds(), Message: fmt.Sprintf(format, args...) + "."}
-	first, t.seen[event.Message] = !t.seen[event.Message], true
-	if first && t.recording {
+	event := Event{Seconds: t.clock.Since(t.started).Round(100 * time.Millisecond).Seconds(), Message: prose.Sentence(format, args...)}
+	isNew, t.seen[event.Message] = !t.seen[event.Message], true
+	if isNew && t.recording {
 		t.events = append(t.events, event)
 		t.observe(event)
 	}
-	return first
+	return isNew
 }
 
-// progress is note for a step toward recovery.
+// progress records an event that is a step toward recovery.
 func (t *timeline) progress(format string, args ...any) {
 	if t.note(format, args...) {
-		t.touch()
+		t.markProgress()
 	}
 }
 
-// touch marks a step that is too small to show.
-func (t *timeline) touch() {
+// markProgress is for a step that is too small to show.
+func (t *timeline) markProgress() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.changed = time.Now()
+	t.lastProgress = t.clock.Now()
 }
 
-// quiet returns how long ago the last step was, and how long it took to get there.
-func (t *timeline) quiet() (since, after time.Duration) {
+// stalled reports whether there has been no progress for longer than the controllers need to retry.
+// They double their backoff, so the next try may take as long as the recovery has so far: up to three times timeout.
+func (t *timeline) stalled(timeout, extra time.Duration) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return time.Since(t.changed), t.changed.Sub(t.began)
+	backoff := min(t.lastProgress.Sub(t.started), 3*timeout)
+	return t.clock.Since(t.lastProgress) > max(timeout, backoff)+extra
 }

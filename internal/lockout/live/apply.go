@@ -9,97 +9,111 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/narthex-dev/narthex/internal/lockout"
+	"github.com/narthex-dev/narthex/internal/lockout/cure"
+	"github.com/narthex-dev/narthex/internal/lockout/model"
+	"github.com/narthex-dev/narthex/internal/lockout/poll"
 )
 
 const (
-	retryInterval = time.Second
-	// settling is how long an API server may take to use a changed webhook configuration.
-	settling = 30 * time.Second
+	pollInterval = time.Second
+	// propagationTimeout is how long an API server may take to start using a changed webhook configuration.
+	propagationTimeout = 30 * time.Second
 )
 
-// Doctor makes changes in a cluster, and says what it does on Out.
-type Doctor struct {
+// Applier makes a plan's changes in a cluster, and reports its progress on Out.
+type Applier struct {
 	Client client.Client
+	Clock  clock.Clock
 	Out    io.Writer
-	// Patience bounds the wait for the workloads to come back. Zero is no wait.
-	Patience time.Duration
+	// Timeout limits the wait for the workloads to come back. With zero, Apply does not wait for them.
+	Timeout time.Duration
 }
 
-// Apply changes the configurations first: no webhook can block that.
-func (d Doctor) Apply(ctx context.Context, p *lockout.Prescription) (err error) {
-	changes, passes := p.Where(lockout.Subject.Stored), lockout.Changes{Conditions: p.Passes}
-	defer func() { err = errors.Join(err, change(context.WithoutCancel(ctx), d.Client, passes.Reversed())) }()
-	if err := change(ctx, d.Client, lockout.Changes{Conditions: slices.Concat(changes.Conditions, p.Passes)}); err != nil {
+// Apply changes the webhook configurations first, since no webhook can block that, and then the templates.
+// It removes the plan's temporary conditions before it returns, even after an error.
+func (a Applier) Apply(ctx context.Context, p *cure.Plan) (err error) {
+	changes, temporary := p.Filter(model.Subject.FromCluster), model.Changes{Conditions: p.Temporary}
+	defer func() {
+		err = errors.Join(err, applyChanges(context.WithoutCancel(ctx), a.Client, temporary.Reversed()))
+	}()
+	if err := applyChanges(ctx, a.Client, model.Changes{Conditions: slices.Concat(changes.Conditions, p.Temporary)}); err != nil {
 		return err
 	}
-	if err := d.changeTemplates(ctx, changes); err != nil {
+	templates := model.Changes{Templates: changes.Templates}
+	if err := a.applyTemplates(ctx, templates); err != nil {
 		return err
 	}
 	for _, subject := range changes.Subjects() {
-		fmt.Fprintf(d.Out, "Changed %s.\n", subject)
+		fmt.Fprintf(a.Out, "Changed %s.\n", subject)
 	}
-	var awaited, revised []lockout.Subject
-	if len(p.Passes) > 0 {
-		revised = lockout.Changes{Templates: changes.Templates}.Subjects()
+
+	start := a.Clock.Now()
+	if len(p.Temporary) > 0 {
+		// The temporary conditions must stay until the controllers have used them.
+		updated := func(p progress) bool { return p.updated }
+		if err := a.await(ctx, max(a.Timeout, propagationTimeout), templates.Subjects(), "has a pod of its new template", updated); err != nil {
+			return err
+		}
 	}
-	if d.Patience > 0 {
-		awaited = slices.DeleteFunc(slices.Concat(p.After.StartOrder...), func(s lockout.Subject) bool {
-			return s.Namespace == "" || !s.Stored()
-		})
+	if a.Timeout <= 0 {
+		return nil
 	}
-	deadline, cancel := context.WithTimeout(ctx, max(d.Patience, settling))
+	workloads := slices.DeleteFunc(slices.Concat(p.After.StartOrder...), func(s model.Subject) bool {
+		return s.Namespace == "" || s.FromFile()
+	})
+	remaining := a.Timeout
+	if a.Timeout >= propagationTimeout { // a shorter timeout did not apply to the wait above
+		remaining -= a.Clock.Since(start)
+	}
+	return a.await(ctx, remaining, workloads, "has a ready pod", func(p progress) bool { return p.ready || p.noNodes })
+}
+
+// Undo restores the templates first, so that if it fails, the seals that they need are still there.
+func (a Applier) Undo(ctx context.Context, reversed model.Changes) error {
+	if err := applyChanges(ctx, a.Client, model.Changes{Templates: reversed.Templates}); err != nil {
+		return err
+	}
+	return applyChanges(ctx, a.Client, model.Changes{Conditions: reversed.Conditions})
+}
+
+// applyTemplates retries while the API server still calls the dead webhooks that it was just told to skip.
+func (a Applier) applyTemplates(ctx context.Context, templates model.Changes) (err error) {
+	retrying, cancel := poll.WithTimeout(ctx, a.Clock, propagationTimeout)
 	defer cancel()
-	if err := d.await(deadline, revised, "has a pod of its new template", func(p progress) bool { return p.updated }); err != nil {
-		return err
-	}
-	if d.Patience < settling {
-		deadline, cancel = context.WithTimeout(ctx, d.Patience)
-		defer cancel()
-	}
-	return d.await(deadline, awaited, "has a ready pod", func(p progress) bool { return p.ready || p.idle })
-}
-
-// Undo restores the templates first, so that a failure leaves the seals that they need.
-func (d Doctor) Undo(ctx context.Context, reversed lockout.Changes) error {
-	if err := change(ctx, d.Client, lockout.Changes{Templates: reversed.Templates}); err != nil {
-		return err
-	}
-	return change(ctx, d.Client, lockout.Changes{Conditions: reversed.Conditions})
-}
-
-func (d Doctor) changeTemplates(ctx context.Context, changes lockout.Changes) (err error) {
-	_ = wait.PollUntilContextTimeout(ctx, retryInterval/4, settling, true, func(context.Context) (bool, error) {
-		err = change(ctx, d.Client, lockout.Changes{Templates: changes.Templates})
-		return !apierrors.IsInternalError(err) && !apierrors.IsTimeout(err), nil
+	poll.Until(retrying, a.Clock, pollInterval/4, func() bool {
+		err = applyChanges(ctx, a.Client, templates)
+		return !apierrors.IsInternalError(err) && !apierrors.IsTimeout(err)
 	})
 	return err
 }
 
-func (d Doctor) await(ctx context.Context, subjects []lockout.Subject, goal string, met func(progress) bool) error {
-	waited := map[lockout.Subject]bool{}
-	if len(subjects) == 0 || wait.PollUntilContextCancel(ctx, retryInterval, true, func(ctx context.Context) (bool, error) {
-		subjects = slices.DeleteFunc(subjects, func(s lockout.Subject) bool {
-			p, err := progressOf(ctx, d.Client, s.Ref)
-			done := err == nil && met(p)
-			switch {
-			case done && waited[s]:
-				fmt.Fprintf(d.Out, "%s %s.\n", s, goal)
-			case !done && !waited[s]:
-				fmt.Fprintf(d.Out, "Waiting for %s.\n", s)
+// await waits until every workload has reached a goal, and meanwhile wakes the controllers of those that have not.
+func (a Applier) await(ctx context.Context, timeout time.Duration, pending []model.Subject, goal string, reached func(progress) bool) error {
+	ctx, cancel := poll.WithTimeout(ctx, a.Clock, timeout)
+	defer cancel()
+	announced := map[model.Subject]bool{}
+	isDone := func(s model.Subject) bool {
+		if p, err := progressOf(ctx, a.Client, s.Ref); err == nil && reached(p) {
+			if announced[s] {
+				fmt.Fprintf(a.Out, "%s %s.\n", s, goal)
 			}
-			waited[s] = true
-			if !done {
-				Nudge(ctx, d.Client, s.Ref)
-			}
-			return done
-		})
-		return len(subjects) == 0, nil
-	}) == nil {
-		return nil
+			return true
+		}
+		if !announced[s] {
+			announced[s] = true
+			fmt.Fprintf(a.Out, "Waiting for %s.\n", s)
+		}
+		wakeController(ctx, a.Client, s.Ref)
+		return false
 	}
-	return fmt.Errorf("the changes are made, but the time ran out before %s %s; see its events", subjects[0], goal)
+	if !poll.Until(ctx, a.Clock, pollInterval, func() bool {
+		pending = slices.DeleteFunc(pending, isDone)
+		return len(pending) == 0
+	}) {
+		return fmt.Errorf("the changes are made, but the time ran out before %s %s; see its events", pending[0], goal)
+	}
+	return nil
 }

@@ -15,13 +15,13 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/yaml"
 
-	"github.com/narthex-dev/narthex/internal/lockout"
 	"github.com/narthex-dev/narthex/internal/lockout/amend"
+	"github.com/narthex-dev/narthex/internal/lockout/model"
 	"github.com/narthex-dev/narthex/internal/manifest"
 )
 
-// stub returns an empty workload or webhook configuration of that name.
-func stub(ref lockout.Ref) *unstructured.Unstructured {
+// emptyObject returns an empty workload or webhook configuration of that name.
+func emptyObject(ref model.Ref) *unstructured.Unstructured {
 	version := appsv1.SchemeGroupVersion
 	switch {
 	case strings.HasSuffix(ref.Kind, "WebhookConfiguration"):
@@ -36,8 +36,8 @@ func stub(ref lockout.Ref) *unstructured.Unstructured {
 	return object
 }
 
-func get(ctx context.Context, c client.Reader, ref lockout.Ref) (*unstructured.Unstructured, error) {
-	object := stub(ref)
+func get(ctx context.Context, c client.Reader, ref model.Ref) (*unstructured.Unstructured, error) {
+	object := emptyObject(ref)
 	if err := c.Get(ctx, client.ObjectKeyFromObject(object), object); err != nil {
 		return nil, fmt.Errorf("reading %s: %w", ref, err)
 	}
@@ -56,8 +56,8 @@ func parse(object *unstructured.Unstructured) (*manifest.Document, error) {
 	return docs[0], nil
 }
 
-// Fetch returns stored objects as manifests, without what the API server keeps about them.
-func Fetch(ctx context.Context, c client.Reader, subjects []lockout.Subject) (docs []*manifest.Document, err error) {
+// Fetch returns live objects as manifests, without their status and the metadata that the API server sets.
+func Fetch(ctx context.Context, c client.Reader, subjects []model.Subject) (docs []*manifest.Document, err error) {
 	for _, subject := range subjects {
 		object, err := get(ctx, c, subject.Ref)
 		if err != nil {
@@ -77,18 +77,18 @@ func Fetch(ctx context.Context, c client.Reader, subjects []lockout.Subject) (do
 	return docs, nil
 }
 
-// change edits the objects as they are now, so that other writers' changes survive.
-func change(ctx context.Context, c client.Client, changes lockout.Changes) error {
+// applyChanges edits the latest version of each object, so that other writers' changes are kept.
+func applyChanges(ctx context.Context, c client.Client, changes model.Changes) error {
 	for _, subject := range changes.Subjects() {
-		own := changes.Where(func(s lockout.Subject) bool { return s == subject })
-		if err := retry.RetryOnConflict(retry.DefaultBackoff, func() error { return changeOne(ctx, c, subject.Ref, own) }); err != nil {
+		own := changes.For(subject)
+		if err := retry.RetryOnConflict(retry.DefaultBackoff, func() error { return updateObject(ctx, c, subject.Ref, own) }); err != nil {
 			return fmt.Errorf("changing %s: %w", subject, err)
 		}
 	}
 	return nil
 }
 
-func changeOne(ctx context.Context, c client.Client, ref lockout.Ref, changes lockout.Changes) error {
+func updateObject(ctx context.Context, c client.Client, ref model.Ref, changes model.Changes) error {
 	object, err := get(ctx, c, ref)
 	if err != nil {
 		return err
@@ -102,18 +102,20 @@ func changeOne(ctx context.Context, c client.Client, ref lockout.Ref, changes lo
 		return err
 	}
 	data, err := doc.Root().JSON()
-	if err == nil {
-		err = object.UnmarshalJSON(data)
-	}
 	if err != nil {
+		return err
+	}
+	if err := object.UnmarshalJSON(data); err != nil {
 		return err
 	}
 	return c.Update(ctx, object, client.FieldOwner("narthex-seal"))
 }
 
-// Identity tells one cluster from another.
-func Identity(ctx context.Context, c client.Reader) (types.UID, error) {
+// ClusterID returns the UID of the kube-system namespace, which tells one cluster from another.
+func ClusterID(ctx context.Context, c client.Reader) (types.UID, error) {
 	var namespace corev1.Namespace
-	err := c.Get(ctx, client.ObjectKey{Name: metav1.NamespaceSystem}, &namespace)
-	return namespace.UID, err
+	if err := c.Get(ctx, client.ObjectKey{Name: metav1.NamespaceSystem}, &namespace); err != nil {
+		return "", fmt.Errorf("identifying the cluster: %w", err)
+	}
+	return namespace.UID, nil
 }

@@ -9,17 +9,17 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/narthex-dev/narthex/internal/lockout"
+	"github.com/narthex-dev/narthex/internal/lockout/model"
 )
 
 // progress is a workload's status, whatever its kind.
 type progress struct {
-	// idle is set for a DaemonSet that no node suits.
-	idle           bool
+	// noNodes is set for a DaemonSet that matches no node.
+	noNodes        bool
 	ready, updated bool
 }
 
-func progressOf(ctx context.Context, c client.Reader, ref lockout.Ref) (progress, error) {
+func progressOf(ctx context.Context, c client.Reader, ref model.Ref) (progress, error) {
 	object, err := get(ctx, c, ref)
 	if err != nil {
 		return progress{}, err
@@ -32,7 +32,7 @@ func progressOf(ctx context.Context, c client.Reader, ref lockout.Ref) (progress
 	switch ref.Kind {
 	case "DaemonSet":
 		return progress{
-			idle:    current && count("desiredNumberScheduled") == 0,
+			noNodes: current && count("desiredNumberScheduled") == 0,
 			ready:   count("numberReady") > 0,
 			updated: current && count("updatedNumberScheduled") > 0,
 		}, nil
@@ -43,20 +43,21 @@ func progressOf(ctx context.Context, c client.Reader, ref lockout.Ref) (progress
 	}
 }
 
-// Nudge makes a workload's controller try again now, not after a backoff of up to
-// 16 minutes. It writes only status, which leaves no trace and which few webhooks watch.
-func Nudge(ctx context.Context, c client.Client, ref lockout.Ref) {
-	targets := []lockout.Ref{ref}
+// wakeController makes a workload's controller retry now, instead of after a backoff of up to 16 minutes.
+// It writes only the status, which the controller overwrites and which few webhooks watch.
+func wakeController(ctx context.Context, c client.Client, ref model.Ref) {
+	targets := []model.Ref{ref}
 	var sets appsv1.ReplicaSetList
 	if ref.Kind == "Deployment" && c.List(ctx, &sets, client.InNamespace(ref.Namespace)) == nil {
 		for _, set := range sets.Items {
-			if owner := metav1.GetControllerOf(&set); owner != nil && owner.Name == ref.Name && *set.Spec.Replicas > 0 {
-				targets = append(targets, lockout.Ref{Kind: "ReplicaSet", Namespace: set.Namespace, Name: set.Name})
+			owner := metav1.GetControllerOf(&set)
+			if owner != nil && owner.Kind == ref.Kind && owner.Name == ref.Name && *set.Spec.Replicas > 0 {
+				targets = append(targets, model.Ref{Kind: "ReplicaSet", Namespace: set.Namespace, Name: set.Name})
 			}
 		}
 	}
 	for _, target := range targets {
-		// If this fails, the controller's own retry is only later.
-		_ = c.Status().Patch(ctx, stub(target), client.RawPatch(types.MergePatchType, []byte(`{"status":{"observedGeneration":0}}`)))
+		// If this fails, the controller still retries by itself, only later.
+		_ = c.Status().Patch(ctx, emptyObject(target), client.RawPatch(types.MergePatchType, []byte(`{"status":{"observedGeneration":0}}`)))
 	}
 }

@@ -1,4 +1,4 @@
-// Package live is the side of the lockout check and its cure that talks to a cluster.
+// Package live reads a running cluster for the lockout check, probes its admission, and applies a cure to it.
 package live
 
 import (
@@ -13,7 +13,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/narthex-dev/narthex/internal/kube/listing"
-	"github.com/narthex-dev/narthex/internal/lockout"
+	"github.com/narthex-dev/narthex/internal/lockout/load"
+	"github.com/narthex-dev/narthex/internal/lockout/model"
 	"github.com/narthex-dev/narthex/internal/manifest"
 )
 
@@ -28,36 +29,39 @@ var kinds = []string{
 	"MutatingAdmissionPolicy.admissionregistration.k8s.io", "MutatingAdmissionPolicyBinding.admissionregistration.k8s.io",
 }
 
-// Read lists a cluster and lays files over it, in namespace if they name none.
-// What it may not list goes in Unreadable.
-func Read(ctx context.Context, lister *listing.Lister, files []*manifest.Object, namespace string) (*lockout.Cluster, error) {
-	cluster := lockout.NewCluster()
+// Read lists a cluster's objects and then adds files, whose objects go in namespace if they name none.
+// A resource that the caller may not list is recorded in Cluster.Unreadable.
+func Read(ctx context.Context, lister *listing.Lister, files []*manifest.Object, namespace string) (*model.Cluster, error) {
+	b := load.NewBuilder()
 	for _, kind := range kinds {
-		if err := list(ctx, lister, cluster, schema.ParseGroupKind(kind), listing.Full); err != nil {
+		if err := list(ctx, lister, b, schema.ParseGroupKind(kind), listing.Full); err != nil {
 			return nil, err
 		}
 	}
-	if err := cluster.AddFiles(files, namespace); err != nil {
+	if err := b.AddFiles(files, namespace); err != nil {
 		return nil, err
 	}
-	return cluster, readParameters(ctx, lister, cluster)
+	if err := readParameters(ctx, lister, b); err != nil {
+		return nil, err
+	}
+	return b.Build(), nil
 }
 
 // readParameters adds the objects that the cluster's admission policies refer to.
 // It asks for their metadata alone, since they may be Secrets.
-func readParameters(ctx context.Context, lister *listing.Lister, cluster *lockout.Cluster) error {
-	for _, kind := range cluster.ParameterKinds() {
+func readParameters(ctx context.Context, lister *listing.Lister, b *load.Builder) error {
+	for _, kind := range b.ParameterKinds() {
 		if slices.Contains(kinds, kind.GroupKind().String()) {
 			continue
 		}
-		if err := list(ctx, lister, cluster, kind.GroupKind(), listing.MetadataOnly); err != nil {
+		if err := list(ctx, lister, b, kind.GroupKind(), listing.MetadataOnly); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func list(ctx context.Context, lister *listing.Lister, cluster *lockout.Cluster, kind schema.GroupKind, format listing.Format) error {
+func list(ctx context.Context, lister *listing.Lister, b *load.Builder, kind schema.GroupKind, format listing.Format) error {
 	mapping, err := lister.RESTMapping(kind)
 	if meta.IsNoMatchError(err) {
 		return nil
@@ -65,11 +69,11 @@ func list(ctx context.Context, lister *listing.Lister, cluster *lockout.Cluster,
 	if err != nil {
 		return fmt.Errorf("reaching the cluster: %w", err)
 	}
-	cluster.ServedKinds[kind] = true
-	err = lister.Each(ctx, mapping, format, func(object jsontext.Value) error { return cluster.AddStored(kind, object) })
+	b.MarkServed(kind)
+	err = lister.Each(ctx, mapping, format, func(object jsontext.Value) error { return b.AddLive(kind, object) })
 	switch {
 	case errors.As(err, new(apierrors.APIStatus)) && !apierrors.IsUnauthorized(err):
-		cluster.Unreadable = append(cluster.Unreadable, fmt.Sprintf("%s: %v", mapping.Resource.GroupResource(), err))
+		b.MarkUnreadable(mapping.Resource.GroupResource(), err)
 	case err != nil:
 		return fmt.Errorf("listing %s: %w", mapping.Resource.GroupResource(), err)
 	}

@@ -14,7 +14,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/narthex-dev/narthex/internal/kube/listing"
-	"github.com/narthex-dev/narthex/internal/lockout"
+	"github.com/narthex-dev/narthex/internal/lockout/simulate"
 	"github.com/narthex-dev/narthex/test/harness"
 )
 
@@ -24,7 +24,7 @@ func TestAClusterThatDoesNotFitInMemoryIsUnknown(t *testing.T) {
 	mapper := meta.NewDefaultRESTMapper([]schema.GroupVersion{appsv1.SchemeGroupVersion})
 	mapper.Add(appsv1.SchemeGroupVersion.WithKind("Deployment"), meta.RESTScopeNamespace)
 	argument := strings.Repeat("x", 64<<10)
-	for size, want := range map[int]lockout.Verdict{1 << 20: lockout.Recovers, 4 * limit: lockout.Unknown} {
+	for size, want := range map[int]simulate.Verdict{1 << 20: simulate.Recovers, 4 * limit: simulate.Unknown} {
 		server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			separator := `{"items":[`
 			for i := 0; i < size/len(argument) && r.Context().Err() == nil; i++ {

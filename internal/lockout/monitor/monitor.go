@@ -22,16 +22,18 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
 
 	"github.com/narthex-dev/narthex/internal/kube/listing"
-	"github.com/narthex-dev/narthex/internal/lockout"
 	"github.com/narthex-dev/narthex/internal/lockout/live"
+	"github.com/narthex-dev/narthex/internal/lockout/load"
+	"github.com/narthex-dev/narthex/internal/lockout/model"
+	"github.com/narthex-dev/narthex/internal/lockout/simulate"
 	"github.com/narthex-dev/narthex/internal/manifest"
 	"github.com/narthex-dev/narthex/internal/operator"
 )
 
 const longestNote = 250 // characters, so that the note fits an event's 1,024 bytes
 
-var reasons = map[lockout.Verdict]string{
-	lockout.Locks: "ClusterLocks", lockout.AtRisk: "ClusterAtRisk", lockout.Unknown: "RecoveryUnknown", lockout.Recovers: "ClusterRecovers",
+var reasons = map[simulate.Verdict]string{
+	simulate.Locks: "ClusterLocks", simulate.AtRisk: "ClusterAtRisk", simulate.Unknown: "RecoveryUnknown", simulate.Recovers: "ClusterRecovers",
 }
 
 // Options say how to keep checking.
@@ -50,7 +52,7 @@ type monitor struct {
 	log     *slog.Logger
 	verdict *prometheus.GaugeVec
 	checked *prometheus.GaugeVec
-	last    lockout.Verdict
+	last    simulate.Verdict
 }
 
 // Run runs the reports role until ctx ends.
@@ -94,12 +96,12 @@ func (o Options) runTerm(ctx context.Context, env operator.Env) error {
 	return mgr.Start(ctx)
 }
 
-func (o Options) assumptions() ([]lockout.Assumption, error) {
+func (o Options) assumptions() ([]model.Assumption, error) {
 	objects, err := manifest.ReadObjects(o.Assumptions, nil)
 	if err != nil {
 		return nil, err
 	}
-	return lockout.ReadAssumptions(objects)
+	return load.Assumptions(objects)
 }
 
 func (m *monitor) run(ctx context.Context) error {
@@ -134,7 +136,7 @@ func (m *monitor) check(ctx context.Context) (err error) {
 	return nil
 }
 
-func (m *monitor) evaluate(ctx context.Context) (*lockout.Result, error) {
+func (m *monitor) evaluate(ctx context.Context) (*simulate.Result, error) {
 	assumptions, err := m.assumptions()
 	if err != nil {
 		return nil, err
@@ -143,22 +145,22 @@ func (m *monitor) evaluate(ctx context.Context) (*lockout.Result, error) {
 	defer cancel()
 	cluster, err := live.Read(ctx, m.lister, nil, "")
 	if errors.Is(context.Cause(ctx), errTooLarge) {
-		return &lockout.Result{Verdict: lockout.Unknown, Findings: []lockout.Finding{{Level: lockout.Unknown, Message: tooLargeMessage}}}, nil
+		return &simulate.Result{Verdict: simulate.Unknown, Findings: []simulate.Finding{{Level: simulate.Unknown, Message: tooLargeMessage}}}, nil
 	}
 	if err != nil {
 		return nil, err
 	}
-	return cluster.Check(lockout.Options{Assumptions: assumptions, Now: time.Now()})
+	return simulate.New(simulate.Options{Assumptions: assumptions, Now: time.Now()}).Check(cluster)
 }
 
 // announce repeats a bad verdict with every check, since events expire.
-func (m *monitor) announce(ctx context.Context, result *lockout.Result) {
+func (m *monitor) announce(ctx context.Context, result *simulate.Result) {
 	first, changed := m.last == "", m.last != result.Verdict
 	m.last = result.Verdict
 	kind, note := corev1.EventTypeNormal, "The cluster comes back by itself after losing every node."
-	about := lockout.Ref{Kind: "ValidatingWebhookConfiguration", Name: "narthex"}
+	about := model.Ref{Kind: "ValidatingWebhookConfiguration", Name: "narthex"}
 	switch {
-	case result.Verdict != lockout.Recovers:
+	case result.Verdict != simulate.Recovers:
 		kind = corev1.EventTypeWarning
 		note = fmt.Sprintf("Run narthex check. %.*s", longestNote, result.Findings[0].Message)
 		if steps := result.Findings[0].Steps; len(steps) > 0 && len(steps[0].Webhooks) > 0 {

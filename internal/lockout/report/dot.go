@@ -4,12 +4,13 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/narthex-dev/narthex/internal/lockout"
+	"github.com/narthex-dev/narthex/internal/lockout/model"
+	"github.com/narthex-dev/narthex/internal/lockout/simulate"
 )
 
-// picture is the graph with each Service folded into the arrows that pass through it.
-type picture struct {
-	boxes  []lockout.Ref
+// diagram is the dependency graph without its Services. An arrow to a Service goes to the workloads behind it.
+type diagram struct {
+	boxes  []model.Ref
 	arrows []arrow
 }
 
@@ -18,21 +19,21 @@ type arrow struct {
 	label    []string
 }
 
-func draw(r *lockout.Result) picture {
-	steps, servers := r.Graph(), map[lockout.Ref][]lockout.Ref{}
+func newDiagram(r *simulate.Result) diagram {
+	steps, servers := r.Dependencies(), map[model.Ref][]model.Ref{}
 	for _, step := range steps {
 		if step.From.Kind == "Service" {
 			servers[step.From.Ref] = append(servers[step.From.Ref], step.To.Ref)
 		}
 	}
-	var p picture
-	places, drawn := map[lockout.Ref]int{}, map[[2]int]bool{}
-	box := func(ref lockout.Ref) int {
-		if _, known := places[ref]; !known {
-			places[ref] = len(p.boxes)
+	var p diagram
+	indexOf, drawn := map[model.Ref]int{}, map[[2]int]bool{}
+	box := func(ref model.Ref) int {
+		if _, known := indexOf[ref]; !known {
+			indexOf[ref] = len(p.boxes)
 			p.boxes = append(p.boxes, ref)
 		}
-		return places[ref]
+		return indexOf[ref]
 	}
 	for _, step := range steps {
 		if step.From.Kind == "Service" && len(step.Webhooks) == 0 {
@@ -43,7 +44,7 @@ func draw(r *lockout.Result) picture {
 			label = append(label, w.Name)
 		}
 		if len(targets) == 0 {
-			targets = []lockout.Ref{step.To.Ref}
+			targets = []model.Ref{step.To.Ref}
 		}
 		for _, target := range targets {
 			if ends := [2]int{box(step.From.Ref), box(target)}; !drawn[ends] {
@@ -62,14 +63,14 @@ func draw(r *lockout.Result) picture {
 	return p
 }
 
-func colour(verdict lockout.Verdict) string {
-	return map[lockout.Verdict]string{
-		lockout.Locks: "#b42318", lockout.AtRisk: "#b54708", lockout.Unknown: "#475467", lockout.Recovers: "#067647",
+func colour(verdict simulate.Verdict) string {
+	return map[simulate.Verdict]string{
+		simulate.Locks: "#b42318", simulate.AtRisk: "#b54708", simulate.Unknown: "#475467", simulate.Recovers: "#067647",
 	}[verdict]
 }
 
 // DOT returns the graph for Graphviz.
-func DOT(r *lockout.Result) ([]byte, error) {
+func DOT(r *simulate.Result) ([]byte, error) {
 	quote := func(lines ...string) string {
 		escaped := make([]string, len(lines))
 		for i, line := range lines {
@@ -79,7 +80,7 @@ func DOT(r *lockout.Result) ([]byte, error) {
 	}
 	out := fmt.Appendf(nil, "digraph narthex {\n  label=%s; labelloc=t;\n  node [shape=box]; edge [color=%s];\n",
 		quote(headline(r)), quote(colour(r.Verdict)))
-	p := draw(r)
+	p := newDiagram(r)
 	for i, ref := range p.boxes {
 		out = fmt.Appendf(out, "  n%d [label=%s];\n", i, quote(ref.String()))
 	}

@@ -6,15 +6,16 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/narthex-dev/narthex/internal/lockout"
+	"github.com/narthex-dev/narthex/internal/lockout/model"
+	"github.com/narthex-dev/narthex/internal/lockout/simulate"
 )
 
 func TestNamesStayText(t *testing.T) {
 	const name = "</text><b>&\"];\\\x1b\nx"
-	subject := lockout.Subject{Ref: lockout.Ref{Kind: "Deployment", Name: name}, Place: lockout.Place{File: "a b#.yaml", Line: 1}}
-	steps := []lockout.Step{{From: subject, To: subject, Needs: name, Message: name, Webhooks: []lockout.Blocker{{Name: name}}}}
-	result := &lockout.Result{
-		Verdict: lockout.Locks, Loss: "every node", Findings: []lockout.Finding{{Level: lockout.Locks, Subject: subject, Steps: steps}},
+	subject := model.Subject{Ref: model.Ref{Kind: "Deployment", Name: name}, Position: model.Position{File: "a b#.yaml", Line: 1}}
+	steps := []simulate.Step{{From: subject, To: subject, Needs: name, Message: name, Webhooks: []simulate.Blocker{{Name: name}}}}
+	result := &simulate.Result{
+		Verdict: simulate.Locks, Loss: "every node", Findings: []simulate.Finding{{Level: simulate.Locks, Subject: subject, Steps: steps}},
 	}
 
 	picture, _ := SVG(result)

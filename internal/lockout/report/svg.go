@@ -6,7 +6,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"github.com/narthex-dev/narthex/internal/lockout"
+	"github.com/narthex-dev/narthex/internal/lockout/simulate"
 )
 
 // The boxes stand in one column, and each arrow has a row of its own beside its
@@ -34,8 +34,8 @@ func (s *svg) text(x, y int, attributes, text string) {
 }
 
 // SVG returns the graph as an image that needs no other file.
-func SVG(r *lockout.Result) ([]byte, error) {
-	p, ink := draw(r), colour(r.Verdict)
+func SVG(r *simulate.Result) ([]byte, error) {
+	p, accent := newDiagram(r), colour(r.Verdict)
 	boxWidth, labelWidth := 0, 0
 	leaving := make([][]int, len(p.boxes))
 	for _, ref := range p.boxes {
@@ -70,9 +70,9 @@ func SVG(r *lockout.Result) ([]byte, error) {
 	}
 	for i, a := range p.arrows {
 		fmt.Fprintf(&body, "<path d=\"M%d %dH%dV%dH%d\" fill=\"none\" stroke=\"%s\" stroke-width=\"1.5\"/>\n<path d=\"M%[1]d %[4]dl10 -5v10z\" fill=\"%[6]s\"/>\n",
-			right, exit[i], right+labelWidth+i*laneWidth, entry[a.to], right+8, ink)
+			right, exit[i], right+labelWidth+i*laneWidth, entry[a.to], right+8, accent)
 	}
-	body.text(margin, margin+lineHeight, `font-weight="bold" fill="`+ink+`"`, headline(r))
+	body.text(margin, margin+lineHeight, `font-weight="bold" fill="`+accent+`"`, headline(r))
 	width := max(right+labelWidth+len(p.arrows)*laneWidth, margin+widthOf(headline(r))) + margin
 	return fmt.Appendf(nil, `<svg xmlns="http://www.w3.org/2000/svg" width="%d" height="%d" viewBox="0 0 %[1]d %[2]d" font-family="monospace" font-size="13" role="img">
 <title>%s</title>

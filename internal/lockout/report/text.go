@@ -8,29 +8,30 @@ import (
 	"strings"
 	"unicode"
 
-	"github.com/narthex-dev/narthex/internal/lockout"
+	"github.com/narthex-dev/narthex/internal/lockout/model"
+	"github.com/narthex-dev/narthex/internal/lockout/simulate"
 )
 
-const mostListed = 10
+const maxListed = 10
 
 // JSON returns the result as one object.
-func JSON(r *lockout.Result) ([]byte, error) { return indented(r) }
+func JSON(r *simulate.Result) ([]byte, error) { return indented(r) }
 
 func indented[T any](value T) ([]byte, error) {
 	data, err := json.MarshalIndent(value, "", "  ")
 	return append(data, '\n'), err
 }
 
-func headline(r *lockout.Result) string {
-	return fmt.Sprintf(map[lockout.Verdict]string{
-		lockout.Locks:    "locks: the cluster does not come back after losing %s.",
-		lockout.AtRisk:   "at-risk: after losing %s, the cluster locks if calls to dead webhooks hang.",
-		lockout.Unknown:  "unknown: whether the cluster comes back after losing %s depends on what cannot be seen.",
-		lockout.Recovers: "recovers: the cluster comes back by itself after losing %s.",
+func headline(r *simulate.Result) string {
+	return fmt.Sprintf(map[simulate.Verdict]string{
+		simulate.Locks:    "locks: the cluster does not come back after losing %s.",
+		simulate.AtRisk:   "at-risk: after losing %s, the cluster locks if calls to dead webhooks hang.",
+		simulate.Unknown:  "unknown: whether the cluster comes back after losing %s depends on what cannot be seen.",
+		simulate.Recovers: "recovers: the cluster comes back by itself after losing %s.",
 	}[r.Verdict], r.Loss)
 }
 
-// Printable keeps a name from the input from moving the cursor or starting a line.
+// Printable replaces control characters, so that a name from the input cannot move the cursor or start a line.
 func Printable(text string) string {
 	return strings.Map(func(r rune) rune {
 		if unicode.IsGraphic(r) {
@@ -51,32 +52,32 @@ func (p *page) heading(format string, args ...any) {
 	p.line(0, format, args...)
 }
 
-func at(place lockout.Place) string {
-	if place.File == "" {
+func at(position model.Position) string {
+	if position.File == "" {
 		return ""
 	}
-	return " (" + place.String() + ")"
+	return " (" + position.String() + ")"
 }
 
 // Text returns the report for a terminal.
-func Text(r *lockout.Result) ([]byte, error) {
+func Text(r *simulate.Result) ([]byte, error) {
 	var p page
 	p.line(0, "%s", headline(r))
-	var warnings []lockout.Finding
+	var warnings []simulate.Finding
 	for i, f := range r.Findings {
-		if f.Level == lockout.Warning {
+		if f.Level == simulate.Warning {
 			warnings = append(warnings, f)
 			continue
 		}
-		p.heading("%d. %s%s", i+1, f.Message, at(f.Subject.Place))
+		p.heading("%d. %s%s", i+1, f.Message, at(f.Subject.Position))
 		p.steps(f)
 	}
 	if len(r.Down) > 0 {
 		p.heading("Stays down:")
-		for _, s := range r.Down[:min(len(r.Down), mostListed)] {
+		for _, s := range r.Down[:min(len(r.Down), maxListed)] {
 			p.line(2, "%s", s)
 		}
-		if more := len(r.Down) - mostListed; more > 0 {
+		if more := len(r.Down) - maxListed; more > 0 {
 			p.line(2, "and %d more", more)
 		}
 	}
@@ -85,7 +86,7 @@ func Text(r *lockout.Result) ([]byte, error) {
 		p.heading("Warnings:")
 	}
 	for _, f := range warnings {
-		p.line(2, "%s%s", f.Message, at(f.Subject.Place))
+		p.line(2, "%s%s", f.Message, at(f.Subject.Position))
 		p.steps(f)
 	}
 	if len(r.Assumptions) > 0 {
@@ -97,11 +98,11 @@ func Text(r *lockout.Result) ([]byte, error) {
 	return []byte(p.String()), nil
 }
 
-func (p *page) steps(f lockout.Finding) {
+func (p *page) steps(f simulate.Finding) {
 	for _, step := range f.Steps {
 		p.line(3, "- %s", step.Message)
 		for _, w := range step.Webhooks {
-			p.line(7, "webhook %s%s", w.Name, at(w.Place))
+			p.line(7, "webhook %s%s", w.Name, at(w.Position))
 			p.line(9, "%s, %ds, on %s", w.FailurePolicy, w.TimeoutSeconds, w.Rule)
 			p.line(9, "namespaces: %s; objects: %s", cmp.Or(w.NamespaceSelector, "all"), cmp.Or(w.ObjectSelector, "all"))
 		}
@@ -111,7 +112,7 @@ func (p *page) steps(f lockout.Finding) {
 	}
 }
 
-func (p *page) startOrder(r *lockout.Result) {
+func (p *page) startOrder(r *simulate.Result) {
 	if len(r.StartOrder) == 0 {
 		return
 	}

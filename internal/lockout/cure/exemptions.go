@@ -1,0 +1,159 @@
+package cure
+
+import (
+	"fmt"
+	"regexp"
+	"strconv"
+
+	certificatesv1 "k8s.io/api/certificates/v1"
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	"k8s.io/apiserver/pkg/admission"
+	"k8s.io/apiserver/pkg/authentication/user"
+	"k8s.io/apiserver/pkg/storage/names"
+
+	"github.com/narthex-dev/narthex/internal/lockout/model"
+	"github.com/narthex-dev/narthex/internal/lockout/simulate"
+	"github.com/narthex-dev/narthex/internal/seal"
+)
+
+const (
+	requestUser = `request.userInfo.?username.orValue("")`
+	requestName = `request.?name.orValue("")`
+)
+
+// exemption is the narrowest match condition that skips a webhook for one write.
+type exemption struct {
+	expression string
+	// covers completes "skips", and givesUp is a sentence.
+	covers, givesUp string
+}
+
+func byUser(name string) string { return requestUser + " == " + strconv.Quote(name) }
+
+func byGroup(name string) string {
+	return strconv.Quote(name) + " in request.userInfo.?groups.orValue([])"
+}
+
+func byKubeletOf(node string) string {
+	return seal.And(byGroup(user.NodesGroup), requestUser+` == "system:node:" + `+node)
+}
+
+func isNamed(name string) string { return requestName + " == " + strconv.Quote(name) }
+
+func isNamedAfter(w *model.Workload) string {
+	if w.Kind == "StatefulSet" {
+		return fmt.Sprintf("%s.matches(%q)", requestName, "^"+regexp.QuoteMeta(w.Name)+"-[0-9]+$")
+	}
+	return fmt.Sprintf("%s.startsWith(%q)", requestName, fmt.Sprintf("%.*s", names.MaxGeneratedNameLength, w.Name+"-"))
+}
+
+// exemptionFor returns the exemption for one of n's writes, or false if none is safe. Only a new pod can be matched by
+// its content. Any other write is matched by its object and by the component that makes it, which no tenant can act as.
+func exemptionFor(c *model.Cluster, n *simulate.Node, w *simulate.Write) (exemption, bool) {
+	if w.CreatesPod() {
+		expression, err := c.Sealable(n.Workload).Seal()
+		return exemption{expression: expression, covers: "the exact pod of " + n.String()},
+			err == nil && len(expression) <= seal.MaxExpressionLength
+	}
+	request := seal.Request{
+		Operations: []string{string(w.GetOperation())}, Group: w.GetResource().Group, Resource: w.Resource(), Namespace: w.GetNamespace(),
+	}
+	if w.Resource() == "endpointslices" || w.GetNamespace() == corev1.NamespaceNodeLease && w.Resource() == "leases" {
+		request.Operations = []string{string(admission.Create), string(admission.Update)}
+	}
+	if n.Workload != nil {
+		return workloadExemption(n.Workload, w, request)
+	}
+	return componentExemption(n, w, request)
+}
+
+func workloadExemption(owner *model.Workload, w *simulate.Write, request seal.Request) (exemption, bool) {
+	pods := "pods named after " + owner.String()
+	anyone := "Whoever may create pods in " + owner.Namespace + " can give a pod such a name."
+	switch request.Resource {
+	case "pods/binding":
+		return exemption{
+			request.Skip(byUser(user.KubeScheduler), isNamedAfter(owner)),
+			"the scheduler's bindings of " + pods,
+			"It has no say in where they run. " + anyone,
+		}, true
+	case "pods/status":
+		writers := "(" + byUser(simulate.PodCollectorUser) + " || " + byKubeletOf(`object.spec.?nodeName.orValue("")`) + ")"
+		return exemption{
+			request.Skip(writers, isNamedAfter(owner)),
+			"the status that a kubelet or the pod collector writes for " + pods,
+			"It no longer sees those writes. " + anyone,
+		}, true
+	case "pods":
+		return exemption{
+			request.Skip(byUser(simulate.PodCollectorUser), isNamedAfter(owner)),
+			"the pod collector's deletion of " + pods,
+			"It cannot keep such a pod once that has ended or lost its node.",
+		}, true
+	case "serviceaccounts/token":
+		covers := "kubelets' requests for a token of the service account " + owner.Namespace + "/" + w.GetName()
+		return exemption{
+			request.Skip(byGroup(user.NodesGroup), isNamed(w.GetName())), covers, "It has no say in those tokens' audience or lifetime.",
+		}, true
+	default:
+		return exemption{}, false
+	}
+}
+
+func componentExemption(n *simulate.Node, w *simulate.Write, request seal.Request) (exemption, bool) {
+	writer := w.GetUserInfo().GetName()
+	forKubelet := fmt.Sprintf(`object.spec.?signerName.orValue("") == %q`, certificatesv1.KubeAPIServerClientKubeletSignerName)
+	const joining = "It can neither refuse nor edit a joining node; authentication and the NodeRestriction plugin still apply."
+	switch resource := w.GetResource().Resource; {
+	case resource == "endpointslices":
+		ofService := fmt.Sprintf(`object.metadata.?labels[?%q].orValue("") == %q`, discoveryv1.LabelServiceName, n.Name)
+		return exemption{
+			request.Skip(byUser(writer), ofService),
+			"the EndpointSlices that the controller writes for " + n.String(),
+			"It no longer sees that Service's addresses.",
+		}, true
+	case resource == "serviceaccounts":
+		return exemption{
+			request.Skip(byUser(writer)), "the controller manager's requests for its controllers' tokens", "It has no say in those tokens.",
+		}, true
+	case resource == "leases" && writer != simulate.KubeletUser:
+		return exemption{
+			request.Skip(byUser(writer), isNamed(w.GetName())),
+			"updates by " + writer + " to its own Lease",
+			"It no longer sees that election.",
+		}, true
+	case resource == "leases":
+		return exemption{
+			request.Skip(byKubeletOf(requestName)), "each kubelet's writes to its own Lease", "It no longer sees the nodes' heartbeats.",
+		}, true
+	case resource == "nodes" && writer == simulate.KubeletUser:
+		return exemption{
+			request.Skip(byKubeletOf(requestName)),
+			"each kubelet's " + string(w.GetOperation()) + " of its own " + request.Resource,
+			joining,
+		}, true
+	case resource == "nodes":
+		return exemption{
+			request.Skip(byUser(writer)), "the node controller's updates of Nodes",
+			"It no longer sees the taints that follow a node's health.",
+		}, true
+	case resource == "subjectaccessreviews":
+		return exemption{
+			request.Skip(byUser(writer)), "the access reviews with which the controller manager approves certificates",
+			"Nothing is stored by such a review.",
+		}, true
+	case resource == "certificatesigningrequests" && writer == simulate.BootstrapUser:
+		return exemption{
+			request.Skip(byGroup(simulate.BootstrapGroup), forKubelet), "joining nodes' requests for a client certificate", joining,
+		}, true
+	case resource == "certificatesigningrequests":
+		return exemption{
+			request.Skip(byUser(writer), forKubelet),
+			"the controller manager's " + request.Resource + " for kubelets' client certificates",
+			joining,
+		}, true
+	default:
+		return exemption{}, false
+	}
+}

@@ -1,0 +1,80 @@
+package simulate
+
+import (
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/narthex-dev/narthex/internal/lockout/model"
+	"github.com/narthex-dev/narthex/plugin"
+)
+
+// infrastructure is the workloads that others need without referring to them.
+type infrastructure struct {
+	// A chained network plugin runs on the pod network that a main plugin provides.
+	networkPlugins, chainedPlugins []*Node
+	kubeProxies, tunnels           []*Node
+	autoscalers                    []*model.Workload
+	dns                            *Node
+}
+
+func (g *Graph) findInfrastructure() {
+	for _, w := range g.workloads {
+		switch {
+		case !w.Restarts():
+		case installsCNI(w) && w.Template.Spec.HostNetwork:
+			g.networkPlugins = append(g.networkPlugins, g.workloadNode(w))
+		case installsCNI(w):
+			g.chainedPlugins = append(g.chainedPlugins, g.workloadNode(w))
+		case w.Kind == "DaemonSet" && isComponent(w, "kube-proxy"):
+			g.kubeProxies = append(g.kubeProxies, g.workloadNode(w))
+		case isComponent(w, "konnectivity-agent") || mentions(w, "--proxy-server-host"):
+			g.tunnels = append(g.tunnels, g.workloadNode(w))
+		case g.permissions.AllowsExplicitly(w, "delete", "", "nodes"):
+			g.autoscalers = append(g.autoscalers, w)
+		}
+	}
+	for _, s := range model.Sorted(g.cluster.Services) {
+		if s.Namespace == metav1.NamespaceSystem && (s.Name == "kube-dns" || s.Labels["k8s-app"] == "kube-dns") {
+			g.dns, _ = g.serviceNode(model.ServicePort{Service: s.Ref})
+			return
+		}
+	}
+}
+
+// installsCNI recognises a network plugin by what it does: it writes to every node's CNI folders.
+func installsCNI(w *model.Workload) bool {
+	if w.Kind != "DaemonSet" {
+		return false
+	}
+	for _, v := range w.Template.Spec.Volumes {
+		if v.HostPath == nil || !strings.Contains(v.HostPath.Path, "cni/net.d") && !strings.Contains(v.HostPath.Path, "cni/bin") {
+			continue
+		}
+		for _, c := range plugin.Containers(w.AsPod()) {
+			if slices.ContainsFunc(c.VolumeMounts, func(m corev1.VolumeMount) bool { return m.Name == v.Name && !m.ReadOnly }) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// isComponent recognises a component of Kubernetes by its conventional name.
+func isComponent(w *model.Workload, name string) bool {
+	return w.Name == name || w.Template.Labels["k8s-app"] == name || w.Template.Labels["component"] == name
+}
+
+// mentions reports whether a command, an argument or an environment variable of w contains text.
+func mentions(w *model.Workload, text string) bool {
+	has := func(s string) bool { return strings.Contains(s, text) }
+	for _, c := range plugin.Containers(w.AsPod()) {
+		if slices.ContainsFunc(c.Command, has) || slices.ContainsFunc(c.Args, has) ||
+			slices.ContainsFunc(c.Env, func(v corev1.EnvVar) bool { return has(v.Value) }) {
+			return true
+		}
+	}
+	return false
+}
