@@ -3,6 +3,7 @@ package integration
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -10,29 +11,42 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	registrationv1 "k8s.io/api/admissionregistration/v1"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/util/retry"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/narthex-dev/narthex/internal/lockout/live"
+	"github.com/narthex-dev/narthex/internal/lockout/model"
 	"github.com/narthex-dev/narthex/internal/seal"
 	"github.com/narthex-dev/narthex/test/harness"
 )
 
 func TestCheckOnALiveCluster(t *testing.T) {
 	f := newFixture(t)
-	deployment := &appsv1.Deployment{}
-	f.Add(t, harness.Parse(t,
-		`{apiVersion: apps/v1, kind: Deployment, metadata: {namespace: %s, name: guard}, spec: {selector: {matchLabels: {app: guard}},
-  template: {metadata: {labels: {app: guard}}, spec: {nodeSelector: {kubernetes.io/hostname: node-1}, containers: [{name: c, image: "i:1"}]}}}}`, f.name))
-	f.Add(t, harness.Parse(t, "{apiVersion: v1, kind: Service, metadata: {namespace: %s, name: guard}, spec: {selector: {app: guard}, ports: [{port: 443}]}}", f.name))
-	harness.Eventually(t, "the guard's pod", func() error {
-		return errors.Join(f.Get(t.Context(), client.ObjectKey{Namespace: f.name, Name: "guard"}, deployment),
-			harness.Expect(deployment.Status.ReadyReplicas == 1, deployment.Status))
-	})
+	// As in Narthex's chart, the guard's selector and its Service also match the pods of another Deployment.
+	deploy := func(name, labels, node, port string) *appsv1.Deployment {
+		f.Add(t, harness.Parse(t, `{apiVersion: apps/v1, kind: Deployment, metadata: {namespace: %s, name: %s}, spec: {selector: {matchLabels: %s},
+  template: {metadata: {labels: %[3]s}, spec: {nodeSelector: {kubernetes.io/hostname: %s},
+    containers: [{name: c, image: "i:1", ports: [{name: %s, containerPort: 9443}]}]}}}}`, f.name, name, labels, node, port))
+		deployment := &appsv1.Deployment{}
+		harness.Eventually(t, "the pod of "+name, func() error {
+			if err := f.Get(t.Context(), client.ObjectKey{Namespace: f.name, Name: name}, deployment); err != nil {
+				return err
+			}
+			return harness.Expect(deployment.Status.ReadyReplicas == 1, deployment.Status)
+		})
+		return deployment
+	}
+	deployment := deploy("guard", "{app: guard}", "node-1", "webhook")
+	deploy("proxy", "{app: guard, component: proxy}", "node-2", "proxy")
+	f.Add(t, harness.Parse(t, `{apiVersion: v1, kind: Service, metadata: {namespace: %s, name: guard},
+  spec: {selector: {app: guard}, ports: [{port: 443, targetPort: webhook}]}}`, f.name))
 	configuration := func(conditions string) string {
 		return fmt.Sprintf(`{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingWebhookConfiguration, metadata: {name: %s}, webhooks: [{name: guard.example.com,
   sideEffects: None, admissionReviewVersions: [v1], clientConfig: {service: {namespace: %[1]s, name: guard}}, namespaceSelector: {matchLabels: {test: %[1]s}},
@@ -52,13 +66,56 @@ func TestCheckOnALiveCluster(t *testing.T) {
 	narthexExits(t, 0, "check", "--lose", "zone=zone-b")
 	harness.Contains(t, narthexExits(t, 2, "check", "--lose", "node-9"), `no node "node-9"`)
 
-	expression, err := seal.Workload{Kind: "Deployment", Namespace: f.name, Name: "guard", Template: deployment.Spec.Template}.Seal()
+	workload := seal.Workload{Kind: "Deployment", Namespace: f.name, Name: "guard", Template: deployment.Spec.Template}
+	pod, err := live.Prober{Client: f.Client.Client}.SurvivingPod(t.Context(), workload, time.Time{})
+	if err != nil || pod == nil || !strings.HasPrefix(pod.Name, "guard-") {
+		t.Errorf("the guard's surviving pod: got %v, %v", pod, err)
+	}
+	if plan := narthexExits(t, 0, "seal", "--unverified"); !strings.Contains(plan, "seal.narthex.dev/guard.") || strings.Contains(plan, "proxy") {
+		t.Errorf("want a seal for the guard alone:\n%s", plan)
+	}
+
+	expression, err := workload.Seal()
 	f.must(err)
 	sealed := configuration(fmt.Sprintf("{name: seal, expression: %q}", expression))
 	change(0, sealed)
 	change(1, strings.Replace(sealed, "i:1", "i:0", 1))
 
 	harness.Contains(t, narthexExits(t, 3, "check", "--as", "nobody"), "Could not list services")
+}
+
+func TestNamedPortsAgreeWithTheEndpointSliceController(t *testing.T) {
+	f := newFixture(t)
+	const port = "ports: [{name: webhook, containerPort: 9443%s}]"
+	tcp, udp, plain := fmt.Sprintf(port, ""), fmt.Sprintf(port, ", protocol: UDP"), "containers: [{name: c, image: i}]"
+	predicted := map[string]bool{}
+	for name, spec := range map[string]string{
+		"container": "containers: [{name: c, image: i, " + tcp + "}]",
+		"udp":       "containers: [{name: c, image: i, " + udp + "}]",
+		"no-port":   plain,
+		"sidecar":   plain + ", initContainers: [{name: s, image: i, restartPolicy: Always, " + tcp + "}]",
+		"init":      plain + ", initContainers: [{name: s, image: i, " + tcp + "}]",
+	} {
+		f.Add(t, harness.Parse(t, "{apiVersion: v1, kind: Pod, metadata: {namespace: %s, name: %s, labels: {app: a}}, spec: {%s}}", f.name, name, spec))
+		pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: f.name, Name: name}}
+		f.Reload(t, pod)
+		predicted[name] = model.ServicePort{TargetPort: "webhook"}.Accepts(model.PortNames(&pod.Spec))
+	}
+	f.Add(t, harness.Parse(t, `{apiVersion: v1, kind: Service, metadata: {namespace: %s, name: a},
+  spec: {selector: {app: a}, ports: [{port: 443, targetPort: webhook}]}}`, f.name))
+	harness.Eventually(t, "the EndpointSlices", func() error {
+		var list discoveryv1.EndpointSliceList
+		if err := f.List(t.Context(), &list, client.InNamespace(f.name)); err != nil {
+			return err
+		}
+		published := map[string]bool{}
+		for _, slice := range list.Items {
+			for _, endpoint := range slice.Endpoints {
+				published[endpoint.TargetRef.Name] = len(slice.Ports) > 0
+			}
+		}
+		return harness.Expect(maps.Equal(published, predicted), fmt.Sprintf("got %v, want %v", published, predicted))
+	})
 }
 
 func TestCheckPagesThroughAPolicysParameters(t *testing.T) {

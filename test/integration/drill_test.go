@@ -12,11 +12,12 @@ import (
 	"github.com/narthex-dev/narthex/test/harness"
 )
 
-const drilled = `
+const drillInput = `
 {apiVersion: apps/v1, kind: StatefulSet, metadata: {namespace: guard, name: guard}, spec: {selector: {matchLabels: {app: guard}},
-  template: {metadata: {labels: {app: guard}}, spec: {nodeSelector: {pool: far}, serviceAccountName: unlisted, containers: [{name: c, image: i}]}}}}
+  template: {metadata: {labels: {app: guard}}, spec: {nodeSelector: {pool: far}, serviceAccountName: unlisted,
+    containers: [{name: c, image: i, ports: [{name: webhook, containerPort: 9443}]}]}}}}
 ---
-{apiVersion: v1, kind: Service, metadata: {namespace: guard, name: guard}, spec: {selector: {app: guard}, ports: [{port: 443}]}}
+{apiVersion: v1, kind: Service, metadata: {namespace: guard, name: guard}, spec: {selector: {app: guard}, ports: [{port: 443, targetPort: webhook}]}}
 ---
 {apiVersion: apps/v1, kind: DaemonSet, metadata: {namespace: kube-system, name: net}, spec: {selector: {matchLabels: {app: net}},
   template: {metadata: {labels: {app: net}}, spec: {hostNetwork: true, nodeSelector: {net: "yes"}, volumes: [{name: v, hostPath: {path: /etc/cni/net.d}}],
@@ -50,24 +51,31 @@ func sealed(t *testing.T, flags ...string) string {
 	return writeInput(t, "%s", outcome.Stdout)
 }
 
-func TestADrillLocksOnTheNetworksPods(t *testing.T) {
+func TestADrillLocksWhenAWebhookBlocksTheNetworkPlugin(t *testing.T) {
 	t.Parallel()
-	input := writeInput(t, drilled,
+	// The guard's selector and its Service both match this pod, which needs no pod network. But it lacks the webhook's port.
+	const sibling = `---
+{apiVersion: apps/v1, kind: Deployment, metadata: {namespace: guard, name: proxy}, spec: {selector: {matchLabels: {component: proxy}},
+  template: {metadata: {labels: {app: guard, component: proxy}}, spec: {hostNetwork: true, tolerations: [{operator: Exists}],
+    containers: [{name: c, image: i}]}}}}
+`
+	input := writeInput(t, drillInput+sibling,
 		byService+onPods+", namespaceSelector: {matchExpressions: [{key: kubernetes.io/metadata.name, operator: NotIn, values: [guard]}]}")
 	harness.Contains(t, narthexExits(t, 1, "drill", "-f", input, "--patience=10s"), "\nlocks: ", "CREATE of pods in kube-system is refused",
-		"StatefulSet guard/guard has a new pod", "Stayed down: StatefulSet guard/guard")
+		"Deployment guard/proxy is ready", "Service guard/guard answers", "StatefulSet guard/guard has a new pod",
+		"Stayed down: StatefulSet guard/guard")
 }
 
-// This puts every kind of exemption before a real API server.
+// This tests every kind of exemption against a real API server.
 func TestAWebhookOnEverythingCanBeCured(t *testing.T) {
 	t.Parallel()
-	input := writeInput(t, drilled, byService+`rules: [{operations: ["*"], apiGroups: ["*"], apiVersions: ["*"], resources: ["*/*"]}]`)
+	input := writeInput(t, drillInput, byService+`rules: [{operations: ["*"], apiGroups: ["*"], apiVersions: ["*"], resources: ["*/*"]}]`)
 	harness.Contains(t, narthexExits(t, 0, "drill", "-f", sealed(t, "-f", input)), "Deployment default/app is ready")
 }
 
 func TestADrillIsAtRiskFromSlowLeases(t *testing.T) {
 	t.Parallel()
-	input := writeInput(t, drilled, byService+`failurePolicy: Ignore, timeoutSeconds: 6, rules: [{operations: [UPDATE], apiGroups: ["*"], apiVersions: [v1], resources: [leases]}]`)
+	input := writeInput(t, drillInput, byService+`failurePolicy: Ignore, timeoutSeconds: 6, rules: [{operations: [UPDATE], apiGroups: ["*"], apiVersions: [v1], resources: [leases]}]`)
 	harness.Contains(t, narthexExits(t, 1, "drill", "-f", input), "\nat-risk: ", "holds up UPDATE of leases in kube-system")
 }
 
@@ -85,7 +93,7 @@ func TestADrillCallsNoAddressOfTheInput(t *testing.T) {
 	}()
 	_, port, _ := strings.Cut(trap.Addr().String(), ":")
 	address := "clientConfig: {url: 'https://" + trap.Addr().String() + "'}"
-	input := writeInput(t, drilled+`---
+	input := writeInput(t, drillInput+`---
 {apiVersion: v1, kind: Service, metadata: {name: outside}, spec: {type: ExternalName, externalName: 127.0.0.1}}
 ---
 {apiVersion: apiregistration.k8s.io/v1, kind: APIService, metadata: {name: v1.a.example.com},

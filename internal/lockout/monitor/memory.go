@@ -7,7 +7,9 @@ import (
 	"runtime/metrics"
 	"time"
 
-	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/utils/clock"
+
+	"github.com/narthex-dev/narthex/internal/lockout/poll"
 )
 
 const (
@@ -17,23 +19,23 @@ const (
 
 var errTooLarge = errors.New("the check has taken too much memory")
 
-// withinMemory returns a context that ends with errTooLarge once the live heap has taken a third of the room
-// that it has now under Go's memory limit. The rest is for the simulation, and for the webhooks.
-func withinMemory(ctx context.Context) (context.Context, context.CancelFunc) {
-	runtime.GC() // so that the figure is of now
-	live, limit := heapUse()
-	ceiling := live + (limit-min(live, limit))/3
+// withMemoryLimit returns a context that is cancelled with errTooLarge once the live heap has grown by a third of the
+// space that is free under Go's memory limit. The rest is left for the simulation and for garbage.
+func withMemoryLimit(ctx context.Context, c clock.Clock) (context.Context, context.CancelFunc) {
+	runtime.GC() // so that the size of the live heap is current
+	used, limit := heapUse()
+	ceiling := used + (limit-min(used, limit))/3
 	ctx, cancel := context.WithCancelCause(ctx)
-	go wait.UntilWithContext(ctx, func(context.Context) {
-		if live, _ := heapUse(); live > ceiling {
+	go poll.Forever(ctx, c, memoryCheckInterval, func() {
+		if used, _ := heapUse(); used > ceiling {
 			cancel(errTooLarge)
 		}
-	}, memoryCheckInterval)
+	})
 	return ctx, func() { cancel(nil) }
 }
 
-// heapUse returns what the last collection found in use, and the limit.
-func heapUse() (live, limit uint64) {
+// heapUse returns the live heap after the last garbage collection, and the memory limit.
+func heapUse() (used, limit uint64) {
 	samples := []metrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/gc/gomemlimit:bytes"}}
 	metrics.Read(samples)
 	return samples[0].Value.Uint64(), samples[1].Value.Uint64()

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/rest"
+	"k8s.io/utils/clock"
 
 	"github.com/narthex-dev/narthex/internal/kube/listing"
 	"github.com/narthex-dev/narthex/internal/lockout/simulate"
@@ -36,7 +37,7 @@ func TestAClusterThatDoesNotFitInMemoryIsUnknown(t *testing.T) {
 		defer server.Close()
 		lister, err := listing.New(&rest.Config{Host: server.URL}, mapper)
 		harness.Must(t, err)
-		result, err := (&monitor{lister: lister}).evaluate(t.Context())
+		result, err := (&monitor{lister: lister, clock: clock.RealClock{}}).evaluate(t.Context())
 		harness.Must(t, err)
 		if result.Verdict != want {
 			t.Errorf("with %d MiB of workloads: got %+v, want %s", size>>20, result, want)

@@ -1,4 +1,4 @@
-// Package monitor runs the lockout check from inside a cluster, again and again.
+// Package monitor is the reports role. It runs the lockout check at an interval, and publishes the verdict as metrics and events.
 package monitor
 
 import (
@@ -13,8 +13,8 @@ import (
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/tools/events"
+	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/healthz"
@@ -25,34 +25,36 @@ import (
 	"github.com/narthex-dev/narthex/internal/lockout/live"
 	"github.com/narthex-dev/narthex/internal/lockout/load"
 	"github.com/narthex-dev/narthex/internal/lockout/model"
+	"github.com/narthex-dev/narthex/internal/lockout/poll"
 	"github.com/narthex-dev/narthex/internal/lockout/simulate"
 	"github.com/narthex-dev/narthex/internal/manifest"
 	"github.com/narthex-dev/narthex/internal/operator"
 )
 
-const longestNote = 250 // characters, so that the note fits an event's 1,024 bytes
+const maxNoteLength = 250 // characters, so that the note fits an event's 1,024 bytes
 
 var reasons = map[simulate.Verdict]string{
 	simulate.Locks: "ClusterLocks", simulate.AtRisk: "ClusterAtRisk", simulate.Unknown: "RecoveryUnknown", simulate.Recovers: "ClusterRecovers",
 }
 
-// Options say how to keep checking.
+// Options configure the check.
 type Options struct {
 	// Interval is the pause between checks.
 	Interval time.Duration
-	// Assumptions are files, read anew for each check.
+	// Assumptions names files, which are read again for each check.
 	Assumptions []string
 }
 
 type monitor struct {
 	Options
-	client  client.Reader
-	lister  *listing.Lister
-	events  events.EventRecorder
-	log     *slog.Logger
-	verdict *prometheus.GaugeVec
-	checked *prometheus.GaugeVec
-	last    simulate.Verdict
+	client      client.Reader
+	lister      *listing.Lister
+	events      events.EventRecorder
+	clock       clock.Clock
+	log         *slog.Logger
+	verdict     *prometheus.GaugeVec
+	checkedAt   *prometheus.GaugeVec
+	lastVerdict simulate.Verdict
 }
 
 // Run runs the reports role until ctx ends.
@@ -69,22 +71,22 @@ func (o Options) runTerm(ctx context.Context, env operator.Env) error {
 	if err != nil {
 		return err
 	}
-	// Listing now and then holds far less than a cache of the whole cluster would.
+	// Listing for each check takes far less memory than a cache of the whole cluster would.
 	lister, err := listing.New(mgr.GetConfig(), mgr.GetRESTMapper())
 	if err != nil {
 		return err
 	}
 	m := &monitor{
-		Options: o, client: mgr.GetAPIReader(), lister: lister, events: mgr.GetEventRecorder("narthex"), log: env.Log,
+		Options: o, client: mgr.GetAPIReader(), lister: lister, events: mgr.GetEventRecorder("narthex"), clock: env.Clock, log: env.Log,
 		verdict: prometheus.NewGaugeVec(prometheus.GaugeOpts{
 			Name: "narthex_lockout_verdict", Help: "1 for the verdict of the latest lockout check, and 0 for the others.",
 		}, []string{"verdict"}),
 		// Without labels a vector is absent until it is set, so only the leader reports one.
-		checked: prometheus.NewGaugeVec(prometheus.GaugeOpts{
+		checkedAt: prometheus.NewGaugeVec(prometheus.GaugeOpts{
 			Name: "narthex_lockout_check_timestamp_seconds", Help: "When the latest lockout check finished.",
 		}, nil),
 	}
-	for _, gauge := range []prometheus.Collector{m.verdict, m.checked} {
+	for _, gauge := range []prometheus.Collector{m.verdict, m.checkedAt} {
 		if err := metrics.Registry.Register(gauge); err != nil {
 			return err
 		}
@@ -105,17 +107,17 @@ func (o Options) assumptions() ([]model.Assumption, error) {
 }
 
 func (m *monitor) run(ctx context.Context) error {
-	wait.UntilWithContext(ctx, func(ctx context.Context) {
+	poll.Forever(ctx, m.clock, m.Interval, func() {
 		if err := m.check(ctx); err != nil && ctx.Err() == nil {
 			m.log.Error("the lockout check failed", "error", err)
 		}
 		debug.FreeOSMemory()
-	}, m.Interval)
+	})
 	return nil
 }
 
 func (m *monitor) check(ctx context.Context) (err error) {
-	// This process also answers for every new pod, and must outlive a fault in here.
+	// Other roles may run in this process, and an object that makes the check panic must not stop them.
 	defer func() {
 		if cause := recover(); cause != nil {
 			err = fmt.Errorf("panic: %v\n%s", cause, debug.Stack())
@@ -131,8 +133,8 @@ func (m *monitor) check(ctx context.Context) (err error) {
 		}
 	}
 	m.verdict.WithLabelValues(string(result.Verdict)).Set(1)
-	m.checked.WithLabelValues().SetToCurrentTime()
-	m.announce(ctx, result)
+	m.checkedAt.WithLabelValues().Set(float64(m.clock.Now().UnixMilli()) / 1000)
+	m.emitEvent(ctx, result)
 	return nil
 }
 
@@ -141,7 +143,7 @@ func (m *monitor) evaluate(ctx context.Context) (*simulate.Result, error) {
 	if err != nil {
 		return nil, err
 	}
-	ctx, cancel := withinMemory(ctx)
+	ctx, cancel := withMemoryLimit(ctx, m.clock)
 	defer cancel()
 	cluster, err := live.Read(ctx, m.lister, nil, "")
 	if errors.Is(context.Cause(ctx), errTooLarge) {
@@ -150,19 +152,23 @@ func (m *monitor) evaluate(ctx context.Context) (*simulate.Result, error) {
 	if err != nil {
 		return nil, err
 	}
-	return simulate.New(simulate.Options{Assumptions: assumptions, Now: time.Now()}).Check(cluster)
+	return simulate.New(simulate.Options{Assumptions: assumptions, Now: m.clock.Now()}).Check(cluster)
 }
 
-// announce repeats a bad verdict with every check, since events expire.
-func (m *monitor) announce(ctx context.Context, result *simulate.Result) {
-	first, changed := m.last == "", m.last != result.Verdict
-	m.last = result.Verdict
+// emitEvent reports a change of verdict. It repeats a bad verdict after every check, since events expire.
+func (m *monitor) emitEvent(ctx context.Context, result *simulate.Result) {
+	first, changed := m.lastVerdict == "", m.lastVerdict != result.Verdict
+	m.lastVerdict = result.Verdict
 	kind, note := corev1.EventTypeNormal, "The cluster comes back by itself after losing every node."
 	about := model.Ref{Kind: "ValidatingWebhookConfiguration", Name: "narthex"}
 	switch {
 	case result.Verdict != simulate.Recovers:
 		kind = corev1.EventTypeWarning
-		note = fmt.Sprintf("Run narthex check. %.*s", longestNote, result.Findings[0].Message)
+		note = "Run narthex check."
+		if len(result.Findings) == 0 {
+			break
+		}
+		note += fmt.Sprintf(" %.*s", maxNoteLength, result.Findings[0].Message)
 		if steps := result.Findings[0].Steps; len(steps) > 0 && len(steps[0].Webhooks) > 0 {
 			about = steps[0].Webhooks[0].Configuration
 		}
