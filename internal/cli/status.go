@@ -11,6 +11,7 @@ import (
 	"github.com/narthex-dev/narthex/internal/admission/operate"
 	"github.com/narthex-dev/narthex/internal/admission/registration"
 	"github.com/narthex-dev/narthex/internal/kube/crds"
+	"github.com/narthex-dev/narthex/internal/operator"
 	"github.com/narthex-dev/narthex/internal/operator/health"
 	"github.com/narthex-dev/narthex/internal/peerpod"
 	"github.com/narthex-dev/narthex/internal/tenant"
@@ -30,7 +31,8 @@ func statusCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		checks := slices.Concat(operate.Health(cmd.Context(), c), peerpod.Options{Admits: registration.Admits}.Health(cmd.Context(), c),
+		checks := slices.Concat(operate.Health(cmd.Context(), c), operator.Health(cmd.Context(), c),
+			peerpod.Options{Admits: registration.Admits}.Health(cmd.Context(), c),
 			tenant.Health(cmd.Context(), c), crds.UnknownFields(cmd.Context(), c))
 		healthy := !slices.ContainsFunc(checks, func(c health.Check) bool { return c.State == health.Failed })
 		if output.value == "json" {

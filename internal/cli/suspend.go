@@ -12,8 +12,8 @@ import (
 	"github.com/narthex-dev/narthex/internal/policy"
 )
 
-// longestSuspension keeps a slip of the keyboard from switching a policy off for good.
-const longestSuspension = 30 * 24 * time.Hour
+// maxSuspension keeps a typing mistake from switching a policy off forever.
+const maxSuspension = 30 * 24 * time.Hour
 
 func suspendCommand(catalog *policy.Catalog) *cobra.Command {
 	var duration time.Duration
@@ -35,7 +35,7 @@ alone. Pods that are created in the meantime stay as they were admitted.`,
 	cobra.CheckErr(cmd.MarkFlagRequired("for"))
 	cmd.ValidArgsFunction = completePolicies(cluster)
 	cmd.RunE = action(func(cmd *cobra.Command, args []string) error {
-		if duration <= 0 || duration > longestSuspension {
+		if duration <= 0 || duration > maxSuspension {
 			return badInput(errors.New("--for must be above zero and at most 720h"))
 		}
 		c, err := cluster.client()

@@ -27,7 +27,7 @@ func (o *removalOptions) addFlags(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	flags.BoolVar(&o.stages.DryRun, "dry-run", false, "only print what would be done")
 	flags.BoolVarP(&o.yes, "yes", "y", false, "go ahead without asking")
-	flags.DurationVar(&o.stages.Patience, "timeout", 10*time.Minute, "how long to go on trying any one step")
+	flags.DurationVar(&o.stages.Timeout, "timeout", 10*time.Minute, "how long to go on trying any one step")
 	flags.StringVar(&o.peers.SecretNamespace, "secret-namespace", "narthex-secrets", "the namespace of the pools' credentials")
 }
 

@@ -8,6 +8,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/narthex-dev/narthex/internal/admission/operate"
+	"github.com/narthex-dev/narthex/internal/operator"
 	"github.com/narthex-dev/narthex/internal/peerpod"
 	"github.com/narthex-dev/narthex/internal/tenant"
 )
@@ -58,7 +59,7 @@ func (o *uninstallOptions) run(cmd *cobra.Command, _ []string) error {
 		}
 	}
 	if err := o.stages.Run(cmd.Context(), c, cmd.OutOrStdout(),
-		operate.StopReplicas, o.peers.RemoveVMs, peerpod.WithdrawCapacity, operate.Unregister, peerpod.LiftGates, tenant.Release,
+		operator.StopReplicas, o.peers.RemoveVMs, peerpod.WithdrawCapacity, operate.Unregister, peerpod.LiftGates, tenant.Release,
 		o.peers.RemovePools,
 	); err != nil {
 		return err

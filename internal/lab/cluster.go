@@ -39,6 +39,8 @@ type Options struct {
 	NoMutatingPolicies bool
 	// AdmissionPlugins are switched on beside the default ones.
 	AdmissionPlugins []string
+	// AdmissionConfigFile, if set, configures the admission plugins.
+	AdmissionConfigFile string
 
 	// tenantServices makes it a tenant's control plane, with that Service range.
 	tenantServices netip.Prefix

@@ -123,7 +123,7 @@ func (c *Cluster) apiServerConfig(o Options, address netip.AddrPort) apiserver.C
 		Address: address, Serving: pair, ClientCAFile: "ca.crt", KubeletClient: pair,
 		EtcdServers: []string{c.etcdURL}, EtcdCAFile: "ca.crt", EtcdClient: pair,
 		Issuer: "https://kubernetes.default.svc", SigningKeyFile: "tokens.key",
-		ServiceRange: o.services(), AdmissionPlugins: o.AdmissionPlugins,
+		ServiceRange: o.services(), AdmissionPlugins: o.AdmissionPlugins, AdmissionConfigFile: o.AdmissionConfigFile,
 		// Before 1.34 the API is alpha or absent, and Narthex does not use it.
 		MutatingPolicies: !o.NoMutatingPolicies && c.Version.AtLeast(version.MajorMinor(1, 34)),
 	}

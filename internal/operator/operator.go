@@ -8,10 +8,12 @@ import (
 	"log/slog"
 	"os"
 
+	"github.com/prometheus/client_golang/prometheus"
 	"golang.org/x/sync/errgroup"
 	"k8s.io/apimachinery/pkg/util/rand"
 	"k8s.io/client-go/rest"
 	"k8s.io/utils/clock"
+	"sigs.k8s.io/controller-runtime/pkg/metrics"
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 )
 
@@ -35,6 +37,13 @@ func Run(ctx context.Context, config *rest.Config, o Options, log *slog.Logger, 
 		return err
 	}
 	replica, probes := hostname+"-"+rand.String(8), newProbes(roles)
+	roleInfo := prometheus.NewGaugeVec(prometheus.GaugeOpts{
+		Name: "narthex_role_info", Help: "1 for each role that this replica runs.",
+	}, []string{"role"})
+	if err := metrics.Registry.Register(roleInfo); err != nil {
+		return err
+	}
+	defer metrics.Registry.Unregister(roleInfo)
 
 	// Probes and metrics outlive the signal, so that a draining replica can say that it is not ready.
 	serversCtx, stopServers := context.WithCancel(context.WithoutCancel(ctx))
@@ -45,6 +54,7 @@ func Run(ctx context.Context, config *rest.Config, o Options, log *slog.Logger, 
 
 	running, ctx := errgroup.WithContext(ctx)
 	for role, run := range roles {
+		roleInfo.WithLabelValues(string(role)).Set(1)
 		env := Env{
 			Install: o.Install, Role: role, Replica: replica, Config: rest.CopyConfig(config),
 			Clock: clock.RealClock{}, Log: log.With("role", role), probes: probes,

@@ -12,7 +12,7 @@ const (
 	Reports     Role = "reports"
 )
 
-// RoleLabel is on the pods of each role.
+// RoleLabel is on the Deployment and the pods of each role.
 const RoleLabel = "app.kubernetes.io/component"
 
 // Roles returns every role.

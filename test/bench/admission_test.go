@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
+	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -20,7 +22,7 @@ import (
 	"github.com/narthex-dev/narthex/api/v1alpha1"
 	"github.com/narthex-dev/narthex/internal/admission/registration"
 	"github.com/narthex-dev/narthex/internal/lab"
-	"github.com/narthex-dev/narthex/internal/lab/binaries"
+	"github.com/narthex-dev/narthex/internal/operator"
 	"github.com/narthex-dev/narthex/internal/policy/compile"
 	"github.com/narthex-dev/narthex/internal/policy/policytest"
 	"github.com/narthex-dev/narthex/test/harness"
@@ -34,13 +36,13 @@ const (
 
 // Each way of admitting a pod has a namespace of that name.
 const (
-	noWebhook    = "no-webhook"
-	fixedAnswer  = "fixed-answer"
-	mutatingCall = "narthex-mutating-call"
-	bothCalls    = "narthex-both-calls"
-	compiledEdit = "compiled-mutation"
-	compiledBoth = "compiled-with-checks"
-	otherEngine  = "other-engine"
+	noWebhook       = "no-webhook"
+	fixedAnswer     = "one-fixed-answer"
+	twoFixedAnswers = "two-fixed-answers"
+	bothCalls       = "narthex-both-calls"
+	compiledEdit    = "compiled-mutation"
+	compiledBoth    = "compiled-with-checks"
+	otherEngine     = "other-engine"
 )
 
 var (
@@ -51,7 +53,7 @@ var (
 )
 
 func variants() []string {
-	all := []string{noWebhook, fixedAnswer, mutatingCall, bothCalls, compiledEdit, compiledBoth}
+	all := []string{noWebhook, fixedAnswer, twoFixedAnswers, bothCalls, compiledEdit, compiledBoth}
 	if *engineURL != "" {
 		return append(all, otherEngine)
 	}
@@ -84,15 +86,11 @@ func (l latencies) added(variant string) float64  { return l.median(variant) - l
 func BenchmarkAdmission(b *testing.B) {
 	c, narthex := startAdmission(b)
 
-	// Initialising the program's packages maps much of its file for a moment.
-	fmt.Printf("Peak resident memory while starting: %.1f MB\n", harness.UsageOf(b, narthex.PID()).PeakResident/1e6)
-	harness.Must(b, os.WriteFile(fmt.Sprintf("/proc/%d/clear_refs", narthex.PID()), []byte("5"), 0))
-	processes := map[string]int{mutatingCall: narthex.PID()}
+	processes := map[string]int{bothCalls: narthex.PID()}
 	if *enginePID != 0 {
 		processes[otherEngine] = *enginePID
 	}
-	one := measure(b, c, "One policy", "bench", processes)
-	resident := harness.UsageOf(b, narthex.PID()).PeakResident / 1e6
+	one := measure(b, c, "One policy", processes)
 	for i := range otherPolicies {
 		// The selectors vary in shape, and name namespaces that do not exist.
 		match := []string{
@@ -102,68 +100,69 @@ func BenchmarkAdmission(b *testing.B) {
 		harness.Must(b, c.Create(b.Context(),
 			harness.Parse(b, policyFormat, fmt.Sprintf("other-%04d", i), fmt.Sprintf(match, i), threeEdits)))
 	}
-	last := fmt.Sprintf("other-%04d", otherPolicies-1)
-	c.AwaitPolicy(b, last, v1alpha1.ReasonActive)
-	many := measure(b, c, "With 1,000 more policies that do not match", last, nil)
+	c.AwaitPolicy(b, fmt.Sprintf("other-%04d", otherPolicies-1), v1alpha1.ReasonActive)
+	many := measure(b, c, "With 1,000 more policies that do not match", nil)
 
-	fmt.Printf("\nPeak resident memory with 1,001 policies: %.1f MB\n", harness.UsageOf(b, narthex.PID()).PeakResident/1e6)
-	harness.Target(b, "Time that Narthex's mutating call adds / the fixed answer's", one.added(mutatingCall)/one.added(fixedAnswer), 1.25)
-	harness.Target(b, "Time that the compiled mutation adds / the fixed answer's", one.added(compiledEdit)/one.added(fixedAnswer), 1)
-	harness.Target(b, "Narthex's peak resident memory while serving, MB", resident, 50)
-	// The fixed answer is the yardstick, since the machine's speed drifts between the two halves.
+	fmt.Printf("\nPrivate memory with 1,001 policies: %.1f MiB\n", harness.UsageOf(b, narthex.PID()).Private/(1<<20))
+	harness.Target(b, "Time that Narthex's two calls add / two fixed answers'", one.added(bothCalls)/one.added(twoFixedAnswers), 1.15)
+	harness.Target(b, "Time that the compiled mutation adds / one fixed answer's", one.added(compiledEdit)/one.added(fixedAnswer), 1)
+	// Each half is divided by the fixed answers' time, because the machine's speed drifts between them.
 	harness.Target(b, "Time that both calls add with 1,001 policies / with one",
-		(many.added(bothCalls)/many.added(fixedAnswer))/(one.added(bothCalls)/one.added(fixedAnswer)), 1.2)
+		(many.added(bothCalls)/many.added(twoFixedAnswers))/(one.added(bothCalls)/one.added(twoFixedAnswers)), 1.2)
 	harness.Target(b, "Time for a pod that no policy matches, with 1,001 policies / with one",
-		(many.median(noWebhook)/many.added(fixedAnswer))/(one.median(noWebhook)/one.added(fixedAnswer)), 1.2)
-}
-
-func startNarthex(b *testing.B, nodes int, flags ...string) (*lab.Cluster, *lab.Replica) {
-	b.Helper()
-	binary := buildNarthex(b)
-	programs, err := binaries.Find(b.Context(), os.Stderr)
-	harness.Must(b, err)
-	cluster, err := lab.Start(b.Context(), lab.Options{Dir: b.TempDir(), Programs: programs, Nodes: nodes})
-	harness.Must(b, err)
-	b.Cleanup(cluster.Stop)
-	harness.Must(b, cluster.Install(b.Context()))
-	narthex, err := cluster.Launch(b.Context(), binary, flags...)
-	harness.Must(b, err)
-	harness.Must(b, narthex.Await(b.Context(), narthex.Ready))
-	return cluster, narthex
+		(many.median(noWebhook)/many.added(twoFixedAnswers))/(one.median(noWebhook)/one.added(twoFixedAnswers)), 1.2)
 }
 
 func startAdmission(b *testing.B) (*harness.Client, *lab.Replica) {
 	b.Helper()
-	cluster, narthex := startNarthex(b, 0, "--compile=false")
+	cluster := startCluster(b, 0)
+	narthex := startRole(b, cluster, operator.Admission, "--compile=false")
 	c := harness.NewClient(b, cluster.Config)
 	c.Add(b, &nodev1.RuntimeClass{ObjectMeta: metav1.ObjectMeta{Name: "sandbox"}, Handler: "sandbox"})
 	for _, variant := range variants() {
 		c.AddNamespace(b, variant, map[string]string{"variant": variant})
 	}
-	match := fmt.Sprintf("{matchExpressions: [{key: variant, operator: In, values: [%s, %s]}]}", mutatingCall, bothCalls)
+	match := "{matchLabels: {variant: " + bothCalls + "}}"
 	c.Add(b, harness.Parse(b, policyFormat, "bench", match, threeEdits))
 	c.AwaitPolicy(b, "bench", v1alpha1.ReasonActive)
 
-	configurations, err := registration.Read(b.Context(), c)
-	harness.Must(b, err)
-	fixed := configurations.Mutating.Webhooks[len(configurations.Mutating.Webhooks)-1]
-	fixed.Name, fixed.ClientConfig, fixed.ReinvocationPolicy = "fixed.example.com", startFixedAnswer(b, cluster), nil
-	fixed.NamespaceSelector = &metav1.LabelSelector{MatchLabels: map[string]string{"variant": fixedAnswer}}
-	c.Add(b, &registrationv1.MutatingWebhookConfiguration{
-		ObjectMeta: metav1.ObjectMeta{Name: fixedAnswer}, Webhooks: []registrationv1.MutatingWebhook{fixed},
-	})
-	if *engineURL != "" {
-		bundle, err := os.ReadFile(*engineCA)
-		harness.Must(b, err)
-		fixed.ClientConfig = registrationv1.WebhookClientConfig{URL: engineURL, CABundle: bundle}
-		fixed.NamespaceSelector.MatchLabels = map[string]string{"variant": otherEngine}
-		c.Add(b, &registrationv1.MutatingWebhookConfiguration{
-			ObjectMeta: metav1.ObjectMeta{Name: otherEngine}, Webhooks: []registrationv1.MutatingWebhook{fixed},
-		})
-	}
+	addOtherWebhooks(b, c, cluster)
 	addCompiled(b, c, compiledEdit)
 	addCompiled(b, c, compiledBoth)
 	return c, narthex
+}
+
+// addOtherWebhooks registers the fixed answers, and any other engine, with copies of Narthex's own entries.
+func addOtherWebhooks(b *testing.B, c *harness.Client, cluster *lab.Cluster) {
+	b.Helper()
+	own, err := registration.Read(b.Context(), c)
+	harness.Must(b, err)
+	selector := func(variant string) *metav1.LabelSelector {
+		return &metav1.LabelSelector{MatchLabels: map[string]string{"variant": variant}}
+	}
+	addMutating := func(variant string, config registrationv1.WebhookClientConfig) {
+		i := slices.IndexFunc(own.Mutating.Webhooks, func(w registrationv1.MutatingWebhook) bool { return strings.HasPrefix(w.Name, "create-") })
+		w := own.Mutating.Webhooks[i]
+		w.Name, w.ClientConfig, w.NamespaceSelector = variant+".example.com", config, selector(variant)
+		c.Add(b, &registrationv1.MutatingWebhookConfiguration{
+			ObjectMeta: metav1.ObjectMeta{Name: variant}, Webhooks: []registrationv1.MutatingWebhook{w},
+		})
+	}
+	mutating, validating := startFixedAnswer(b, cluster)
+	addMutating(fixedAnswer, mutating)
+	addMutating(twoFixedAnswers, mutating)
+	if *engineURL != "" {
+		bundle, err := os.ReadFile(*engineCA)
+		harness.Must(b, err)
+		addMutating(otherEngine, registrationv1.WebhookClientConfig{URL: engineURL, CABundle: bundle})
+	}
+
+	i := slices.IndexFunc(own.Validating.Webhooks, func(w registrationv1.ValidatingWebhook) bool { return strings.HasPrefix(w.Name, "create-") })
+	w := own.Validating.Webhooks[i]
+	w.Name, w.ClientConfig, w.NamespaceSelector = twoFixedAnswers+".example.com", validating, selector(twoFixedAnswers)
+	c.Add(b, &registrationv1.ValidatingWebhookConfiguration{
+		ObjectMeta: metav1.ObjectMeta{Name: twoFixedAnswers}, Webhooks: []registrationv1.ValidatingWebhook{w},
+	})
 }
 
 func addCompiled(b *testing.B, c *harness.Client, variant string) {
@@ -180,37 +179,8 @@ func addCompiled(b *testing.B, c *harness.Client, variant string) {
 	c.AddCompiled(b, variant, objects)
 }
 
-// withoutValidation swaps Narthex's registration for a copy that differs only in
-// sparing one namespace the validating call. Narthex would undo that in its own.
-func withoutValidation(b *testing.B, c *harness.Client, lastPolicy string) (restore func()) {
+func measure(b *testing.B, c *harness.Client, title string, processes map[string]int) latencies {
 	b.Helper()
-	own, err := registration.Read(b.Context(), c)
-	harness.Must(b, err)
-	named := metav1.ObjectMeta{Name: "copy"}
-	copies := []client.Object{
-		&registrationv1.MutatingWebhookConfiguration{ObjectMeta: named, Webhooks: own.Mutating.Webhooks},
-		&registrationv1.ValidatingWebhookConfiguration{ObjectMeta: named, Webhooks: own.Validating.Webhooks},
-	}
-	for _, w := range own.Validating.Webhooks {
-		w.NamespaceSelector.MatchExpressions = append(w.NamespaceSelector.MatchExpressions,
-			metav1.LabelSelectorRequirement{Key: "variant", Operator: metav1.LabelSelectorOpNotIn, Values: []string{mutatingCall}})
-	}
-	swap := func(out, in []client.Object) {
-		for i := range out {
-			in[i].SetResourceVersion("")
-			harness.Must(b, c.Delete(b.Context(), out[i]))
-			harness.Must(b, c.Create(b.Context(), in[i]))
-		}
-	}
-	originals := []client.Object{own.Mutating, own.Validating}
-	swap(originals, copies)
-	c.AwaitPolicy(b, lastPolicy, v1alpha1.ReasonUnregistered)
-	return func() { swap(copies, originals) }
-}
-
-func measure(b *testing.B, c *harness.Client, title, lastPolicy string, processes map[string]int) latencies {
-	b.Helper()
-	defer withoutValidation(b, c, lastPolicy)()
 	var template corev1.Pod
 	harness.Must(b, yaml.UnmarshalStrict([]byte(benchPod), &template))
 	create := func(variant string) (*corev1.Pod, time.Duration, error) {

@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"crypto/x509"
 	"encoding/json"
 	"net/http"
 	"net/netip"
@@ -13,9 +14,9 @@ import (
 	registrationv1 "k8s.io/api/admissionregistration/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	certutil "k8s.io/client-go/util/cert"
 
 	"github.com/narthex-dev/narthex/internal/lab"
+	"github.com/narthex-dev/narthex/internal/pki"
 	"github.com/narthex-dev/narthex/test/harness"
 )
 
@@ -43,29 +44,36 @@ func serveFixedAnswer(address, dir string) error {
 			http.Error(w, err.Error(), http.StatusBadRequest)
 			return
 		}
+		response := &admissionv1.AdmissionResponse{UID: review.Request.UID, Allowed: true}
+		if r.URL.Path == "/mutate" {
+			response.Patch, response.PatchType = []byte(fixedPatch), new(admissionv1.PatchTypeJSONPatch)
+		}
 		w.Header().Set("Content-Type", "application/json")
 		_ = json.NewEncoder(w).Encode(admissionv1.AdmissionReview{
 			TypeMeta: metav1.TypeMeta{APIVersion: "admission.k8s.io/v1", Kind: "AdmissionReview"},
-			Response: &admissionv1.AdmissionResponse{
-				UID: review.Request.UID, Allowed: true, Patch: []byte(fixedPatch), PatchType: new(admissionv1.PatchTypeJSONPatch),
-			},
+			Response: response,
 		})
 	})
 	return server.ListenAndServeTLS(filepath.Join(dir, "tls.crt"), filepath.Join(dir, "tls.key"))
 }
 
-func startFixedAnswer(b *testing.B, cluster *lab.Cluster) registrationv1.WebhookClientConfig {
+func startFixedAnswer(b *testing.B, cluster *lab.Cluster) (mutating, validating registrationv1.WebhookClientConfig) {
 	b.Helper()
 	addresses, err := lab.FreeAddresses(b.Context(), netip.MustParseAddr("127.0.0.1"), 1)
 	harness.Must(b, err)
-	cert, key, err := certutil.GenerateSelfSignedCertKey("127.0.0.1", nil, nil)
+	pair, err := pki.SelfSigned(pki.Request{
+		CommonName: fixedAnswerCommand, Hosts: []string{"127.0.0.1"}, NotBefore: time.Now(), NotAfter: time.Now().Add(time.Hour),
+		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
+	})
 	harness.Must(b, err)
 	dir := b.TempDir()
-	harness.Must(b, os.WriteFile(filepath.Join(dir, "tls.crt"), cert, 0o600))
-	harness.Must(b, os.WriteFile(filepath.Join(dir, "tls.key"), key, 0o600))
+	harness.Must(b, os.WriteFile(filepath.Join(dir, "tls.crt"), pair.Cert, 0o600))
+	harness.Must(b, os.WriteFile(filepath.Join(dir, "tls.key"), pair.Key, 0o600))
 	self, err := os.Executable()
 	harness.Must(b, err)
 	_, err = cluster.Run(fixedAnswerCommand, self, fixedAnswerCommand, addresses[0].String(), dir)
 	harness.Must(b, err)
-	return registrationv1.WebhookClientConfig{URL: new("https://" + addresses[0].String()), CABundle: cert}
+	url := "https://" + addresses[0].String()
+	return registrationv1.WebhookClientConfig{URL: new(url + "/mutate"), CABundle: pair.Cert},
+		registrationv1.WebhookClientConfig{URL: new(url + "/validate"), CABundle: pair.Cert}
 }

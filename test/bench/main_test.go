@@ -8,6 +8,9 @@ import (
 	"testing"
 
 	"github.com/narthex-dev/narthex"
+	"github.com/narthex-dev/narthex/internal/lab"
+	"github.com/narthex-dev/narthex/internal/lab/binaries"
+	"github.com/narthex-dev/narthex/internal/operator"
 	"github.com/narthex-dev/narthex/test/harness"
 )
 
@@ -29,4 +32,43 @@ func buildNarthex(b *testing.B) string {
 	binary := filepath.Join(b.TempDir(), "narthex")
 	harness.Must(b, harness.Build(b.Context(), harness.Root("cmd", "narthex"), binary))
 	return binary
+}
+
+// startCluster returns a control plane with Narthex installed, but not running.
+func startCluster(b *testing.B, nodes int) *lab.Cluster {
+	b.Helper()
+	programs, err := binaries.Find(b.Context(), os.Stderr)
+	harness.Must(b, err)
+	cluster, err := lab.Start(b.Context(), lab.Options{Dir: b.TempDir(), Programs: programs, Nodes: nodes})
+	harness.Must(b, err)
+	b.Cleanup(cluster.Stop)
+	harness.Must(b, cluster.Install(b.Context()))
+	return cluster
+}
+
+// launchRole starts the shipped program with one role, as the chart does, and does not wait for it.
+func launchRole(b *testing.B, cluster *lab.Cluster, role operator.Role, flags ...string) *lab.Replica {
+	b.Helper()
+	roleFlags, err := cluster.RoleFlags(role)
+	harness.Must(b, err)
+	replica, err := cluster.Launch(b.Context(), buildNarthex(b), append(roleFlags, flags...)...)
+	harness.Must(b, err)
+	return replica
+}
+
+func startRole(b *testing.B, cluster *lab.Cluster, role operator.Role, flags ...string) *lab.Replica {
+	b.Helper()
+	replica := launchRole(b, cluster, role, flags...)
+	harness.Must(b, replica.Await(b.Context(), replica.Ready))
+	return replica
+}
+
+// startNarthex runs every role in one process.
+func startNarthex(b *testing.B, nodes int, flags ...string) (*lab.Cluster, *lab.Replica) {
+	b.Helper()
+	binary, cluster := buildNarthex(b), startCluster(b, nodes)
+	narthex, err := cluster.Launch(b.Context(), binary, flags...)
+	harness.Must(b, err)
+	harness.Must(b, narthex.Await(b.Context(), narthex.Ready))
+	return cluster, narthex
 }

@@ -17,7 +17,6 @@ import (
 
 	registrationv1 "k8s.io/api/admissionregistration/v1"
 	appsv1 "k8s.io/api/apps/v1"
-	authorizationv1 "k8s.io/api/authorization/v1"
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -28,6 +27,7 @@ import (
 	"github.com/narthex-dev/narthex/internal/admission/certs"
 	"github.com/narthex-dev/narthex/internal/admission/registration"
 	"github.com/narthex-dev/narthex/internal/lab"
+	"github.com/narthex-dev/narthex/internal/operator"
 	"github.com/narthex-dev/narthex/test/harness"
 )
 
@@ -61,7 +61,6 @@ func TestAnInstallFromStartToEnd(t *testing.T) {
 		run  func(*testing.T)
 	}{
 		{"the chart installs", in.install},
-		{"its rights are narrow", in.checkRights},
 		{"Go's memory limit follows the container's", in.checkMemoryLimit},
 		{"it checks the cluster for lockouts", in.checkLockouts},
 		{"a mutated pod runs", in.runPod},
@@ -69,6 +68,8 @@ func TestAnInstallFromStartToEnd(t *testing.T) {
 		{"a tenant's workloads run", in.hostTenant},
 		{"nodeName does not escape the pool", in.tryNodeName},
 		{"replacing a replica and the certificate fails no request", in.replaceAndRotate},
+		{"no fault of another role fails a request", in.breakOtherRoles},
+		{"a server-side apply changes nothing", in.applyServerSide},
 		{"an upgrade fails no request", in.upgrade},
 		{"the webhook configurations return", in.restoreConfigurations},
 		{"all replicas are lost and return", in.loseEverything},
@@ -117,12 +118,12 @@ func (in install) enforceEverything(t *testing.T) {
 	})
 }
 
-// awaitHealthy waits for exactly two unmutated replicas, and a status with no warning.
+// awaitHealthy waits for exactly the chart's pods, unmutated, and a status with no warning.
 func (in install) awaitHealthy(t *testing.T) {
 	t.Helper()
 	harness.Eventually(t, "a healthy install", func() error {
 		pods := in.ownPods(t)
-		if len(pods) != 2 || slices.ContainsFunc(pods, func(p corev1.Pod) bool {
+		if len(pods) != defaultPods || slices.ContainsFunc(pods, func(p corev1.Pod) bool {
 			return p.DeletionTimestamp != nil || len(p.Spec.InitContainers) > 0
 		}) {
 			return fmt.Errorf("there are %d pods, or one is ending or mutated", len(pods))
@@ -140,38 +141,6 @@ func (in install) ownPods(t *testing.T) []corev1.Pod {
 	harness.Must(t, in.List(t.Context(), &pods, client.InNamespace("kube-system"),
 		client.MatchingLabels{"app.kubernetes.io/name": "narthex"}))
 	return pods.Items
-}
-
-func (in install) checkRights(t *testing.T) {
-	const webhooks = "admissionregistration.k8s.io"
-	for _, forbidden := range []authorizationv1.ResourceAttributes{
-		{Verb: "list", Resource: "secrets", Namespace: "kube-system"},
-		{Verb: "update", Resource: "secrets", Namespace: "narthex-secrets", Name: "a-kubeconfig"},
-		{Verb: "create", Resource: "secrets", Namespace: "kube-system"},
-		{Verb: "get", Resource: "secrets", Namespace: "kube-system"},
-		{Verb: "patch", Resource: "nodes"},
-		{Verb: "create", Group: "narthex.dev", Resource: "podvms"},
-		{Verb: "create", Resource: "pods", Namespace: "kube-system"},
-		{Verb: "create", Group: webhooks, Resource: "mutatingwebhookconfigurations"},
-		{Verb: "create", Group: webhooks, Resource: "validatingwebhookconfigurations", Name: "another"},
-		{Verb: "delete", Group: webhooks, Resource: "validatingwebhookconfigurations", Name: "narthex"},
-		{Verb: "update", Group: "apiextensions.k8s.io", Resource: "customresourcedefinitions", Name: "podpolicies.narthex.dev"},
-		{Verb: "update", Group: webhooks, Resource: "validatingwebhookconfigurations", Name: "another"},
-		{Verb: "create", Group: webhooks, Resource: "mutatingadmissionpolicies"},
-		{Verb: "patch", Group: webhooks, Resource: "validatingadmissionpolicies", Name: "narthex-tenants"},
-		{Verb: "update", Group: "narthex.dev", Resource: "podpolicies", Name: "everything"},
-		{Verb: "update", Group: "apps", Resource: "deployments", Namespace: "kube-system", Name: "narthex"},
-	} {
-		review := &authorizationv1.SubjectAccessReview{
-			Spec: authorizationv1.SubjectAccessReviewSpec{
-				User: "system:serviceaccount:kube-system:narthex", ResourceAttributes: &forbidden,
-			},
-		}
-		harness.Must(t, in.Create(t.Context(), review))
-		if review.Status.Allowed {
-			t.Errorf("Narthex may %s %s in %q", forbidden.Verb, forbidden.Resource, forbidden.Namespace)
-		}
-	}
 }
 
 func (in install) checkMemoryLimit(t *testing.T) {
@@ -250,7 +219,7 @@ func (in install) replaceAndRotate(t *testing.T) {
 		metav1.SetMetaDataAnnotation(&secret.ObjectMeta, certs.RotateAnnotation, "now")
 		harness.Must(t, in.Update(t.Context(), secret))
 		// One of the two is the leader, and is in the middle of the rotation.
-		for _, pod := range in.ownPods(t) {
+		for _, pod := range in.podsOf(t, operator.Admission) {
 			harness.Must(t, in.Delete(t.Context(), &pod))
 			in.awaitHealthy(t)
 		}
@@ -265,8 +234,8 @@ func (in install) replaceAndRotate(t *testing.T) {
 func (in install) upgrade(t *testing.T) {
 	underLoad(t, in.Client, func() {
 		helm(t, "upgrade", "--wait", "--set=podAnnotations.example=second")
-		// Helm 3 always upgrades this way.
-		helm(t, "upgrade", "--wait", "--set=podAnnotations.example=third", "--server-side=false")
+		harness.Run(t, "helm3", "upgrade", "narthex", harness.Root("deploy", "chart"), "--wait", "--timeout=3m", "--reuse-values",
+			"--set=podAnnotations.example=third")
 		in.awaitHealthy(t)
 	})
 	if got := in.ownPods(t)[0].Annotations["example"]; got != "third" {

@@ -16,17 +16,17 @@ import (
 )
 
 const (
-	loadWorkers    = 4
-	loadPerSecond  = 50
-	longestLoad    = 5 * time.Minute
-	fewestRequests = 100
+	loadWorkers   = 4
+	loadPerSecond = 50
+	maxLoadTime   = 5 * time.Minute
+	minRequests   = 100
 )
 
 // underLoad creates pods as dry runs while disturb runs, and fails the test if
 // any request fails or any pod comes back without the policy's edit.
 func underLoad(t *testing.T, c *harness.Client, disturb func()) {
 	t.Helper()
-	running, stop := context.WithTimeout(t.Context(), longestLoad)
+	running, stop := context.WithTimeout(t.Context(), maxLoadTime)
 	limiter := rate.NewLimiter(loadPerSecond, loadWorkers)
 	var workers sync.WaitGroup
 	var sent atomic.Int64
@@ -49,7 +49,7 @@ func underLoad(t *testing.T, c *harness.Client, disturb func()) {
 	}()
 	// The load must span the disturbance, with connections open before and in use after.
 	more := func() {
-		goal := sent.Load() + fewestRequests
+		goal := sent.Load() + minRequests
 		harness.Eventually(t, "the load", func() error { return harness.Expect(sent.Load() >= goal || t.Failed(), sent.Load()) })
 	}
 	more()

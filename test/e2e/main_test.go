@@ -24,7 +24,7 @@ const workDirVariable = "NARTHEX_E2E_DIR"
 
 var neededPrograms = []string{
 	"unshare", "ip", "mount", "iptables", "nft", "conntrack", "containerd", "ctr", "runc", "busybox", "kubelet", "kube-proxy", "helm",
-	"kustomize", "kubectl", "coredns",
+	"helm3", "kustomize", "kubectl", "coredns",
 	"libvirtd", "virtlogd", "virsh", "qemu-system-x86_64", "qemu-img", "dnsmasq", "sshd", "ssh-keygen", "mkfs.vfat", "mcopy", "syslinux",
 	"cpio", "modprobe", "moto_server",
 	"prometheus", "script", "git", "tar",

@@ -38,7 +38,12 @@ func (s *story) checkMonitoring(t *testing.T) {
 	s.AwaitPolicy(t, "refusing", v1alpha1.ReasonActive)
 	var replicas corev1.PodList
 	s.must(s.List(t.Context(), &replicas, client.MatchingLabels{"app.kubernetes.io/name": "narthex"}))
-	targets := fmt.Sprintf("[%q, %q]", replicas.Items[0].Status.PodIP+":8080", replicas.Items[1].Status.PodIP+":8080")
+	var addresses []string
+	for _, pod := range replicas.Items {
+		addresses = append(addresses, pod.Status.PodIP+":8080")
+	}
+	targets, err := json.Marshal(addresses)
+	s.must(err)
 	config := s.cluster.Config
 	alerts := harness.Root("deploy", "chart", "files", "alerts.yaml")
 	daemon(t, "prometheus", "--web.listen-address=127.0.0.1:9090", "--storage.tsdb.path="+workDir("series"), "--config.file="+

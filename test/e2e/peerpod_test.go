@@ -19,6 +19,7 @@ import (
 	"github.com/narthex-dev/narthex/api/v1alpha1"
 	"github.com/narthex-dev/narthex/internal/lab"
 	"github.com/narthex-dev/narthex/internal/lab/fakeec2"
+	"github.com/narthex-dev/narthex/internal/operator"
 	"github.com/narthex-dev/narthex/test/harness"
 )
 
@@ -106,7 +107,7 @@ func (in install) awaitCapacity(t *testing.T, want string) {
 
 func (in install) wantConfined(t *testing.T, running *corev1.Pod) {
 	t.Helper()
-	config, err := in.cluster.ConfigFor("system:serviceaccount:kube-system:narthex")
+	config, err := in.cluster.ConfigFor(operator.DefaultInstall().User(operator.PeerPods))
 	harness.Must(t, err)
 	harness.Contains(t, fmt.Sprint(harness.NewClient(t, config).Delete(t.Context(), running, client.DryRunAll)),
 		"may only release or delete a peer pod that has no node")

@@ -141,7 +141,7 @@ func (s *story) upgradeAndRollBack(t *testing.T) {
 			images := strings.Fields(harness.Run(t, "kubectl", "get", "pods", "-n", "kube-system", "-o",
 				"jsonpath={.items[*].spec.containers[*].image}"))
 			got := harness.Run(t, "kubectl", "get", "vmpool", "peer", "-o", "jsonpath={.spec.added}")
-			rolledOut := len(images) == 3 && strings.Count(fmt.Sprint(images), tag) == 3 && got == "x"
+			rolledOut := len(images) == defaultPods+1 && strings.Count(fmt.Sprint(images), tag) == len(images) && got == "x"
 			return errors.Join(harness.Expect(rolledOut, fmt.Sprint(images, got)),
 				succeeds(t, workDir(map[string]string{"dev": "bin", "other": "other"}[tag], "narthex"), "status"))
 		})
@@ -164,7 +164,7 @@ func (s *story) upgradeAndRollBack(t *testing.T) {
 }
 
 func (s *story) uninstall(t *testing.T) {
-	harness.Run(t, "kubectl", "scale", "-n", "kube-system", "deployment/narthex", "--replicas=0")
+	harness.Run(t, "kubectl", "scale", "-n", "kube-system", "deployments", "-l", "app.kubernetes.io/name=narthex", "--replicas=0")
 	harness.Eventually(t, "the controller to be dead",
 		func() error { return harness.Expect(len(processes("serve")) == 0, processes("serve")) })
 	left := func() string {

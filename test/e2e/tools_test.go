@@ -35,10 +35,10 @@ func TestRenderIsAKustomizeFunction(t *testing.T) {
 func TestTheChartAlertsOnlyAboutThePartsThatRun(t *testing.T) {
 	template := []string{"template", harness.Root("deploy", "chart"), "--set=alerts.enabled=true,serviceMonitor.enabled=true"}
 	harness.Contains(t, harness.Run(t, "helm", template...), "NarthexDown", "NarthexLockoutCheckStopped", "honorLabels: true")
-	without := harness.Run(t, "helm", append(template, "--set=lockout.enabled=false")...)
+	without := harness.Run(t, "helm", append(template, "--set=lockout.enabled=false,tenants.enabled=false")...)
 	harness.Contains(t, without, "NarthexDown")
-	if strings.Contains(without, "narthex_lockout") {
-		t.Error("an alert would fire for a check that is switched off")
+	if strings.Contains(without, "narthex_lockout") || strings.Contains(without, "NarthexTenant") {
+		t.Error("an alert would fire for a role that is switched off")
 	}
 }
 
@@ -59,6 +59,8 @@ func TestTheChartRefusesBadValues(t *testing.T) {
 		"webhook.timeoutSeconds=31":   "timeoutSeconds",
 		"certificate.overlap=soon":    "overlap",
 		"secretNamespace=kube-system": "must differ",
+		"admission.enabled=false":     "need admission.enabled",
+		"roles.syncer.replicas=1":     "syncer",
 	} {
 		outcome := harness.Try(t, exec.CommandContext(t.Context(), "helm", "template", harness.Root("deploy", "chart"), "--set="+value))
 		if outcome.Status == 0 || !strings.Contains(outcome.Stderr, part) {

@@ -183,7 +183,8 @@ func (r *released) inventory(t *testing.T) []string {
 func (r *released) awaitBuild(t *testing.T, tag, program, status string) {
 	harness.Eventually(t, "the build "+tag, func() error {
 		images := strings.Fields(harness.Run(t, "kubectl", "get", "pods", "-n", "kube-system", "-o", "jsonpath={.items[*].spec.containers[*].image}"))
-		return harness.Expect(slices.Equal(images, slices.Repeat([]string{"localhost/narthex:" + tag}, 3)), images)
+		replicas := map[string]int{"released": 2, "dev": defaultPods}[tag]
+		return harness.Expect(slices.Equal(images, slices.Repeat([]string{"localhost/narthex:" + tag}, replicas+1)), images)
 	})
 	harness.Eventually(t, "a healthy status", func() error {
 		outcome := harness.Try(t, command(t, program, "status"))

@@ -16,7 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 )
 
-const patience = 2 * time.Minute
+const awaitTimeout = 2 * time.Minute
 
 // Root returns a path in the checkout. Every suite is two folders down.
 func Root(path ...string) string {
@@ -45,7 +45,7 @@ func Eventually(tb testing.TB, what string, condition func() error) {
 
 // Await is Eventually for a goroutine that may not end the test. It returns the condition's last error.
 func Await(ctx context.Context, condition func() error) (last error) {
-	_ = wait.PollUntilContextTimeout(context.WithoutCancel(ctx), 25*time.Millisecond, patience, true, func(context.Context) (bool, error) {
+	_ = wait.PollUntilContextTimeout(context.WithoutCancel(ctx), 25*time.Millisecond, awaitTimeout, true, func(context.Context) (bool, error) {
 		last = condition()
 		return last == nil, nil
 	})

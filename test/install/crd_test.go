@@ -159,7 +159,7 @@ func TestAMissingCRDStopsOnlyItsOwnPart(t *testing.T) {
 func TestPoliciesThatGoWithTheirCRDLetNoPodThrough(t *testing.T) {
 	f, bystander := newFixture(t), newFixture(t)
 	f.enforce("sandbox")
-	stop := f.watchForUnjudgedPods()
+	stop := f.watchForUncheckedPods()
 	f.deleteCRDs("podpolicies")
 	f.awaitMetrics(`narthex_crd_served{crd="podpolicies.narthex.dev"} 0`, `narthex_policies{state="Lost"} 1`, `narthex_policies{state="Active"} 0`)
 	f.awaitStatus(1, "the CRD podpolicies.narthex.dev is missing", "deleted with their CRD")

@@ -126,20 +126,20 @@ func (f *fixture) start(flags ...string) {
 	replica, started.WebhookAddress = started, address
 }
 
-// watchForUnjudgedPods fails the test if a pod is admitted without a pool before stop is called.
-func (f *fixture) watchForUnjudgedPods() (stop func()) {
+// watchForUncheckedPods fails the test if a pod is admitted without a pool before stop is called.
+func (f *fixture) watchForUncheckedPods() (stop func()) {
 	return f.probe(func(pool string, err error) error {
 		return harness.Expect(err != nil || pool != "", "a pod that no policy saw")
 	})
 }
 
-// probe creates pods as dry runs until stop is called, and fails the test if judge objects to one.
-func (f *fixture) probe(judge func(pool string, err error) error) (stop func()) {
+// probe creates pods as dry runs until stop is called, and fails the test if check returns an error for one.
+func (f *fixture) probe(check func(pool string, err error) error) (stop func()) {
 	ctx, cancel := context.WithCancel(f.Context())
 	var running sync.WaitGroup
 	running.Go(func() {
 		wait.UntilWithContext(ctx, func(context.Context) {
-			if err := judge(f.admittedPool()); err != nil {
+			if err := check(f.admittedPool()); err != nil {
 				f.Error(err)
 				cancel()
 			}

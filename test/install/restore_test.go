@@ -190,6 +190,9 @@ func TestARestoredConfigurationOutlivesTheClusterRoleLater(t *testing.T) {
 	f := newFixture(t)
 	restored := f.own("v1", "MutatingWebhookConfiguration")
 	f.deleteAndAwaitReturn(restored)
+	if restored.GetAnnotations()["admissions.enforcer/disabled"] != "true" {
+		t.Error("AKS would edit the restored configuration")
+	}
 	for _, step := range []struct {
 		after  time.Duration
 		owners int
@@ -212,7 +215,7 @@ func TestStatusCountsNoPolicyWhileTheConfigurationsAreBlank(t *testing.T) {
 	f.must(replica.Terminate(t.Context()))
 	for _, kind := range configurationKinds {
 		f.blank(kind)
-		f.awaitStatus(1, "blank, so pods may go unjudged", "0 of 1 in force")
+		f.awaitStatus(1, "blank, so pods may be admitted unchecked", "0 of 1 in force")
 	}
 	f.start()
 	f.awaitStatus(0, "1 of 1 in force")

@@ -1,5 +1,5 @@
 groups:
-  - name: narthex-lockout
+  - name: narthex-reports
     rules:
       - alert: NarthexClusterWouldLock
         expr: max by (verdict) (narthex_lockout_verdict{verdict=~"locks|at-risk"}) == 1
@@ -21,15 +21,15 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Narthex is not checking this cluster for lockouts.
-          description: The leader's log has the error.
-  - name: narthex
+          description: The reports role's log has the error.
+  - name: narthex-admission
     rules:
       - alert: NarthexDown
         expr: absent(narthex_certificate_expiry_timestamp_seconds)
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: No replica of Narthex is reporting.
+          summary: No replica of the admission role is reporting.
           description: Pods that need the webhook are refused. Run "narthex status"; "narthex suspend" lets them through.
       - alert: NarthexAdmissionErrors
         expr: sum(rate(narthex_admission_requests_total{result="error"}[5m])) + (sum(rate(narthex_policy_findings_total{cause="error"}[5m])) or vector(0)) > 0
@@ -50,7 +50,7 @@ groups:
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: Narthex's webhook configurations are missing, blank or out of date, so pods may go unjudged.
+          summary: Narthex's webhook configurations are missing, blank or out of date, so pods may be admitted unchecked.
           description: Run "narthex status". The leader's log says why it cannot restore them.
       - alert: NarthexCRDMissing
         expr: min by (crd) (narthex_crd_served) == 0
@@ -65,7 +65,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: The PodPolicies were deleted with their CustomResourceDefinition.
-          description: Their pods are still judged by them, or refused, until you apply the policies again.
+          description: They still apply to their pods, or those pods are refused, until you apply the policies again.
       - alert: NarthexCertificateExpiring
         expr: min(narthex_certificate_expiry_timestamp_seconds) - time() < 7 * 86400
         for: 1h
@@ -73,6 +73,15 @@ groups:
         annotations:
           summary: The webhook's certificate has not been replaced.
           description: The leader's log has the error.
+  - name: narthex-peer-pods
+    rules:
+      - alert: NarthexPeerPodsDown
+        expr: absent(narthex_role_info{role="peer-pods"})
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No replica of the peer-pods role is reporting, so VMs are neither made nor deleted.
+          description: Run "narthex status".
       - alert: NarthexPodsWaitForVMs
         expr: max by (pool) (narthex_vm_pods_waiting) > 0
         for: 30m
@@ -94,6 +103,15 @@ groups:
         annotations:
           summary: Calls to a pool's cloud keep failing, so VMs may be neither made nor deleted.
           description: Run "kubectl get podvms -o wide".
+  - name: narthex-tenants
+    rules:
+      - alert: NarthexTenantsDown
+        expr: absent(narthex_role_info{role="tenants"})
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No replica of the tenants role is reporting, so no tenant is synced.
+          description: Run "narthex status".
       - alert: NarthexTenantOnHold
         expr: max by (tenant) (narthex_tenant_on_hold) == 1
         for: 1m
@@ -114,4 +132,13 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: A tenant's pods are not being synced.
+          description: Run "narthex status".
+  - name: narthex-tenant-proxy
+    rules:
+      - alert: NarthexTenantProxyDown
+        expr: absent(narthex_role_info{role="tenant-proxy"})
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No replica of the tenant-proxy role is reporting, so tenants have no logs, exec or port-forward.
           description: Run "narthex status".

@@ -7,8 +7,10 @@ metadata:
   labels: {{- merge (dict) .Values.alerts.labels (include "narthex.labels" . | fromYaml) | toYaml | nindent 4 }}
 spec:
   groups:
+    {{- $enabled := dict "admission" (include "narthex.admissionEnabled" .) "tenants" .Values.tenants.enabled
+      "tenant-proxy" (include "narthex.proxyEnabled" .) "peer-pods" .Values.peerPods.enabled "reports" .Values.lockout.enabled }}
     {{- range (.Files.Get "files/alerts.yaml" | fromYaml).groups }}
-    {{- if or (ne .name "narthex-lockout") $.Values.lockout.enabled }}
+    {{- if get $enabled (trimPrefix "narthex-" .name) }}
     - {{ toYaml . | nindent 6 | trim }}
     {{- end }}
     {{- end }}

@@ -1,7 +1,6 @@
 package operate
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -18,12 +17,16 @@ import (
 	"github.com/narthex-dev/narthex/internal/admission/registration"
 	"github.com/narthex-dev/narthex/internal/admission/store"
 	"github.com/narthex-dev/narthex/internal/kube/crds"
+	"github.com/narthex-dev/narthex/internal/operator"
 	"github.com/narthex-dev/narthex/internal/operator/health"
 )
 
 // Health examines an install. It changes nothing: its writes are dry runs.
 func Health(ctx context.Context, c client.Client) []health.Check {
 	checks := []health.Check{crds.Health(ctx, c)}
+	if operator.SwitchedOff(ctx, c, operator.Admission) {
+		return append(checks, checkNoPolicies(ctx, c))
+	}
 	if current, err := registration.Read(ctx, c); err == nil && current.PoliciesLost() {
 		return append(checks, health.Of("policies", health.Failed, errPoliciesLost.Error()))
 	}
@@ -34,7 +37,7 @@ func Health(ctx context.Context, c client.Client) []health.Check {
 	case err != nil:
 		return []health.Check{health.Of("install", health.Failed, err.Error())}
 	}
-	current, desired, err := settledConfigurations(ctx, c)
+	current, desired, err := awaitConfigurations(ctx, c)
 	switch {
 	case apierrors.IsNotFound(err):
 		return append(checks, unregistered("a webhook configuration is missing", "upgrade the chart", policies)...)
@@ -51,28 +54,42 @@ func Health(ctx context.Context, c client.Client) []health.Check {
 			health.Of("registration", health.Failed, "the webhook configurations are out of date; if Narthex is down, run: narthex repair"))
 	}
 	endpoint, _ := current.Endpoint()
-	checks = append(checks, checkCertificate(endpoint.CABundle, time.Now()), settledAnswer(ctx, c), checkCallers(endpoint))
+	checks = append(checks, checkCertificate(endpoint.CABundle, time.Now()), awaitWebhook(ctx, c), checkCallers(endpoint))
 	if endpoint.Service != nil {
 		checks = append(checks, checkDeployment(ctx, c, endpoint)...)
 	}
 	return append(checks, checkPolicies(policies))
 }
 
+func checkNoPolicies(ctx context.Context, c client.Client) health.Check {
+	switch policies, err := listPolicies(ctx, c); {
+	case err != nil:
+		return health.Of("policies", health.Failed, err.Error())
+	case len(policies) > 0:
+		return health.Of("policies", health.Failed, fmt.Sprintf("0 of %d in force, because admission.enabled is false", len(policies)))
+	default:
+		return health.Of("policies", health.OK, "there are none, and admission is switched off")
+	}
+}
+
 // unregistered does not trust the policies' status, which nobody corrects while Narthex is down.
-func unregistered(fault, remedy string, policies []store.Record) []health.Check {
+func unregistered(problem, remedy string, policies []store.Record) []health.Check {
 	return []health.Check{
-		health.Of("registration", health.Failed, fault+", so pods may go unjudged. The leader restores it; if Narthex is down, "+remedy),
+		health.Of("registration", health.Failed, problem+", so pods may be admitted unchecked. The leader restores it; if Narthex is down, "+remedy),
 		health.Of("policies", health.Failed, fmt.Sprintf("0 of %d in force", len(policies))),
 	}
 }
 
-// settledConfigurations gives the leader a moment to catch up with a change.
-func settledConfigurations(ctx context.Context, c client.Client) (current, desired registration.Configurations, err error) {
-	_ = wait.ExponentialBackoffWithContext(ctx, patience, func(ctx context.Context) (bool, error) {
+// awaitConfigurations gives the leader a moment to catch up with a change.
+func awaitConfigurations(ctx context.Context, c client.Client) (current, desired registration.Configurations, err error) {
+	err = wait.ExponentialBackoffWithContext(ctx, conflictBackoff, func(ctx context.Context) (bool, error) {
 		current, desired, err = compare(ctx, c)
 		return err == nil && current.Equal(desired), err
 	})
-	return current, desired, cmp.Or(err, ctx.Err())
+	if wait.Interrupted(err) && ctx.Err() == nil {
+		return current, desired, nil // they still differ, which the caller reports
+	}
+	return current, desired, err
 }
 
 func checkCertificate(bundle []byte, now time.Time) health.Check {
@@ -88,17 +105,17 @@ func checkCertificate(bundle []byte, now time.Time) health.Check {
 	return health.Of("certificate", health.OK, "valid until "+expiry)
 }
 
-// settledAnswer gives a Service a moment to reach replicas that have just become ready.
-func settledAnswer(ctx context.Context, c client.Client) (check health.Check) {
+// awaitWebhook gives a Service a moment to reach replicas that have just become ready.
+func awaitWebhook(ctx context.Context, c client.Client) (check health.Check) {
 	_ = wait.PollUntilContextTimeout(ctx, 250*time.Millisecond, 2*time.Second, true, func(context.Context) (bool, error) {
-		check = checkAnswer(ctx, c)
+		check = checkWebhook(ctx, c)
 		return check.State != health.Failed, nil
 	})
 	return check
 }
 
-// checkAnswer has the API server call Narthex, with a policy that only Narthex can fault.
-func checkAnswer(ctx context.Context, c client.Client) health.Check {
+// checkWebhook has the API server call Narthex, with a policy that only Narthex can tell is invalid.
+func checkWebhook(ctx context.Context, c client.Client) health.Check {
 	const noSuchStep = "narthex-status-probe"
 	probe := store.NewObject()
 	probe.SetGenerateName(noSuchStep + "-")

@@ -7,10 +7,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/narthex-dev/narthex/internal/admission/registration"
+	"github.com/narthex-dev/narthex/internal/operator"
 	"github.com/narthex-dev/narthex/internal/operator/health"
 	"github.com/narthex-dev/narthex/internal/seal"
 )
@@ -26,22 +26,17 @@ func checkDeployment(ctx context.Context, c client.Client, endpoint registration
 				fmt.Sprintf("there is no Deployment %s/%s", endpoint.Service.Namespace, endpoint.Service.Name)),
 		}
 	}
-	ready, wanted := own.Status.ReadyReplicas, ptr.Deref(own.Spec.Replicas, 1)
-	replicas := health.Of("replicas", health.OK, fmt.Sprintf("%d of %d ready", ready, wanted))
-	if ready == 0 || ready < wanted {
-		replicas.State = health.Failed
-	}
-	return []health.Check{replicas, checkSeal(ctx, c, own)}
+	return []health.Check{operator.CheckReplicas("replicas", own.Deployment), checkSeal(ctx, c, own)}
 }
 
 // checkSeal creates one of Narthex's pods as a dry run. Another webhook may
 // change it, and then it would not start while Narthex is down.
 func checkSeal(ctx context.Context, c client.Client, own *registration.OwnDeployment) health.Check {
-	fits, err := sealFits(ctx, c, own)
+	matches, err := sealMatches(ctx, c, own)
 	switch {
 	case err != nil:
 		return health.Of("restart", health.Warning, "not tested, since a dry run of Narthex's pod failed: "+err.Error())
-	case !fits:
+	case !matches:
 		return health.Of("restart", health.Warning, "something changes Narthex's pods as they are created, so under a policy that matches "+
 			own.Namespace+" they would not start while Narthex is down; put that change in the chart's values")
 	default:
@@ -49,7 +44,7 @@ func checkSeal(ctx context.Context, c client.Client, own *registration.OwnDeploy
 	}
 }
 
-func sealFits(ctx context.Context, c client.Client, own *registration.OwnDeployment) (bool, error) {
+func sealMatches(ctx context.Context, c client.Client, own *registration.OwnDeployment) (bool, error) {
 	pod := &corev1.Pod{ObjectMeta: own.Spec.Template.ObjectMeta, Spec: own.Spec.Template.Spec}
 	pod.APIVersion, pod.Kind, pod.Namespace, pod.GenerateName = "v1", "Pod", own.Namespace, own.Name+"-"
 	object, err := runtime.DefaultUnstructuredConverter.ToUnstructured(pod)

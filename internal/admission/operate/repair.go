@@ -3,7 +3,6 @@
 package operate
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -26,25 +25,25 @@ import (
 var ErrNeverRegistered = errors.New("the validating webhook configuration is blank, and only a running replica can fill it")
 
 var errPoliciesLost = errors.New("the PodPolicies were deleted with their CRD. " +
-	"Their pods are still judged by them, or refused, until you apply the policies again")
+	"They still apply to their pods, or those pods are refused, until you apply the policies again")
 
-// leaderPatience allows for a replica that answers, and is yet to become the leader.
-const leaderPatience = time.Minute
+// leaderTimeout is how long a replica that answers may take to become the leader.
+const leaderTimeout = time.Minute
 
-// patience outlasts a leader that is writing the same objects.
-var patience = wait.Backoff{Steps: 10, Duration: 20 * time.Millisecond, Factor: 1.5, Jitter: 0.5}
+// conflictBackoff outlasts a leader that is writing the same objects.
+var conflictBackoff = wait.Backoff{Steps: 10, Duration: 20 * time.Millisecond, Factor: 1.5, Jitter: 0.5}
 
 // Repair writes the webhook configurations and the compiled policies as the leader would, and
 // reports whether that changed them. A step that catalog lacks is left to the webhook.
 func Repair(ctx context.Context, c client.Client, catalog *policy.Catalog) (changed bool, err error) {
-	// A running leader would undo the repair, and pods would go unjudged meanwhile.
-	if current, err := registration.Read(ctx, c); err == nil && current.PoliciesLost() && checkAnswer(ctx, c).State != health.Failed {
+	// A running leader would undo the repair, and pods would be admitted unchecked meanwhile.
+	if current, err := registration.Read(ctx, c); err == nil && current.PoliciesLost() && checkWebhook(ctx, c).State != health.Failed {
 		return false, errPoliciesLost
 	}
 	if changed, err = recompile(ctx, c, catalog); err != nil {
 		return changed, err
 	}
-	err = retry.RetryOnConflict(patience, func() error {
+	err = retry.RetryOnConflict(conflictBackoff, func() error {
 		current, desired, err := compare(ctx, c)
 		if err != nil {
 			return err
@@ -68,23 +67,26 @@ func compare(ctx context.Context, c client.Reader) (current, desired registratio
 		return current, desired, err
 	}
 	plan, err := current.Plan(ctx, c, endpoint, policies, time.Now())
-	if err == nil {
-		plan.Compiled, _, err = compiled.InForce(ctx, c, plan)
+	if err != nil {
+		return current, desired, err
 	}
-	return current, current.Desired(plan), err
+	if plan.Compiled, _, err = compiled.InForce(ctx, c, plan); err != nil {
+		return current, desired, err
+	}
+	return current, current.Desired(plan), nil
 }
 
-// recompile acts only if the compiled policies are out of date and no leader sees to it. Two at
-// once could take each other's steps for their own.
+// recompile acts only if the compiled policies are out of date and no leader is updating them.
+// Two writers at once could each mistake the other's steps for its own.
 func recompile(ctx context.Context, c client.Client, catalog *policy.Catalog) (acted bool, err error) {
 	reconciler := &compiled.Reconciler{Client: c, Live: c, Clock: clock.RealClock{}, Enabled: true, Settle: compiled.DefaultSettle}
-	for deadline := time.Now().Add(leaderPatience); ; {
+	for deadline := time.Now().Add(leaderTimeout); ; {
 		endpoint, entries, stale, err := readCompiled(ctx, c, catalog)
 		if err != nil || !stale && !acted {
 			return acted, err
 		}
-		pause := 10 * patience.Duration
-		acted = acted || time.Now().After(deadline) || checkAnswer(ctx, c).State == health.Failed
+		pause := 10 * conflictBackoff.Duration
+		acted = acted || time.Now().After(deadline) || checkWebhook(ctx, c).State == health.Failed
 		if acted {
 			progress, err := reconciler.Reconcile(ctx, endpoint, entries)
 			if !apierrors.IsConflict(err) && (err != nil || progress.Wait == 0) {
@@ -100,32 +102,41 @@ func recompile(ctx context.Context, c client.Client, catalog *policy.Catalog) (a
 	}
 }
 
-// readCompiled returns what a move needs, and whether one is due.
+// readCompiled returns the inputs of the compiled policies, and whether those are out of date.
 func readCompiled(
 	ctx context.Context, c client.Reader, catalog *policy.Catalog,
 ) (endpoint registration.Endpoint, entries []store.Entry, stale bool, err error) {
 	current, err := registration.Read(ctx, c)
+	if err != nil {
+		return endpoint, nil, false, err
+	}
 	endpoint, registered := current.Endpoint()
-	if err != nil || !registered {
-		return endpoint, nil, false, cmp.Or(err, ErrNeverRegistered)
+	if !registered {
+		return endpoint, nil, false, ErrNeverRegistered
 	}
 	if entries, err = loadPolicies(ctx, c, catalog); err != nil {
 		return endpoint, nil, false, err
 	}
 	plan, err := current.Plan(ctx, c, endpoint, store.Records(entries), time.Now())
-	if err == nil {
-		_, stale, err = compiled.InForce(ctx, c, plan)
+	if err != nil {
+		return endpoint, nil, false, err
 	}
+	_, stale, err = compiled.InForce(ctx, c, plan)
 	return endpoint, entries, stale, err
 }
 
 func loadPolicies(ctx context.Context, c client.Reader, catalog *policy.Catalog) ([]store.Entry, error) {
 	records, err := listPolicies(ctx, c)
+	if err != nil {
+		return nil, err
+	}
 	loaded := store.New(catalog, clock.RealClock{})
 	for _, record := range records {
-		err = cmp.Or(err, loaded.Put(record.Object))
+		if err := loaded.Put(record.Object); err != nil {
+			return nil, err
+		}
 	}
-	return loaded.Entries(), err
+	return loaded.Entries(), nil
 }
 
 func listPolicies(ctx context.Context, c client.Reader) ([]store.Record, error) {

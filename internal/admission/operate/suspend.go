@@ -17,10 +17,10 @@ import (
 	"github.com/narthex-dev/narthex/internal/policy"
 )
 
-// keptSuspensions is the CRD's limit.
-const keptSuspensions = 10
+// maxSuspensions is the CRD's limit.
+const maxSuspensions = 10
 
-// ErrNotSuspended is Resume's answer for a policy that is in force.
+// ErrNotSuspended is what Resume returns for a policy that is in force.
 var ErrNotSuspended = errors.New("the policy is not suspended")
 
 // Suspend switches a policy off for a while, in place of any suspension that it has.
@@ -35,7 +35,7 @@ func Suspend(
 		// Stored times have whole seconds; round up so that none is lost.
 		until := now.Add(duration + time.Second - 1).Truncate(time.Second)
 		suspension = v1alpha1.Suspension{From: metav1.NewTime(now), Until: metav1.NewTime(until), By: user, Reason: reason}
-		status.Suspensions = append(status.Suspensions[max(0, len(status.Suspensions)-keptSuspensions+1):], suspension)
+		status.Suspensions = append(status.Suspensions[max(0, len(status.Suspensions)-maxSuspensions+1):], suspension)
 		return nil
 	})
 	return suspension, err
@@ -60,7 +60,7 @@ func editSuspensions(ctx context.Context, c client.Client, catalog *policy.Catal
 	if err := c.Create(ctx, review); err != nil {
 		return fmt.Errorf("asking the API server who you are: %w", err)
 	}
-	if err := retry.RetryOnConflict(patience, func() error {
+	if err := retry.RetryOnConflict(conflictBackoff, func() error {
 		object := store.NewObject()
 		if err := c.Get(ctx, client.ObjectKey{Name: name}, object); err != nil {
 			return err

@@ -17,15 +17,15 @@ import (
 )
 
 const (
-	// mostScopes bounds the selectors that the API server tries on every pod.
-	mostScopes = 8
-	// mostRearmed bounds the different times at which suspensions end with Narthex down.
-	mostRearmed = 8
+	// maxScopes bounds the selectors that the API server tries on every pod.
+	maxScopes = 8
+	// maxResumeTimes bounds the different times at which suspensions can end while Narthex is down.
+	maxResumeTimes = 8
 	// warnTimeoutSeconds is what an optional entry may cost a request while Narthex hangs.
 	warnTimeoutSeconds = 3
 )
 
-// changesPod spares the updates that no policy refuses, so that finalizers and
+// changesPod skips the updates that no policy refuses, so that finalizers and
 // owners can be removed while Narthex is down.
 var changesPod = admissionv1.MatchCondition{
 	Name: "changes-the-pod",
@@ -38,11 +38,11 @@ var changesPod = admissionv1.MatchCondition{
 type Plan struct {
 	Endpoint Endpoint
 	Policies []store.Record
-	// Seals spare Narthex's own pods, in the namespace of Endpoint.Service.
+	// Seals exempt the admission role's own pods, in the namespace of Endpoint.Service.
 	Seals []admissionv1.MatchCondition
 	// Classes are the runtime classes of the VMPools.
 	Classes []string
-	// Compiled are the policies whose new pods the API server judges by itself.
+	// Compiled are the policies whose new pods the API server checks by itself.
 	Compiled []compile.Placement
 	Now      time.Time
 }
@@ -63,10 +63,10 @@ func (p Plan) Webhooks() (mutating []admissionv1.MutatingWebhook, validating []a
 	}
 	updates := []string{"pods", "pods/ephemeralcontainers", "pods/resize"}
 	warned := cover(p.Policies, v1alpha1.ModeWarn, p.Now)
-	// These carry no enforcement, and Warn promises to refuse nothing.
+	// A policy in Warn mode refuses nothing, so these entries may fail open.
 	warning := p.optional(p.podWebhooks("warn", WarnPath, warned, warned, updates...))
 	return mutating, slices.Concat(p.policyWebhook(), p.podWebhooks("validate", ValidatePath, created, enforced, updates...),
-		p.poolWebhook("validate", ValidatePath), p.rearming(), warning, p.workloadWebhooks())
+		p.poolWebhook("validate", ValidatePath), p.resumeWebhooks(), warning, p.workloadWebhooks())
 }
 
 // NewPods returns selectors for the new pods that the webhook enforces on. Those in Narthex's
@@ -78,20 +78,20 @@ func (p Plan) NewPods() []scope.Scope {
 			if !slices.ContainsFunc(p.Compiled, func(c compile.Placement) bool { return c.Policy == record.Object.GetName() }) {
 				scopes = append(scopes, s)
 			} else if p.Endpoint.Service != nil {
-				scopes = append(scopes, s.And(p.home()))
+				scopes = append(scopes, s.And(p.ownNamespace()))
 			}
 		}
 	}
-	return scope.Cover(scopes, mostScopes)
+	return scope.Cover(scopes, maxScopes)
 }
 
-func (p Plan) home() scope.Requirement {
+func (p Plan) ownNamespace() scope.Requirement {
 	return scope.Require(policy.NamespaceName, metav1.LabelSelectorOpIn, p.Endpoint.Service.Namespace)
 }
 
 // cover returns selectors for the pods that the policies in one mode match at a time.
 func cover(policies []store.Record, mode v1alpha1.Mode, at time.Time) []scope.Scope {
-	return scope.Cover(scopesOf(policies, mode, at), mostScopes)
+	return scope.Cover(scopesOf(policies, mode, at), maxScopes)
 }
 
 func scopesOf(policies []store.Record, mode v1alpha1.Mode, at time.Time) (scopes []scope.Scope) {
@@ -105,17 +105,17 @@ func scopesOf(policies []store.Record, mode v1alpha1.Mode, at time.Time) (scopes
 	return scopes
 }
 
-// rearming makes suspensions end on time even if Narthex is down by then. CEL has
-// no clock, but the API server stamps a new pod before it validates it.
-func (p Plan) rearming() []admissionv1.ValidatingWebhook {
+// resumeWebhooks makes suspensions end on time even if Narthex is down by then. CEL has
+// no clock, but the API server sets a new pod's creationTimestamp before it validates it.
+func (p Plan) resumeWebhooks() []admissionv1.ValidatingWebhook {
 	suspended := slices.DeleteFunc(slices.Clone(p.Policies), func(r store.Record) bool { return r.SuspendedUntil(p.Now).IsZero() })
 	slices.SortStableFunc(suspended, func(a, b store.Record) int {
 		return cmp.Or(a.SuspendedUntil(p.Now).Compare(b.SuspendedUntil(p.Now)), cmp.Compare(a.Object.GetName(), b.Object.GetName()))
 	})
 	var webhooks []admissionv1.ValidatingWebhook
-	for i, record := range suspended[:min(len(suspended), mostRearmed)] {
+	for i, record := range suspended[:min(len(suspended), maxResumeTimes)] {
 		until, group := record.SuspendedUntil(p.Now), suspended[i:i+1]
-		if i == mostRearmed-1 {
+		if i == maxResumeTimes-1 {
 			// The rest share this entry. It is early for some, but a replica that is up still honours their suspensions.
 			group = suspended[i:]
 		}
@@ -134,7 +134,7 @@ func (p Plan) rearming() []admissionv1.ValidatingWebhook {
 
 // podWebhooks covers the creation of some pods, and updates to the given resources
 // of others. A match condition makes the API server convert the whole pod, so the
-// entries that need one are kept apart from the one that most new pods take.
+// entries that need one are kept apart from the one that most new pods match.
 func (p Plan) podWebhooks(verb, path string, created, updated []scope.Scope, resources ...string) []admissionv1.ValidatingWebhook {
 	var webhooks []admissionv1.ValidatingWebhook
 	add := func(name string, s scope.Scope, operation admissionv1.OperationType, resources []string, conditions ...admissionv1.MatchCondition) {
@@ -152,8 +152,8 @@ func (p Plan) podWebhooks(verb, path string, created, updated []scope.Scope, res
 	}
 	for i, s := range created {
 		if p.Endpoint.Service != nil && len(p.Seals) > 0 {
-			add(fmt.Sprintf("sealed-%d", i), s.And(p.home()), admissionv1.Create, pods, p.Seals...)
-			s = s.And(p.home().Not())
+			add(fmt.Sprintf("sealed-%d", i), s.And(p.ownNamespace()), admissionv1.Create, pods, p.Seals...)
+			s = s.And(p.ownNamespace().Not())
 		}
 		add(fmt.Sprintf("create-%d", i), s, admissionv1.Create, pods)
 	}

@@ -18,7 +18,7 @@ import (
 
 const (
 	sealPrefix = "narthex.dev/own-pod-"
-	mostSeals  = 4
+	maxSeals   = 4
 )
 
 // Configurations are Narthex's two webhook configurations.
@@ -44,12 +44,15 @@ func (c Configurations) Plan(
 ) (Plan, error) {
 	plan := Plan{Endpoint: endpoint, Policies: policies, Now: now}
 	own, err := endpoint.AdmissionDeployment(ctx, reader)
-	if err == nil && own != nil {
-		plan.Seals, err = c.seals(own)
+	if err != nil {
+		return plan, err
 	}
-	if err == nil {
-		plan.Classes, err = poolClasses(ctx, reader)
+	if own != nil {
+		if plan.Seals, err = c.seals(own); err != nil {
+			return plan, err
+		}
 	}
+	plan.Classes, err = poolClasses(ctx, reader)
 	return plan, err
 }
 
@@ -62,7 +65,7 @@ func (c Configurations) Desired(plan Plan) Configurations {
 }
 
 // keepSeals carries over what "narthex seal" added for other workloads. The entries
-// are cut anew when the policies change, so each seal goes on every one for new pods.
+// are rebuilt when the policies change, so each seal goes on every one for new pods.
 func (c Configurations) keepSeals(from Configurations) {
 	var kept []admissionv1.MatchCondition
 	keep := func(conditions []admissionv1.MatchCondition) {
@@ -116,8 +119,8 @@ func (c Configurations) seals(own *OwnDeployment) ([]admissionv1.MatchCondition,
 			}
 		}
 	}
-	// The oldest is the last that ran in full, so the attempts in between go first.
-	return slices.Delete(seals, 1, 1+max(0, len(seals)-mostSeals)), nil
+	// The oldest seal is that of the last complete rollout, so those of the attempts since then are dropped first.
+	return slices.Delete(seals, 1, 1+max(0, len(seals)-maxSeals)), nil
 }
 
 // Equal reports whether both have the same webhooks.

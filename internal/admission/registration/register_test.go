@@ -27,7 +27,7 @@ func TestTheSealOfTheLastWorkingTemplateOutlastsFailedRollouts(t *testing.T) {
 	working := rollOut(0, finished)[0]
 	for version := 1; version < 10; version++ {
 		seals := rollOut(version, appsv1.DeploymentStatus{Replicas: 3, UpdatedReplicas: 1, AvailableReplicas: 2})
-		if len(seals) != min(version+1, mostSeals) || !slices.Contains(seals, working) {
+		if len(seals) != min(version+1, maxSeals) || !slices.Contains(seals, working) {
 			t.Fatalf("version %d has %d seals; the working one is among them: %t", version, len(seals), slices.Contains(seals, working))
 		}
 	}

@@ -37,7 +37,7 @@ func (p Plan) workloadWebhooks() (webhooks []admissionv1.ValidatingWebhook) {
 	for i, s := range namespaces {
 		namespaces[i] = s.Without(scope.Pod) // an object selector would read the workload's labels, not its pods'
 	}
-	for i, s := range scope.Cover(namespaces, mostScopes) {
+	for i, s := range scope.Cover(namespaces, maxScopes) {
 		w := p.webhook(fmt.Sprintf("workloads-%d.warn.narthex.dev", i), WorkloadPath,
 			rule("apps", "daemonsets", "deployments", "replicasets", "statefulsets"))
 		w.Rules = append(w.Rules, rule("batch", "cronjobs", "jobs"), rule("", "replicationcontrollers"))
@@ -60,7 +60,7 @@ func (p Plan) selectorWebhooks() []admissionv1.ValidatingWebhook {
 			scopes = append(scopes, scopesOf(p.Policies[i:i+1], v1alpha1.ModeEnforce, p.Now)...)
 		}
 	}
-	webhooks := p.podWebhooks("selectors", MutatePath, scope.Cover(scopes, mostScopes), nil)
+	webhooks := p.podWebhooks("selectors", MutatePath, scope.Cover(scopes, maxScopes), nil)
 	for i, w := range webhooks {
 		webhooks[i].MatchConditions = append(slices.Clip(w.MatchConditions),
 			admissionv1.MatchCondition{Name: "has-a-controller", Expression: compile.HasController})

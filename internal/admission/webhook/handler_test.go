@@ -74,7 +74,7 @@ func post(tb testing.TB, routes http.Handler, path, body string) *httptest.Respo
 	return recorder
 }
 
-func TestRequestsThatCannotBeJudgedAreNeverAllowed(t *testing.T) {
+func TestRequestsThatCannotBeReviewedAreNeverAllowed(t *testing.T) {
 	edit := func(old, replacement string) string { return strings.ReplaceAll(createReview, old, replacement) }
 	for name, test := range map[string]struct {
 		body   string

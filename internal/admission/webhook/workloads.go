@@ -17,7 +17,7 @@ import (
 	"github.com/narthex-dev/narthex/plugin"
 )
 
-// workload is the part of any built-in workload that bears on its pods.
+// workload is the part of any built-in workload that affects its pods.
 type workload struct {
 	Kind     string            `json:"kind"`
 	Metadata metav1.ObjectMeta `json:"metadata"`

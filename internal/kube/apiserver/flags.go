@@ -35,8 +35,8 @@ type Config struct {
 	DialEndpoints bool
 	// PublishAddress makes Address the endpoint of the Service "kubernetes". A loopback address is not valid there.
 	PublishAddress bool
-	// EgressSelectorFile is optional.
-	EgressSelectorFile string
+	// These are optional.
+	EgressSelectorFile, AdmissionConfigFile string
 }
 
 // Flags returns the arguments for kube-apiserver.
@@ -76,6 +76,9 @@ func (c Config) Flags() []string {
 	}
 	if c.EgressSelectorFile != "" {
 		flags = append(flags, "--egress-selector-config-file="+c.EgressSelectorFile)
+	}
+	if c.AdmissionConfigFile != "" {
+		flags = append(flags, "--admission-control-config-file="+c.AdmissionConfigFile)
 	}
 	return flags
 }

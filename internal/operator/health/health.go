@@ -1,7 +1,7 @@
-// Package health is how each part reports to "narthex status".
+// Package health has the type in which each part reports to "narthex status".
 package health
 
-// State is how one check came out.
+// State is the result of one check.
 type State string
 
 // The states, best first.

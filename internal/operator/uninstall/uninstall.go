@@ -1,4 +1,4 @@
-// Package uninstall is how each part says what it has left in a cluster, and how to clear it.
+// Package uninstall runs the tasks by which each part removes what it has left in a cluster.
 package uninstall
 
 import (
@@ -18,14 +18,14 @@ type Task struct {
 	Do   func(ctx context.Context) error
 }
 
-// Stage lists the tasks of one kind. It is asked only when the stages before it are done.
+// Stage lists the tasks of one kind. It is called only when the stages before it are done.
 type Stage func(ctx context.Context, c client.Client) ([]Task, error)
 
 // Options say how to run the stages.
 type Options struct {
 	DryRun bool
-	// Patience is how long one task may go on failing.
-	Patience time.Duration
+	// Timeout is how long one task may go on failing.
+	Timeout time.Duration
 }
 
 // Run stops at the first task that cannot be done, since the later ones are safe only after it.
@@ -41,7 +41,7 @@ func (o Options) Run(ctx context.Context, c client.Client, out io.Writer, stages
 				continue
 			}
 			var last error
-			if err := wait.PollUntilContextTimeout(ctx, 200*time.Millisecond, o.Patience, true, func(context.Context) (bool, error) {
+			if err := wait.PollUntilContextTimeout(ctx, 200*time.Millisecond, o.Timeout, true, func(context.Context) (bool, error) {
 				last = task.Do(ctx)
 				return last == nil, nil
 			}); err != nil {
@@ -59,7 +59,7 @@ func Delete(c client.Client, kind string, object client.Object) Task {
 	}
 }
 
-// Edit reads an object anew, and writes what change makes of it.
+// Edit reads an object again, calls change, and patches the difference.
 func Edit(ctx context.Context, c client.Client, object client.Object, change func()) error {
 	if err := c.Get(ctx, client.ObjectKeyFromObject(object), object); err != nil {
 		return client.IgnoreNotFound(err)
@@ -69,7 +69,7 @@ func Edit(ctx context.Context, c client.Client, object client.Object, change fun
 	return client.IgnoreNotFound(c.Patch(ctx, object, client.MergeFromWithOptions(before, client.MergeFromWithOptimisticLock{})))
 }
 
-// List takes a kind that is not installed for an empty one.
+// List treats a kind that is not installed as empty.
 func List(ctx context.Context, c client.Client, list client.ObjectList) error {
 	if err := c.List(ctx, list); !meta.IsNoMatchError(err) {
 		return err

@@ -17,7 +17,7 @@ import (
 
 func TestEverySuspensionEndsWhileNarthexIsDown(t *testing.T) {
 	plan := Plan{Now: time.Now()}
-	for i := range mostRearmed + 3 {
+	for i := range maxResumeTimes + 3 {
 		object := store.NewObject()
 		object.SetName(fmt.Sprint("policy-", i))
 		object.Object["spec"] = map[string]any{"match": map[string]any{
@@ -30,9 +30,9 @@ func TestEverySuspensionEndsWhileNarthexIsDown(t *testing.T) {
 		record.Status.Suspensions = []v1alpha1.Suspension{{Until: metav1.NewTime(plan.Now.Add(time.Duration(i+1) * time.Hour))}}
 		plan.Policies = append(plan.Policies, record)
 	}
-	webhooks := plan.rearming()
+	webhooks := plan.resumeWebhooks()
 	for i := range plan.Policies {
-		due := plan.Policies[min(i, mostRearmed-1)].SuspendedUntil(plan.Now).UTC().Format(time.RFC3339)
+		due := plan.Policies[min(i, maxResumeTimes-1)].SuspendedUntil(plan.Now).UTC().Format(time.RFC3339)
 		if !slices.ContainsFunc(webhooks, func(w admissionv1.ValidatingWebhook) bool {
 			selector, err := metav1.LabelSelectorAsSelector(w.NamespaceSelector)
 			return err == nil && selector.Matches(labels.Set{"team": fmt.Sprint(i)}) && strings.Contains(w.MatchConditions[0].Expression, due)
