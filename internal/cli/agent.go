@@ -37,6 +37,7 @@ func agentCommand() *cobra.Command {
 		}
 		log := logger()
 		log.Info("starting", "version", buildVersion())
+		operator.TuneMemory()
 		operator.FollowMemoryLimit(cmd.Context(), log)
 		config, err := cluster.config()
 		if err == nil {
@@ -54,6 +55,7 @@ func relayCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: relay.Command, Hidden: true, Args: cobra.NoArgs,
 		RunE: action(func(cmd *cobra.Command, _ []string) error {
+			operator.TuneMemory()
 			return agent.Relay(cmd.Context(), cmd.InOrStdin(), cmd.OutOrStdout(), slog.New(slog.NewJSONHandler(cmd.ErrOrStderr(), nil)))
 		}),
 	}

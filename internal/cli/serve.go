@@ -67,6 +67,7 @@ Without --role, they all run in one process. Each then impersonates its own serv
 		}
 		log := logger()
 		log.Info("starting", "version", buildVersion(), "roles", slices.Sorted(maps.Keys(runners)), "steps", catalog.Names())
+		operator.TuneMemory()
 		operator.FollowMemoryLimit(cmd.Context(), log)
 		config, err := cluster.config()
 		if err != nil {
