@@ -77,7 +77,10 @@ func (c *Client) Add(tb testing.TB, object client.Object) {
 // AddCompiled adds compiled policies under a name of their own, which Narthex leaves alone.
 func (c *Client) AddCompiled(tb testing.TB, name string, objects compile.Objects) {
 	tb.Helper()
-	objects.MutatingBinding.Spec.PolicyName, objects.ValidatingBinding.Spec.PolicyName = name, name
+	objects.ValidatingBinding.Spec.PolicyName = name
+	if objects.MutatingBinding != nil {
+		objects.MutatingBinding.Spec.PolicyName = name
+	}
 	for _, object := range objects.All() {
 		object.SetName(name)
 		text, err := yaml.Marshal(object)

@@ -25,6 +25,7 @@ import (
 	"github.com/narthex-dev/narthex/internal/kube/poddefault"
 	"github.com/narthex-dev/narthex/internal/policy/policytest"
 	"github.com/narthex-dev/narthex/plugin"
+	"github.com/narthex-dev/narthex/test/harness"
 	"github.com/narthex-dev/narthex/test/seeded"
 )
 
@@ -121,6 +122,9 @@ volumes:
    {name: f, projected: {sources: [{serviceAccountToken: {path: t}}, {downwardAPI: {items: [{path: p, fieldRef: {fieldPath: metadata.name}}]}}]}},
    {name: g, ephemeral: {volumeClaimTemplate: {spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}}},
    {name: h, iscsi: {targetPortal: t, iqn: "iqn.2001-04.com.example:x", lun: 0}}]`)
+	if !harness.AtLeast(cluster, "1.34") {
+		pod.Spec.Resources = nil // the API server would drop it
+	}
 	stored := f.admit(pod).Spec
 	stored.Priority = nil
 	stored.PreemptionPolicy = nil

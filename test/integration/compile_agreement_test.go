@@ -22,7 +22,8 @@ var compiledPairs = flag.Int("compiled.pairs", 200, "how many pairs of policy an
 
 const podsPerChain, chainsAtOnce = 5, 40
 
-// Each chain has two namespaces. Narthex judges one, and the compiled objects the other.
+// Each chain has two namespaces: one for the webhook and one for the compiled policies.
+// Before Kubernetes 1.34 the API server cannot mutate, so the chains only check.
 func TestTheCompiledPoliciesAndTheWebhookAgree(t *testing.T) {
 	f := newFixture(t)
 	for _, class := range policytest.Classes {
@@ -63,18 +64,24 @@ func (f *fixture) side(letter string, seed int) string { return fmt.Sprint(f.nam
 
 // installBothWays ends each chain with a policy that shows when it is in force.
 func (f *fixture) installBothWays(seed int) (specs []string) {
-	const sentinel = `{match: {namespaceSelector: {matchLabels: {test: NAME}}, podSelector: {matchLabels: {sentinel: "yes"}}}, steps: [{uses: metadata, with: {annotations: {seen: "yes"}}},
+	const sentinelPods = `{match: {namespaceSelector: {matchLabels: {test: NAME}}, podSelector: {matchLabels: {sentinel: "yes"}}}, `
+	sentinel := sentinelPods + `steps: [{uses: metadata, with: {annotations: {seen: "yes"}}},
   {uses: require, with: {message: sentinel, expression: 'object.metadata.?annotations.?seen.orValue("") == ""'}}]}`
+	chains, target := policytest.CompilableChain("NAME"), compile.Target{MutatingVersion: "v1beta1"}
+	if !harness.AtLeast(cluster, "1.34") {
+		sentinel = sentinelPods + "steps: [{uses: require, with: {message: sentinel, expression: 'false'}}]}"
+		chains, target = policytest.CheckOnlyChain("NAME"), compile.Target{}
+	}
 	var classes nodev1.RuntimeClassList
 	f.must(f.List(f.Context(), &classes))
-	target, catalog := compile.Target{MutatingVersion: "v1beta1"}, policytest.Catalog(f)
+	catalog := policytest.Catalog(f)
 	for i := range classes.Items {
 		target.RuntimeClasses = append(target.RuntimeClasses, &classes.Items[i])
 	}
 	var split *compile.Split
 	// A few chains have no exact form, and are passed over.
 	for attempt := seed; split == nil || len(split.InServer()) < len(specs); attempt += 1e6 {
-		specs = append(policytest.CompilableChain("NAME").Example(attempt), sentinel)
+		specs = append(chains.Example(attempt), sentinel)
 		var policies []*policy.Policy
 		for i, spec := range specs {
 			policies = append(policies, catalog.Load(fmt.Sprint(f.side("w", seed), "-", i),

@@ -28,6 +28,14 @@ const (
 	foreign        = "containers: [{name: app, image: example.org/app}]"
 )
 
+// compilingMutations is compiling, for a test whose mutations must run in the API server.
+func compilingMutations(t *testing.T) *fixture {
+	t.Helper()
+	harness.SkipBefore(t, cluster, "1.34", "MutatingAdmissionPolicy")
+	return compiling(t)
+}
+
+// compiling returns a fixture whose Narthex compiles policies.
 func compiling(t *testing.T) *fixture {
 	t.Helper()
 	f := newFixture(t)
@@ -52,7 +60,7 @@ func (f *fixture) place(says string, steps ...string) {
 const inServer = "judges new pods by itself"
 
 func TestACompiledPolicyHoldsWithNarthexDown(t *testing.T) {
-	f := compiling(t)
+	f := compilingMutations(t)
 	f.place(inServer, pinStep, checkStep, "{uses: securityDefaults}",
 		"{uses: env, with: {vars: [{name: NOTE, value: "+policytest.HardToQuote+"}], onConflict: Keep}}")
 	narthexExits(t, 0, "status")
@@ -86,7 +94,7 @@ func TestACompiledPolicyHoldsWithNarthexDown(t *testing.T) {
 }
 
 func TestSuspendingOnePolicyLeavesTheOthersCompiled(t *testing.T) {
-	f, other := compiling(t), newFixture(t)
+	f, other := compilingMutations(t), newFixture(t)
 	f.must(f.sync("steps: [" + pinStep + "], exemptions: [{step: nodeSelector, namespace: a, serviceAccount: b, reason: c}]"))
 	other.place(inServer, pinStep)
 	f.stopNarthex()
@@ -98,7 +106,7 @@ func TestSuspendingOnePolicyLeavesTheOthersCompiled(t *testing.T) {
 }
 
 func TestALaterPolicyInTheWebhookHasTheLastWord(t *testing.T) {
-	f := compiling(t)
+	f := compilingMutations(t)
 	f.place(inServer, "{uses: nodeSelector, with: {labels: {pool: first, zone: a}}}")
 	f.Add(t, harness.Parse(t, `{apiVersion: narthex.dev/v1alpha1, kind: PodPolicy, metadata: {name: later}, spec: {order: 1,
   match: {namespaceSelector: {matchLabels: {test: %s}}, podSelector: {matchLabels: {meshed: "yes"}}}, steps: [%s, %s]}}`,
@@ -113,7 +121,7 @@ func TestALaterPolicyInTheWebhookHasTheLastWord(t *testing.T) {
 }
 
 func TestTheServerRefusesWhatAnotherWebhookUndoes(t *testing.T) {
-	f := compiling(t)
+	f := compilingMutations(t)
 	f.place(inServer, pinStep)
 	f.addLaterWebhook(registrationv1.IfNeededReinvocationPolicy, func(pod *corev1.Pod) { pod.Spec.NodeSelector["pool"] = "trusted" })
 	harness.Contains(t, fmt.Sprint(f.Create(t.Context(), f.pod("later"))),
@@ -121,7 +129,7 @@ func TestTheServerRefusesWhatAnotherWebhookUndoes(t *testing.T) {
 }
 
 func TestACompiledStepCoversAContainerThatAWebhookAdds(t *testing.T) {
-	f := compiling(t)
+	f := compilingMutations(t)
 	f.place(inServer, "{uses: env, with: {vars: [{name: A, value: b}]}}")
 	f.addLaterWebhook(registrationv1.NeverReinvocationPolicy, func(pod *corev1.Pod) {
 		pod.Spec.Containers = append(pod.Spec.Containers, corev1.Container{Name: "mesh", Image: "example.com/mesh"})
@@ -130,7 +138,7 @@ func TestACompiledStepCoversAContainerThatAWebhookAdds(t *testing.T) {
 }
 
 func TestNoPodGoesUnjudgedWhileAPolicyMoves(t *testing.T) {
-	f := compiling(t)
+	f := compilingMutations(t)
 	f.place("no exact form", pinStep, checkStep, uncompiledStep)
 	f.awaitPool("sandbox")
 	ctx, stop := context.WithCancel(t.Context())
@@ -182,6 +190,24 @@ func TestACompiledPolicyThatIsTamperedWithIsPutBack(t *testing.T) {
 		return errors.Join(f.Get(t.Context(), client.ObjectKeyFromObject(policy), now),
 			harness.Expect(now.Spec.MatchConditions == nil, now.Spec))
 	})
+}
+
+// Narthex accepts the CEL of Kubernetes 1.34. An API server accepts comprehensions with two variables from 1.33.
+func TestACheckWithNewerCELThanTheServersRunsInTheWebhook(t *testing.T) {
+	f := compiling(t)
+	where := "the API server does not accept the compiled policies"
+	if harness.AtLeast(cluster, "1.33") {
+		where = inServer
+	}
+	f.place(where, `{uses: require, with: {message: no empty labels, expression: 'object.metadata.?labels.orValue({}).all(k, v, v != "")'}}`)
+	pod := f.pod("p")
+	pod.Labels = map[string]string{"app": ""}
+	harness.Eventually(t, "the check", func() error {
+		err := f.Create(t.Context(), pod.DeepCopy(), client.DryRunAll)
+		return harness.Expect(apierrors.IsForbidden(err) && strings.Contains(err.Error(), "no empty labels"), err)
+	})
+	pod.Labels["app"] = "web"
+	f.admit(pod)
 }
 
 func TestChecksCompileWithoutMutatingPolicies(t *testing.T) {

@@ -54,6 +54,9 @@ func TestPoliciesInAClusterWithMoreAdmissionPlugins(t *testing.T) {
 		setUp.must(setUp.Create(t.Context(), harness.Parse(t, "%s", object)))
 	}
 	sides := map[string]string{"compiled": managedSteps, "webhook": managedSteps + ", {uses: podSecurity, with: {level: privileged}}"}
+	if !harness.AtLeast(managed, "1.34") {
+		delete(sides, "compiled") // the API server cannot mutate
+	}
 	for name, steps := range sides {
 		setUp.AddNamespace(t, name, map[string]string{"test": name})
 		setUp.must(setUp.Create(t.Context(), in(t, name).policy("steps: ["+steps+"]")))
@@ -80,6 +83,7 @@ func TestPoliciesInAClusterWithMoreAdmissionPlugins(t *testing.T) {
 
 	narthex.Kill()
 	t.Run("with Narthex down", func(t *testing.T) {
+		harness.SkipBefore(t, managed, "1.34", "MutatingAdmissionPolicy")
 		f := in(t, "compiled")
 		f.must(f.Create(t.Context(), f.controller("DaemonSet", "down", "matchLabels: {app: down}", "app: down"), client.DryRunAll))
 		pod := f.pod("p")

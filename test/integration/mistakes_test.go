@@ -15,6 +15,7 @@ import (
 	admissionv1 "k8s.io/api/admission/v1"
 	registrationv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -158,11 +159,17 @@ func TestAnImageChangeAndAResizeAreCheckedAsAtCreation(t *testing.T) {
 	f.must(f.Create(t.Context(), pod))
 	f.must(f.patch(pod, "", "spec: {containers: [{name: app, image: example.com/b}]}"))
 	f.wantRefusal(f.patch(pod, "", "spec: {containers: [{name: app, image: example.org/b}]}"), "spec.containers[app].image")
+	if !harness.AtLeast(cluster, "1.33") {
+		// The API server has no resize subresource, and refuses the same change as an update.
+		want(f, apierrors.IsInvalid(f.patch(pod, "", "spec: {containers: [{name: app, resources: {requests: {cpu: 2}}}]}")), true)
+		return
+	}
 	f.must(f.patch(pod, "resize", "spec: {containers: [{name: app, resources: {requests: {cpu: 2}}}]}"))
 	f.wantRefusal(f.patch(pod, "resize", "spec: {containers: [{name: app, resources: {requests: {cpu: 3}}}]}"), "too large")
 }
 
 func TestPodLevelResourcesMakeRoomForTheSidecarOrSayWhyNot(t *testing.T) {
+	harness.SkipBefore(t, cluster, "1.34", "spec.resources")
 	f := newFixture(t)
 	f.enforce(sidecarStep)
 	const containers = "containers: [{name: app, image: i, resources: {requests: {cpu: 1}}}]"

@@ -2,6 +2,8 @@ package policytest
 
 import (
 	"fmt"
+	"regexp"
+	"slices"
 	"strings"
 
 	"pgregory.net/rapid"
@@ -58,9 +60,19 @@ func fillAll(t *rapid.T, text string) string {
 
 // CompilableChain generates the specs of one or two policies for the namespaces that have the label test=NAME.
 // Each namespace should also have a label "pool".
-func CompilableChain(name string) *rapid.Generator[[]string] {
+func CompilableChain(name string) *rapid.Generator[[]string] { return chainOf(compilableSteps, name) }
+
+// CheckOnlyChain is CompilableChain for an API server that lacks MutatingAdmissionPolicy.
+func CheckOnlyChain(name string) *rapid.Generator[[]string] {
+	checks := slices.DeleteFunc(slices.Clone(compilableSteps), func(step string) bool { return !onlyChecks.MatchString(step) })
+	return chainOf(append(checks, `{uses: tolerations, with: {allow: [{key: pool, value: VALUE}, {key: WORD, operator: Exists}]}}`), name)
+}
+
+var onlyChecks = regexp.MustCompile(`^{uses: (images|require|tolerations, with: {allow)`)
+
+func chainOf(choices []string, name string) *rapid.Generator[[]string] {
 	return rapid.SliceOfN(rapid.Custom(func(t *rapid.T) string {
-		steps := rapid.SliceOfNDistinct(rapid.SampledFrom(compilableSteps), 1, 4, rapid.ID).Draw(t, "steps")
+		steps := rapid.SliceOfNDistinct(rapid.SampledFrom(choices), 1, 4, rapid.ID).Draw(t, "steps")
 		pods := rapid.SampledFrom([]string{
 			"", "", "", ", podSelector: {matchExpressions: [{key: app, operator: NotIn, values: [WORD]}]}",
 		}).Draw(t, "pods")
