@@ -14,12 +14,13 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/narthex-dev/narthex/internal/kube/podjson"
+	"github.com/narthex-dev/narthex/internal/manifest"
 	"github.com/narthex-dev/narthex/internal/policy"
 	"github.com/narthex-dev/narthex/internal/policy/steps"
 	"github.com/narthex-dev/narthex/plugin"
 )
 
-// T is what both testing and rapid give a test.
+// T is the part of a test that both testing.T and rapid.T provide.
 type T interface {
 	Helper()
 	Fatalf(format string, args ...any)
@@ -68,7 +69,7 @@ func Pod(t T, text string) *podjson.Document {
 	return pod
 }
 
-// Create is the creation of a pod in the namespace team, which has the label pool=blue.
+// Create returns the input for creating a pod in the namespace team, which has the label pool=blue.
 func Create(t T, pod string) policy.Input {
 	t.Helper()
 	return policy.Input{
@@ -90,19 +91,24 @@ func Lines(findings []policy.Finding) []string {
 func Patched(t T, source []byte, doc *podjson.Document, edited *corev1.Pod) []byte {
 	t.Helper()
 	encoded, err := doc.Patch(edited)
-	if err == nil && encoded != nil {
-		var patch jsonpatch.Patch
-		if patch, err = jsonpatch.DecodePatch(encoded); err == nil {
-			source, err = patch.Apply(source)
-		}
+	if err != nil {
+		t.Fatalf("%v", err)
 	}
+	if encoded == nil {
+		return source
+	}
+	patch, err := jsonpatch.DecodePatch(encoded)
 	if err != nil {
 		t.Fatalf("%v\n%s", err, encoded)
 	}
-	return source
+	patched, err := patch.Apply(source)
+	if err != nil {
+		t.Fatalf("%v\n%s", err, encoded)
+	}
+	return patched
 }
 
-// LookupOf is a lookup that knows one class.
+// LookupOf returns a RuntimeClass lookup that knows one class.
 func LookupOf(class *nodev1.RuntimeClass) func(context.Context, string) (*nodev1.RuntimeClass, error) {
 	return func(_ context.Context, name string) (*nodev1.RuntimeClass, error) {
 		return map[string]*nodev1.RuntimeClass{class.Name: class}[name], nil
@@ -111,11 +117,25 @@ func LookupOf(class *nodev1.RuntimeClass) func(context.Context, string) (*nodev1
 
 var betweenFailures = regexp.MustCompile(`(?:\n- |; )(policy ")`)
 
-// SplitFailures returns those in a refusal by the webhook or by the compiled policies, sorted.
+// SplitFailures returns the sorted failures in a refusal by the webhook or by the compiled policies.
 func SplitFailures(refusal string) []string {
 	if refusal == "" {
 		return nil
 	}
 	first := max(strings.Index(refusal, `policy "`), 0)
 	return slices.Sorted(strings.SplitSeq(betweenFailures.ReplaceAllString(refusal[first:], "\x00$1"), "\x00"))
+}
+
+// Objects parses the objects in text, as the file in.yaml.
+func Objects(t T, text string) []*manifest.Object {
+	t.Helper()
+	docs, err := manifest.Parse("in.yaml", []byte(text))
+	if err != nil {
+		t.Fatalf("%v", err)
+	}
+	objects, err := manifest.Objects(docs)
+	if err != nil {
+		t.Fatalf("%v", err)
+	}
+	return objects
 }
