@@ -12,13 +12,13 @@ type MutationCompiler interface {
 	CompileMutation(p Program) error
 }
 
-// CheckCompiler is the same for a [Checker]. It reads the final pod, and sets nothing.
+// CheckCompiler is a [Checker] that can also run in the API server. Its CEL reads the final pod, and sets nothing.
 type CheckCompiler interface {
 	CompileCheck(p Program) error
 }
 
-// Program is a chain that is being written in CEL. Its strings are CEL expressions, except
-// for the parts of a path. A field that a pod lacks is null. Put settings in with [Literal].
+// Program builds the CEL form of a chain. Its string arguments and results are CEL expressions, except for the
+// segments of a path. A field that a pod lacks is null. Use [Literal] to quote settings.
 //
 // A chain's edits become one patch, so no step may use a path that lies inside or around
 // one that is set: use either a whole map or its entries. Lists are used whole.
@@ -26,11 +26,11 @@ type CheckCompiler interface {
 type Program interface {
 	// Get returns a field as the steps so far have left it.
 	Get(path ...string) string
-	// Original returns it as it was before any step.
+	// Original returns a field as it was before any step.
 	Original(path ...string) string
 	// Set gives a field a new value. Null removes it.
 	Set(value string, path ...string)
-	// Let returns a name for an expression, which is then worked out at most once.
+	// Let returns a variable for an expression, which is then evaluated at most once.
 	Let(expression string) string
 	// Value returns a setting's text, which is empty if its label is missing.
 	Value(v Value) string
@@ -39,11 +39,11 @@ type Program interface {
 	// Refuse takes a list of texts, each "field: message". Unless it is empty, the pod
 	// is refused and the step's edits are discarded.
 	Refuse(failures string)
-	// Conflict is Refuse for a field that the step sets. It lapses if a later step changes that field.
+	// Conflict is Refuse for a field that the step sets. The refusal is dropped if a later step changes that field.
 	Conflict(failures string, path ...string)
-	// RuntimeClasses returns those that have scheduling rules, by name.
+	// RuntimeClasses returns the RuntimeClasses that have scheduling rules, sorted by name.
 	RuntimeClasses() []*nodev1.RuntimeClass
-	// UnchosenPriorityClass returns what the [Request]'s member of that name does.
+	// UnchosenPriorityClass returns the CEL form of [Request].UnchosenPriorityClass.
 	UnchosenPriorityClass() string
 }
 

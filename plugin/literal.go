@@ -10,8 +10,8 @@ import (
 	"strings"
 )
 
-// Literal returns the CEL for a value, in the form that it has in JSON. Text stays text,
-// whatever is in it. It panics for a value that has no such form.
+// Literal returns the CEL literal for a value's JSON form. Strings are always quoted, whatever
+// they contain. It panics for a value that cannot be encoded as JSON.
 func Literal[T any](value T) string {
 	data, err := json.Marshal(value)
 	if err != nil {
@@ -47,8 +47,8 @@ func literal(value any) string {
 	}
 }
 
-// Merge returns the CEL for a map with the members of base and of over, where over's win.
-// It needs Kubernetes 1.33, which every server that mutates by CEL is past.
+// Merge returns CEL for a map with the members of base and of over. A member of over replaces one of base. The CEL
+// needs Kubernetes 1.33, which is older than every server that runs Narthex's compiled mutations.
 func Merge(base, over string) string {
 	return "[[dyn(" + base + "), dyn(" + over +
 		")]].map(both, [dyn(both[0].transformMap(key, member, !(key in both[1]), member)), both[1]].transformMapEntry(at, part, part))[0]"

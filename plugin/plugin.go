@@ -54,9 +54,9 @@ type Mutator interface {
 	Mutate(ctx context.Context, req *Request, pod *corev1.Pod) error
 }
 
-// Checker is a step that judges pods.
+// Checker is a step that validates pods.
 type Checker interface {
 	Step
-	// Check judges the final pod, after every mutation. It must not edit pod.
+	// Check validates the final pod, after every mutation. It must not edit pod.
 	Check(ctx context.Context, req *Request, pod *corev1.Pod) error
 }

@@ -10,7 +10,7 @@ import (
 // ErrLabelsUnknown says that a step needs namespace labels that it was not given.
 var ErrLabelsUnknown = errors.New("the namespace's labels are unknown")
 
-// Refusal is a step's verdict against a pod. Return several with errors.Join.
+// Refusal is the error with which a step refuses a pod. Return several with errors.Join.
 //
 // Any other error means that the step could not run. That refuses the pod too,
 // but only the operator sees the error's text.
@@ -35,9 +35,8 @@ func Refuse(at *field.Path, format string, args ...any) *Refusal {
 	return refusal
 }
 
-// Conflict is Refuse for a Mutator that has set a field against the author's
-// wishes. The edit stands, and the refusal lapses if a later step changes that
-// field: the last step to force a field alone answers for it.
+// Conflict is Refuse for a Mutator that has overwritten a value that the author chose. The edit is kept. If a later step
+// changes that field the refusal is dropped, since only the last step that forces a field decides.
 func Conflict(at *field.Path, format string, args ...any) *Refusal {
 	refusal := Refuse(at, format, args...)
 	refusal.Conflict = true

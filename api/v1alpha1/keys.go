@@ -2,9 +2,9 @@ package v1alpha1
 
 import corev1 "k8s.io/api/core/v1"
 
-// The names by which Narthex marks other objects.
+// The labels, annotations and other names that Narthex puts on objects.
 const (
-	// VMResource is one slot for a peer pod on a worker.
+	// VMResource is the extended resource that stands for one peer pod slot on a worker.
 	VMResource corev1.ResourceName = "kata.peerpods.io/vm"
 	// VMGate is the scheduling gate at which a peer pod waits for a slot.
 	VMGate = "narthex.dev/vm-slot"
@@ -14,14 +14,14 @@ const (
 	ResourcesAnnotation = "vm.narthex.dev/resources"
 	// ReleasedAnnotation is when a peer pod was given its slot.
 	ReleasedAnnotation = "vm.narthex.dev/released-at"
-	// AgentReportAnnotation is how an agent tells a PodVM's pod that the sandbox is AgentReady, or why it is not.
+	// AgentReportAnnotation on a PodVM is the agent's report on the sandbox: AgentReady, or the reason why it is not ready.
 	AgentReportAnnotation = "vm.narthex.dev/agent-report"
-	// AgentReady is the report that the VM has been reached.
+	// AgentReady means that the agent has connected to the VM.
 	AgentReady = "Ready"
 	// TenantLabel names the tenant that a Namespace belongs to.
 	TenantLabel = "narthex.dev/tenant"
-	// ChainedAnnotation is how many containers a tenant's pod had when the syncer ran the chain on it.
+	// ChainedAnnotation is the number of containers that a tenant's pod had when the syncer ran the policies on it.
 	ChainedAnnotation = "tenant.narthex.dev/chained"
-	// VMFinalizer keeps a PodVM until its VM is gone, and a VMPool until its PodVMs are.
+	// VMFinalizer keeps a PodVM until its VM is gone, and a VMPool until its PodVMs are gone.
 	VMFinalizer = "narthex.dev/vms"
 )

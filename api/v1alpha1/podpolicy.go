@@ -71,7 +71,7 @@ type PodPolicySpec struct {
 	// +listType=atomic
 	Steps []Step `json:"steps"`
 
-	// exemptions spare one service account's pods from one step.
+	// exemptions each skip one step for the pods of one service account.
 	// +optional
 	// +kubebuilder:validation:MaxItems=256
 	// +listType=atomic
@@ -86,8 +86,7 @@ type Match struct {
 	// +kubebuilder:pruning:PreserveUnknownFields
 	NamespaceSelector *metav1.LabelSelector `json:"namespaceSelector,omitempty"`
 
-	// podSelector matches the pod's labels. A pod's author picks those, so a
-	// mandatory rule should match namespaces instead.
+	// podSelector matches the pod's labels. The pod's author chooses those, so a mandatory rule should match namespaces instead.
 	// +optional
 	// +kubebuilder:pruning:PreserveUnknownFields
 	PodSelector *metav1.LabelSelector `json:"podSelector,omitempty"`
@@ -121,7 +120,7 @@ type Step struct {
 	With *runtime.RawExtension `json:"with,omitempty"`
 }
 
-// Exemption spares the pods that run as one service account from one step.
+// Exemption skips one step for the pods that run as one service account.
 // +kubebuilder:pruning:PreserveUnknownFields
 type Exemption struct {
 	// step is the name of a step in this policy.
@@ -137,7 +136,7 @@ type Exemption struct {
 	// +kubebuilder:validation:MaxLength=1024
 	Reason string `json:"reason"`
 
-	// expires ends the exemption.
+	// expires is when the exemption ends.
 	// +optional
 	Expires *metav1.Time `json:"expires,omitempty"`
 }

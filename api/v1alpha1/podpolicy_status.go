@@ -27,7 +27,7 @@ const (
 	ReasonLoaded = "Loaded"
 	// ReasonInvalid means that the current spec does not load.
 	ReasonInvalid = "Invalid"
-	// ReasonHeld means that the last good spec stands in for an invalid one.
+	// ReasonHeld means that the current spec is invalid, and the last good spec is in force instead.
 	ReasonHeld = "HeldAtLastGood"
 	// ReasonTypeErrors means that the spec stays in force, though an expression in it fails this release's type check.
 	ReasonTypeErrors = "ActiveWithTypeErrors"
@@ -37,7 +37,7 @@ const (
 	ReasonUnregistered = "Unregistered"
 	// ReasonSuspended means that an operator suspended the policy.
 	ReasonSuspended = "Suspended"
-	// ReasonCompiled means that the API server judges new pods without Narthex.
+	// ReasonCompiled means that the API server mutates and checks new pods without calling Narthex.
 	ReasonCompiled = "Compiled"
 	// ReasonInWebhook means that the policy is not compiled. The message says why.
 	ReasonInWebhook = "InWebhook"
@@ -57,7 +57,7 @@ type PodPolicyStatus struct {
 	// +listMapKey=type
 	Conditions []metav1.Condition `json:"conditions,omitempty"`
 
-	// lastGood is the newest spec that loaded. It stands in for an invalid one.
+	// lastGood is the newest spec that loaded. It stays in force while the current spec is invalid.
 	// +optional
 	LastGood *Revision `json:"lastGood,omitempty"`
 

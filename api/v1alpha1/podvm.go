@@ -10,9 +10,8 @@ import (
 // PodVMKind is the kind of a PodVM.
 const PodVMKind = "PodVM"
 
-// PodVM is the record of one sandbox's VM. It is written before the cloud is
-// called, and goes only when the cloud says that the VM is gone. Creating one
-// asks for a VM, and deleting it stops the VM.
+// PodVM is the record of one sandbox's VM. Narthex writes it before it calls the cloud, and removes it only once the
+// cloud reports that the VM is gone. Creating a PodVM requests a VM, and deleting it terminates the VM.
 //
 // +kubebuilder:object:root=true
 // +kubebuilder:resource:scope=Cluster,categories=narthex
@@ -35,17 +34,17 @@ type PodVM struct {
 	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="is immutable"
 	Spec PodVMSpec `json:"spec"`
 
-	// status is the controller's account of the VM.
+	// status is the observed state of the VM.
 	// +optional
 	Status PodVMStatus `json:"status,omitzero"`
 }
 
-// PodVMName returns the one name that a sandbox's record may have.
+// PodVMName returns the name that a sandbox's PodVM must have.
 func PodVMName(pod types.UID, sandboxID string) string {
 	return fmt.Sprintf("%s-%.12s", pod, sandboxID)
 }
 
-// UserDataSecretPrefix and a record's name make the name of its Secret.
+// UserDataSecretPrefix, followed by a PodVM's name, is the name of its Secret.
 const UserDataSecretPrefix = "podvm-"
 
 // UserDataSecret names the Secret that holds the VM's user data, under the key "user-data".
@@ -55,7 +54,7 @@ func (v *PodVM) UserDataSecret() string { return UserDataSecretPrefix + v.Name }
 type PodVMSpec struct {
 	// pod is the pod that the sandbox belongs to.
 	Pod PodRef `json:"pod"`
-	// sandboxID is the container runtime's.
+	// sandboxID is the container runtime's ID for the sandbox.
 	// +kubebuilder:validation:MaxLength=128
 	// +kubebuilder:validation:Pattern=`^[a-z0-9]+$`
 	SandboxID string `json:"sandboxID"`
@@ -70,38 +69,38 @@ type PodVMSpec struct {
 	Connection *VMConnection `json:"connection,omitempty"`
 }
 
-// PodRef names one pod, and no later one of its name.
+// PodRef identifies one pod. The UID tells it from a later pod of the same name.
 type PodRef struct {
-	// namespace is the pod's.
+	// namespace is the pod's namespace.
 	// +kubebuilder:validation:MaxLength=63
 	// +kubebuilder:validation:Pattern=`^[a-z0-9][-a-z0-9]*$`
 	Namespace string `json:"namespace"`
-	// name is the pod's.
+	// name is the pod's name.
 	// +kubebuilder:validation:MaxLength=253
 	// +kubebuilder:validation:Pattern=`^[a-z0-9][-.a-z0-9]*$`
 	Name string `json:"name"`
-	// uid is the pod's.
+	// uid is the pod's UID.
 	// +kubebuilder:validation:Type=string
 	// +kubebuilder:validation:MaxLength=64
 	UID types.UID `json:"uid"`
 }
 
-// VMPhase is where a VM is in its life.
+// VMPhase is a stage in a VM's lifecycle.
 type VMPhase string
 
 // The phases, in order.
 const (
-	// VMPending waits for room under the limits.
+	// VMPending means that the VM is waiting for room under the limits.
 	VMPending VMPhase = "Pending"
-	// VMReserved is counted, and has not been asked of the cloud.
+	// VMReserved means that the VM counts against the limits, and the cloud has not been called yet.
 	VMReserved VMPhase = "Reserved"
-	// VMCreating may exist, and has no address yet.
+	// VMCreating means that the VM may exist, and has no address yet.
 	VMCreating VMPhase = "Creating"
-	// VMRunning has an address.
+	// VMRunning means that the VM has an address.
 	VMRunning VMPhase = "Running"
-	// VMDeleting may still exist.
+	// VMDeleting means that the VM is being deleted, and may still exist.
 	VMDeleting VMPhase = "Deleting"
-	// VMFailed does not exist and never will. Its record stays to say why.
+	// VMFailed means that the VM does not exist and will not be created. The PodVM stays, with the reason.
 	VMFailed VMPhase = "Failed"
 )
 
@@ -113,7 +112,7 @@ type PodVMStatus struct {
 	// phase is Pending, Reserved, Creating, Running, Deleting or Failed.
 	// +optional
 	Phase VMPhase `json:"phase,omitempty"`
-	// message says why the VM waits, fails or goes.
+	// message says why the VM is waiting, has failed or is being deleted.
 	// +optional
 	Message string `json:"message,omitempty"`
 	// pool is the VMPool that the VM counts against.
@@ -122,10 +121,10 @@ type PodVMStatus struct {
 	// tenant is the tenant of the pod's namespace, if it has one.
 	// +optional
 	Tenant string `json:"tenant,omitempty"`
-	// shape is what was asked of the cloud.
+	// shape is the size and type that Narthex requested from the cloud.
 	// +optional
 	Shape VMShape `json:"shape,omitzero"`
-	// nodeBootID tells whether the worker has rebooted since.
+	// nodeBootID is the worker's boot ID when the VM was requested. A different one means that the worker has rebooted.
 	// +optional
 	NodeBootID string `json:"nodeBootID,omitempty"`
 	// startedAt is when the cloud was first called. The boot deadline counts from it.
@@ -134,37 +133,37 @@ type PodVMStatus struct {
 	// unsureUntil is the time until which the VM may exist although the cloud does not show it.
 	// +optional
 	UnsureUntil *metav1.MicroTime `json:"unsureUntil,omitempty"`
-	// instanceID is the cloud's name for the VM.
+	// instanceID is the cloud's ID for the VM.
 	// +optional
 	InstanceID string `json:"instanceID,omitempty"`
 	// address is the VM's private IP address.
 	// +optional
 	Address string `json:"address,omitempty"`
-	// cloudIdentity stands for the credentials with which the running VM was last seen. Others may be of
-	// another account, so their failure to find the VM does not show that it is gone.
+	// cloudIdentity identifies the credentials with which the running VM was last seen. Other credentials may belong
+	// to another account, so if they cannot find the VM, that does not show that it is gone.
 	// +optional
 	CloudIdentity string `json:"cloudIdentity,omitempty"`
-	// serverCertificate is what the VM proves itself with, in PEM. Its key is only in the user data.
+	// serverCertificate is the VM's TLS certificate, in PEM. Its key is only in the user data.
 	// +optional
 	ServerCertificate string `json:"serverCertificate,omitempty"`
-	// agentReport is the last of the agent's reports that the pod has been told of.
+	// agentReport is the agent's last report that was recorded as an event on the pod.
 	// +optional
 	AgentReport string `json:"agentReport,omitempty"`
 }
 
 // VMShape is the size and kind of one VM.
 type VMShape struct {
-	// vcpus is how many it has.
+	// vcpus is the number of vCPUs.
 	VCPUs int64 `json:"vcpus"`
-	// memoryMiB is how much it has.
+	// memoryMiB is the amount of memory, in MiB.
 	MemoryMiB int64 `json:"memoryMiB"`
-	// gpus is how many it has.
+	// gpus is the number of GPUs.
 	// +optional
 	GPUs int64 `json:"gpus,omitempty"`
-	// instanceType is empty for a pool without types.
+	// instanceType is the cloud's instance type. It is empty for a pool without instanceTypes.
 	// +optional
 	InstanceType string `json:"instanceType,omitempty"`
-	// image is empty for the provider's own.
+	// image is the VM's image. It is empty for the provider's default image.
 	// +optional
 	Image string `json:"image,omitempty"`
 }

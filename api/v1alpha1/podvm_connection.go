@@ -1,8 +1,8 @@
 package v1alpha1
 
-// VMConnection is what a VM must know to be reached from its worker. Nothing in it is secret.
+// VMConnection is the configuration that a VM needs so that its worker can connect to it. Nothing in it is secret.
 type VMConnection struct {
-	// clientCertificate is the only one that the VM accepts, in PEM. Its key never leaves the worker.
+	// clientCertificate is the only client certificate that the VM accepts, in PEM. Its key never leaves the worker.
 	// +kubebuilder:validation:MaxLength=4096
 	ClientCertificate string `json:"clientCertificate"`
 	// initdataSHA256 is the digest of the initdata that the shim was given, which must be the pod's.
@@ -15,23 +15,23 @@ type VMConnection struct {
 
 // PodNetwork is a pod's one IPv4 interface, and the VXLAN tunnel that carries it.
 type PodNetwork struct {
-	// interface is its name.
+	// interface is the interface's name.
 	// +kubebuilder:validation:MaxLength=15
 	Interface string `json:"interface"`
-	// address is the pod's, with its prefix length.
+	// address is the pod's IP address, with its prefix length.
 	// +kubebuilder:validation:MaxLength=18
 	Address string `json:"address"`
-	// mac is its hardware address.
+	// mac is the interface's hardware address.
 	// +kubebuilder:validation:MaxLength=17
 	MAC string `json:"mac"`
-	// mtu is what it has on the worker.
+	// mtu is the interface's MTU on the worker.
 	MTU int32 `json:"mtu"`
-	// routes go through it.
+	// routes are the routes through the interface.
 	// +optional
 	// +listType=atomic
 	// +kubebuilder:validation:MaxItems=256
 	Routes []PodRoute `json:"routes,omitempty"`
-	// neighbors are its permanent ARP entries.
+	// neighbors are the interface's permanent ARP entries.
 	// +optional
 	// +listType=atomic
 	// +kubebuilder:validation:MaxItems=256
@@ -51,17 +51,17 @@ type PodNetwork struct {
 
 // PodRoute is one route of a pod.
 type PodRoute struct {
-	// destination is a prefix.
+	// destination is the route's destination, in CIDR notation.
 	// +kubebuilder:validation:MaxLength=18
 	Destination string `json:"destination"`
-	// gateway is empty for a route on the link.
+	// gateway is the next hop. It is empty for a route on the link.
 	// +optional
 	// +kubebuilder:validation:MaxLength=15
 	Gateway string `json:"gateway,omitempty"`
-	// protocol says what made the route.
+	// protocol says what created the route.
 	// +kubebuilder:validation:Enum=static;boot;dhcp;kernel
 	Protocol string `json:"protocol"`
-	// scope is the route's.
+	// scope is the route's scope.
 	// +optional
 	// +kubebuilder:validation:Enum=universe;site;link;host;nowhere
 	Scope string `json:"scope,omitempty"`
@@ -69,10 +69,10 @@ type PodRoute struct {
 
 // PodNeighbor is one ARP entry of a pod.
 type PodNeighbor struct {
-	// address is the neighbor's.
+	// address is the neighbor's IP address.
 	// +kubebuilder:validation:MaxLength=15
 	Address string `json:"address"`
-	// mac is its hardware address.
+	// mac is the neighbor's hardware address.
 	// +kubebuilder:validation:MaxLength=17
 	MAC string `json:"mac"`
 }

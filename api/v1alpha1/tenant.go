@@ -9,7 +9,7 @@ import (
 // TenantKind is the kind of a Tenant.
 const TenantKind = "Tenant"
 
-// Tenant is an API server of somebody else's, whose pods run in this cluster.
+// Tenant is a team's own API server, whose pods run in this cluster.
 //
 // +kubebuilder:object:root=true
 // +kubebuilder:resource:scope=Cluster,categories=narthex
@@ -28,7 +28,7 @@ type Tenant struct {
 	// spec says how to reach the tenant, and what it may do.
 	Spec TenantSpec `json:"spec"`
 
-	// status says whether it is being synced, and what it uses.
+	// status says whether the tenant is being synced, and what it uses.
 	// +optional
 	Status TenantStatus `json:"status,omitzero"`
 }
@@ -40,16 +40,17 @@ type TenantSpec struct {
 	// kubeconfig, admin.conf, value or config. Its credentials must be inline.
 	KubeconfigSecretRef SecretRef `json:"kubeconfigSecretRef"`
 
-	// opaqueMetaPrefixes are label and annotation keys, or their domains, that never cross.
+	// opaqueMetaPrefixes are label and annotation keys, or their domains, that are never synced in either direction.
 	// +optional
 	// +listType=set
 	OpaqueMetaPrefixes []string `json:"opaqueMetaPrefixes,omitempty"`
-	// transparentMetaPrefixes are those that go only from the host pod up to the tenant's.
+	// transparentMetaPrefixes are label and annotation keys, or their domains, that
+	// are synced only from the host pod to the tenant's pod.
 	// +optional
 	// +listType=set
 	TransparentMetaPrefixes []string `json:"transparentMetaPrefixes,omitempty"`
 
-	// requiredPolicies hold each new pod back until these PodPolicies enforce on it.
+	// requiredPolicies are PodPolicies that must match a new pod, in Enforce mode, before the pod is created on the host.
 	// +optional
 	// +listType=set
 	RequiredPolicies []string `json:"requiredPolicies,omitempty"`
@@ -58,23 +59,23 @@ type TenantSpec struct {
 	// +optional
 	// +kubebuilder:validation:Enum=Retain;Delete
 	DeletionPolicy string `json:"deletionPolicy,omitempty"`
-	// adopt chooses which earlier Tenant of this name to take over, by its status.origin. The default is
-	// the last one that left host namespaces. A value that none had starts afresh.
+	// adopt chooses which earlier Tenant of this name to take over, by its status.origin. The default is the last
+	// one that left host namespaces. A value that no earlier Tenant had takes over nothing.
 	// +optional
 	// +kubebuilder:validation:MaxLength=64
 	Adopt string `json:"adopt,omitempty"`
 
-	// network says how the two sides reach each other.
+	// network says how the tenant's API server and the host reach each other.
 	// +optional
 	Network TenantNetwork `json:"network,omitzero"`
-	// isolation is what each host namespace gets before its first pod.
+	// isolation is applied to each host namespace before its first pod is created.
 	// +optional
 	Isolation TenantIsolation `json:"isolation,omitzero"`
 	// quota is for the whole tenant. It has pods (by default 1000), services (100), persistentvolumeclaims (50),
 	// namespaces (50), configmaps (1000), secrets (1000), bytes (64Mi), requests.NAME and limits.NAME.
 	// +optional
 	Quota corev1.ResourceList `json:"quota,omitempty"`
-	// allow lists the host's things that the tenant may name.
+	// allow lists the host's classes, taints and addresses that the tenant may use.
 	// +optional
 	Allow TenantAllowance `json:"allow,omitzero"`
 }
@@ -84,15 +85,15 @@ type TenantNetwork struct {
 	// apiServerAddress is the IP:PORT at which pods reach the tenant's API server. The default is the kubeconfig's.
 	// +optional
 	APIServerAddress string `json:"apiServerAddress,omitempty"`
-	// serviceCIDR is the tenant's Service range, which must be a slice of the host's and no
-	// other tenant's. Without it, only headless Services are synced.
+	// serviceCIDR is the tenant's Service range. It must be a subnet of the host's range, and
+	// overlap no other tenant's. Without it, only headless Services are synced.
 	// +optional
 	ServiceCIDR string `json:"serviceCIDR,omitempty"`
-	// clusterDomain is that of the tenant's DNS. The default is cluster.local.
+	// clusterDomain is the domain of the tenant's DNS. The default is cluster.local.
 	// +optional
 	ClusterDomain string `json:"clusterDomain,omitempty"`
-	// kubeletClientCA is the CA, in PEM, of the certificate that the tenant's API server shows
-	// to kubelets. Without it there are no logs, exec, attach or port-forward.
+	// kubeletClientCA is the CA, in PEM, of the client certificate that the tenant's API server
+	// presents to kubelets. Without it there are no logs, exec, attach or port-forward.
 	// +optional
 	KubeletClientCA string `json:"kubeletClientCA,omitempty"`
 	// kubeletClientName is that certificate's common name. The default is kube-apiserver-kubelet-client.
@@ -104,45 +105,45 @@ type TenantNetwork struct {
 	ProxyAddress string `json:"proxyAddress,omitempty"`
 }
 
-// TenantIsolation is the operator's side of each host namespace.
+// TenantIsolation holds the operator's settings for each of a tenant's host namespaces.
 type TenantIsolation struct {
-	// podSecurity is the level that the host enforces on the finished pod. The default is
-	// baseline. What the tenant itself writes is always held to baseline.
+	// podSecurity is the Pod Security level that the host enforces on the pod after the policies have run.
+	// The default is baseline. The pod as the tenant wrote it must always meet baseline.
 	// +optional
 	// +kubebuilder:validation:Enum=privileged;baseline;restricted
 	PodSecurity string `json:"podSecurity,omitempty"`
-	// namespaceLabels go on each host namespace.
+	// namespaceLabels are added to each host namespace.
 	// +optional
 	NamespaceLabels map[string]string `json:"namespaceLabels,omitempty"`
-	// egress is allowed beside the tenant's own pods and API server.
+	// egress rules allow traffic in addition to that to the tenant's own pods and API server.
 	// +optional
 	// +listType=atomic
 	Egress []networkingv1.NetworkPolicyEgressRule `json:"egress,omitempty"`
-	// ingress is allowed beside the tenant's own pods.
+	// ingress rules allow traffic in addition to that from the tenant's own pods.
 	// +optional
 	// +listType=atomic
 	Ingress []networkingv1.NetworkPolicyIngressRule `json:"ingress,omitempty"`
 }
 
-// TenantAllowance is empty by default.
+// TenantAllowance lists what a tenant may use on the host. Each list is empty by default.
 type TenantAllowance struct {
 	// storageClasses are published to the tenant. The first is its default.
 	// +optional
 	// +listType=atomic
 	StorageClasses []string `json:"storageClasses,omitempty"`
-	// runtimeClasses may be named by its pods.
+	// runtimeClasses are the RuntimeClasses that the tenant's pods may name.
 	// +optional
 	// +listType=set
 	RuntimeClasses []string `json:"runtimeClasses,omitempty"`
-	// priorityClasses are passed down, unless they start with "system-". Others are dropped.
+	// priorityClasses are kept on the host pod, unless they start with "system-". Other classes are dropped.
 	// +optional
 	// +listType=set
 	PriorityClasses []string `json:"priorityClasses,omitempty"`
-	// tolerationKeys are the taints that its pods may tolerate. Other tolerations are dropped.
+	// tolerationKeys are the keys of the taints that the tenant's pods may tolerate. Other tolerations are dropped.
 	// +optional
 	// +listType=set
 	TolerationKeys []string `json:"tolerationKeys,omitempty"`
-	// nodeLabels are published beside the host name, system, architecture, zone and region.
+	// nodeLabels are shown on the tenant's nodes, in addition to the host name, OS, architecture, zone and region.
 	// +optional
 	// +listType=set
 	NodeLabels []string `json:"nodeLabels,omitempty"`
@@ -153,12 +154,12 @@ type TenantAllowance struct {
 	// externalServices lets NodePort and LoadBalancer Services keep their type on the host.
 	// +optional
 	ExternalServices bool `json:"externalServices,omitempty"`
-	// loadBalancerClasses may be named by its LoadBalancer Services. One that names another is refused.
+	// loadBalancerClasses are the classes that the tenant's LoadBalancer Services may name. A Service that names another is refused.
 	// +optional
 	// +listType=set
 	LoadBalancerClasses []string `json:"loadBalancerClasses,omitempty"`
-	// loadBalancerMetaPrefixes are label and annotation keys, or their domains, that go down with a LoadBalancer
-	// Service. One with any other key that could choose or configure its balancer is refused.
+	// loadBalancerMetaPrefixes are label and annotation keys, or their domains, that are copied to the host with a
+	// LoadBalancer Service. A Service with any other key that could choose or configure its load balancer is refused.
 	// +optional
 	// +listType=set
 	LoadBalancerMetaPrefixes []string `json:"loadBalancerMetaPrefixes,omitempty"`
@@ -170,10 +171,10 @@ type TenantAllowance struct {
 
 // TenantStatus is the observed state of a Tenant.
 type TenantStatus struct {
-	// origin is what the names of its host namespaces derive from.
+	// origin is the value from which the names of the tenant's host namespaces are derived.
 	// +optional
 	Origin string `json:"origin,omitempty"`
-	// cluster is the UID of the tenant's kube-system namespace. An API server with another puts the Tenant on hold.
+	// cluster is the UID of the tenant's kube-system namespace. If the API server reports another UID, the Tenant goes on hold.
 	// +optional
 	Cluster string `json:"cluster,omitempty"`
 	// checkpoint is a time that Narthex wrote into the tenant after its last change to the host.
@@ -183,13 +184,13 @@ type TenantStatus struct {
 	// hold is set while the sync is stopped because it might delete what the tenant never deleted.
 	// +optional
 	Hold *TenantHold `json:"hold,omitempty"`
-	// used is counted against the quota.
+	// used is the usage that counts against the quota.
 	// +optional
 	Used corev1.ResourceList `json:"used,omitempty"`
-	// quota is the one in force, with its defaults.
+	// quota is the quota in force, including the defaults.
 	// +optional
 	Quota corev1.ResourceList `json:"quota,omitempty"`
-	// conditions has Ready, and ServiceRangeReserved if the tenant has a Service range.
+	// conditions are Ready, and ServiceRangeReserved if the tenant has a Service range.
 	// +optional
 	// +listType=map
 	// +listMapKey=type

@@ -3,31 +3,31 @@ package v1alpha1
 const (
 	// ResumeAnnotation on a Tenant ends a hold. Its value is "keep/ID" or "delete/ID", with the ID of status.hold.
 	ResumeAnnotation = "narthex.dev/resume"
-	// DispositionLabel on a tenant's host claim or namespace says what becomes of it while the tenant lacks it.
+	// DispositionLabel on a tenant's host claim or namespace says what to do with it while it is missing in the tenant.
 	DispositionLabel = "narthex.dev/disposition"
 )
 
-// Disposition is what becomes of a host claim or namespace that its tenant lacks.
+// Disposition says what to do with a host claim or namespace that is missing in its tenant.
 type Disposition string
 
 // The dispositions.
 const (
-	// DispositionKeep keeps it until the tenant makes one of the same name, which takes it over.
+	// DispositionKeep keeps the host object until the tenant creates one of the same name, which adopts it.
 	DispositionKeep Disposition = "keep"
-	// DispositionDelete deletes it.
+	// DispositionDelete deletes the host object.
 	DispositionDelete Disposition = "delete"
 )
 
 // TenantHold says why a tenant is not synced, and how its objects differ from the host's.
 type TenantHold struct {
-	// id changes with the claims and namespaces that differ, so a decision applies only to those that it was made for.
+	// id identifies the set of claims and namespaces that differ, so that a decision applies only to the set that it was made for.
 	ID string `json:"id"`
 	// cause says what seems to have happened to the tenant.
 	Cause string `json:"cause"`
 	// count is the number of objects that differ.
 	// +optional
 	Count int32 `json:"count,omitempty"`
-	// differences has the first 500 of them, with claims and namespaces first.
+	// differences lists the first 500 objects that differ, with claims and namespaces first.
 	// +optional
 	// +listType=atomic
 	Differences []TenantDifference `json:"differences,omitempty"`
@@ -42,10 +42,10 @@ func (h *TenantHold) Decision(disposition Disposition) string {
 type TenantDifference struct {
 	// kind is PersistentVolumeClaim, Namespace, Pod or Service.
 	Kind string `json:"kind"`
-	// namespace is the tenant's.
+	// namespace is the object's namespace in the tenant.
 	// +optional
 	Namespace string `json:"namespace,omitempty"`
-	// name is the object's.
+	// name is the object's name.
 	Name string `json:"name"`
 	// state is OnlyOnHost, OnlyInTenant, or Replaced if the tenant has another object of that name.
 	State DifferenceState `json:"state"`

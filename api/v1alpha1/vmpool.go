@@ -26,7 +26,7 @@ type VMPool struct {
 	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata,omitempty"`
 
-	// spec says which pods the pool serves, its limits, and who makes the VMs.
+	// spec says which pods the pool serves, its limits, and which provider creates the VMs.
 	Spec VMPoolSpec `json:"spec"`
 
 	// status says how much of the pool is in use.
@@ -34,14 +34,14 @@ type VMPool struct {
 	Status VMPoolStatus `json:"status,omitzero"`
 }
 
-// VMPoolMode says whether a pool's limits hold pods back.
+// VMPoolMode says whether a pool's limits make pods wait.
 // +kubebuilder:validation:Enum=Enforce;Observe
 type VMPoolMode string
 
 const (
 	// VMPoolEnforce makes a pod over a limit wait.
 	VMPoolEnforce VMPoolMode = "Enforce"
-	// VMPoolObserve sizes and counts pods, and holds nothing back.
+	// VMPoolObserve sizes and counts pods, and makes none wait.
 	VMPoolObserve VMPoolMode = "Observe"
 )
 
@@ -59,7 +59,7 @@ type VMPoolSpec struct {
 	// +kubebuilder:validation:Pattern=`^[a-z0-9]([-a-z0-9]*[a-z0-9])?$`
 	Handler string `json:"handler,omitempty"`
 
-	// nodeSelector picks the workers that carry the pool. Empty means all nodes.
+	// nodeSelector selects the workers that run the pool's pods. Empty means all nodes.
 	// +optional
 	// +kubebuilder:validation:MaxProperties=32
 	NodeSelector map[string]string `json:"nodeSelector,omitempty"`
@@ -89,7 +89,7 @@ type VMPoolSpec struct {
 	// +optional
 	Guest VMGuest `json:"guest,omitzero"`
 
-	// provider makes the VMs.
+	// provider creates the VMs.
 	Provider VMProvider `json:"provider"`
 }
 
@@ -99,14 +99,14 @@ type VMGuest struct {
 	// +optional
 	// +kubebuilder:validation:MaxLength=262144
 	Initdata string `json:"initdata,omitempty"`
-	// scratchSpace has each VM keep images and writable layers on an encrypted disk.
+	// scratchSpace makes each VM keep images and writable layers on an encrypted disk.
 	// +optional
 	ScratchSpace bool `json:"scratchSpace,omitempty"`
 }
 
-// VMLimits are counted in VMs, and optionally in what the VMs have. An absent one is no limit.
+// VMLimits limit the number of VMs, and optionally their total vCPUs and memory. An absent limit means no limit.
 type VMLimits struct {
-	// total is the most VMs in the pool.
+	// total is the maximum number of VMs in the pool.
 	// +kubebuilder:validation:Minimum=0
 	// +required
 	Total *int32 `json:"total"`
@@ -114,11 +114,11 @@ type VMLimits struct {
 	// +optional
 	// +kubebuilder:validation:Minimum=0
 	PerNode *int32 `json:"perNode,omitempty"`
-	// perNamespace is the most VMs for one namespace.
+	// perNamespace is the maximum number of VMs for one namespace.
 	// +optional
 	// +kubebuilder:validation:Minimum=0
 	PerNamespace *int32 `json:"perNamespace,omitempty"`
-	// perTenant is the most VMs for all the namespaces of one tenant.
+	// perTenant is the maximum number of VMs for all the namespaces of one tenant.
 	// +optional
 	// +kubebuilder:validation:Minimum=0
 	PerTenant *int32 `json:"perTenant,omitempty"`
@@ -132,13 +132,13 @@ type VMLimits struct {
 
 // SumLimits bound one resource of a pool's VMs.
 type SumLimits struct {
-	// total is for the whole pool.
+	// total is the limit for the whole pool.
 	// +optional
 	Total *resource.Quantity `json:"total,omitempty"`
-	// perNamespace is for each namespace.
+	// perNamespace is the limit for each namespace.
 	// +optional
 	PerNamespace *resource.Quantity `json:"perNamespace,omitempty"`
-	// perTenant is for each tenant.
+	// perTenant is the limit for each tenant.
 	// +optional
 	PerTenant *resource.Quantity `json:"perTenant,omitempty"`
 }
@@ -151,10 +151,10 @@ type VMSizing struct {
 	// minimum is the smallest VM. The default is 1 CPU and 1Gi.
 	// +optional
 	Minimum VMResources `json:"minimum,omitzero"`
-	// maximum is the largest. The default is 64 CPUs and 512Gi.
+	// maximum is the largest VM. The default is 64 CPUs and 512Gi.
 	// +optional
 	Maximum VMResources `json:"maximum,omitzero"`
-	// maxGPUs is the most GPUs in one VM. The default is 8.
+	// maxGPUs is the maximum number of GPUs in one VM. The default is 8.
 	// +optional
 	// +kubebuilder:validation:Minimum=0
 	MaxGPUs *int32 `json:"maxGPUs,omitempty"`
@@ -170,7 +170,7 @@ type VMSizing struct {
 	// +listMapKey=name
 	// +kubebuilder:validation:MaxItems=100
 	InstanceTypes []InstanceType `json:"instanceTypes,omitempty"`
-	// images are those that a pod may name in place of the provider's own.
+	// images are the VM images that a pod may name instead of the provider's default image.
 	// +optional
 	// +listType=set
 	// +kubebuilder:validation:MaxItems=100
@@ -187,19 +187,19 @@ type VMResources struct {
 	Memory *resource.Quantity `json:"memory,omitempty"`
 }
 
-// InstanceType is one of a cloud's shapes. It is spelt out so that admission and
-// "narthex render" need no cloud; the controller checks it against the cloud.
+// InstanceType describes one of a cloud's instance types. Its size is listed here so that admission and
+// "narthex render" need not call the cloud. The controller checks it against the cloud.
 type InstanceType struct {
-	// name is the cloud's.
+	// name is the cloud's name for the type.
 	// +kubebuilder:validation:MinLength=1
 	// +kubebuilder:validation:MaxLength=128
 	Name string `json:"name"`
-	// vcpus is how many it has.
+	// vcpus is the number of vCPUs.
 	// +kubebuilder:validation:Minimum=1
 	VCPUs int32 `json:"vcpus"`
-	// memory is how much it has.
+	// memory is the amount of memory.
 	Memory resource.Quantity `json:"memory"`
-	// gpus is how many it has.
+	// gpus is the number of GPUs.
 	// +optional
 	// +kubebuilder:validation:Minimum=0
 	GPUs int32 `json:"gpus,omitempty"`

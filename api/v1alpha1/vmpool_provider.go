@@ -1,6 +1,6 @@
 package v1alpha1
 
-// Whatever says where the VMs are is immutable: after a change they could not be found.
+// The fields that say where the VMs are located are immutable: after a change, existing VMs could not be found.
 
 // VMProvider has exactly one member.
 // +kubebuilder:validation:XValidation:rule="[has(self.external), has(self.libvirt), has(self.aws)].exists_one(given, given)",message="give exactly one of external, libvirt and aws"
@@ -9,10 +9,10 @@ type VMProvider struct {
 	// external leaves the VMs to a cloud-api-adaptor that is already installed.
 	// +optional
 	External *ExternalProvider `json:"external,omitempty"`
-	// libvirt makes them on one hypervisor.
+	// libvirt creates the VMs on one hypervisor.
 	// +optional
 	Libvirt *LibvirtProvider `json:"libvirt,omitempty"`
-	// aws makes them in EC2.
+	// aws creates the VMs in EC2.
 	// +optional
 	AWS *AWSProvider `json:"aws,omitempty"`
 }
@@ -27,7 +27,7 @@ type ExternalProvider struct {
 
 // SecretRef names a Secret in the namespace from which Narthex reads Secrets.
 type SecretRef struct {
-	// name is the Secret's.
+	// name is the Secret's name.
 	// +kubebuilder:validation:MinLength=1
 	// +kubebuilder:validation:MaxLength=253
 	Name string `json:"name"`
@@ -55,7 +55,7 @@ type LibvirtProvider struct {
 	// image is the base volume, in storagePool.
 	// +kubebuilder:validation:MinLength=1
 	Image string `json:"image"`
-	// rootDiskGiB is the least size of a VM's disk. The default is 10.
+	// rootDiskGiB is the minimum size of a VM's disk. The default is 10.
 	// +optional
 	// +kubebuilder:validation:Minimum=1
 	RootDiskGiB int32 `json:"rootDiskGiB,omitempty"`
@@ -95,14 +95,14 @@ type AWSProvider struct {
 	// +optional
 	// +listType=set
 	SecurityGroupIDs []string `json:"securityGroupIDs,omitempty"`
-	// rootDiskGiB is the least size of a VM's disk. The default is 30.
+	// rootDiskGiB is the minimum size of a VM's disk. The default is 30.
 	// +optional
 	// +kubebuilder:validation:Minimum=1
 	RootDiskGiB int32 `json:"rootDiskGiB,omitempty"`
 	// confidential turns on AMD SEV-SNP, which every instance type must support.
 	// +optional
 	Confidential bool `json:"confidential,omitempty"`
-	// tags go on every instance, volume and interface, beside Narthex's own.
+	// tags are added to every instance, volume and network interface, in addition to Narthex's own.
 	// +optional
 	// +kubebuilder:validation:MaxProperties=40
 	Tags map[string]string `json:"tags,omitempty"`

@@ -10,9 +10,9 @@ import (
 const (
 	// ConditionAdmission says that the API server sends the pool's pods to Narthex.
 	ConditionAdmission = "Admission"
-	// ConditionRuntimeClass says that the class exists and is this pool's alone.
+	// ConditionRuntimeClass says that the class exists, and that no other pool serves it.
 	ConditionRuntimeClass = "RuntimeClass"
-	// ConditionProvider says that the provider answers, and has what the pool names.
+	// ConditionProvider says that the provider is reachable, and has the resources that the pool names.
 	ConditionProvider = "Provider"
 )
 
@@ -24,14 +24,14 @@ type VMPoolStatus struct {
 	// used counts the pods that hold a slot, the VMs that have outlived their pods, and the unknown VMs.
 	// +optional
 	Used VMUsage `json:"used"`
-	// unknownVMs counts the VMs that have this cluster's mark, but that it cannot show it asked for.
-	// Narthex never deletes them by itself; "narthex sweep" does.
+	// unknownVMs counts the VMs that are tagged for this cluster, but that the cluster has no record of
+	// requesting. Narthex never deletes them automatically; "narthex sweep" does.
 	// +optional
 	UnknownVMs int32 `json:"unknownVMs,omitempty"`
-	// waiting counts the pods at the gate.
+	// waiting counts the pods that are waiting at the scheduling gate.
 	// +optional
 	Waiting int32 `json:"waiting"`
-	// nodes counts the workers that carry the pool.
+	// nodes counts the workers that advertise the pool's capacity.
 	// +optional
 	Nodes int32 `json:"nodes"`
 	// conditions are Ready, Admission, RuntimeClass and Provider.
@@ -41,9 +41,9 @@ type VMPoolStatus struct {
 	Conditions []metav1.Condition `json:"conditions,omitempty"`
 }
 
-// VMUsage is a number of VMs and their sums.
+// VMUsage is a number of VMs, with their total vCPUs and memory.
 type VMUsage struct {
-	// vms is how many there are.
+	// vms is the number of VMs.
 	VMs int64 `json:"vms"`
 	// vcpus is the sum of their vCPUs.
 	VCPUs int64 `json:"vcpus"`
@@ -51,7 +51,7 @@ type VMUsage struct {
 	MemoryMiB int64 `json:"memoryMiB"`
 }
 
-// PoolsByClass returns the pool that serves each runtime class. Of two, that is the older.
+// PoolsByClass returns the pool that serves each runtime class. If several name one class, the oldest serves it.
 func PoolsByClass(pools []VMPool) map[string]*VMPool {
 	byClass := map[string]*VMPool{}
 	for i := range pools {

@@ -39,7 +39,7 @@ func (c *CostCenter) Load(with *field.Path) field.ErrorList {
 	return c.Account.Validate(with.Child("account"), nil)
 }
 
-// Mutate sets the annotation. Narthex sees to it that nobody changes it afterwards.
+// Mutate sets the annotation. Narthex ensures that nobody changes it afterwards.
 func (c *CostCenter) Mutate(_ context.Context, req *plugin.Request, pod *corev1.Pod) error {
 	account, err := req.Resolve(c.Account, billedToPath)
 	if err != nil {
@@ -49,7 +49,7 @@ func (c *CostCenter) Mutate(_ context.Context, req *plugin.Request, pod *corev1.
 	return nil
 }
 
-// CompileMutation says Mutate in CEL. With it and CompileCheck, the step also runs in the API server.
+// CompileMutation is Mutate in CEL. With it and CompileCheck, the step also runs in the API server.
 func (c *CostCenter) CompileMutation(p plugin.Program) error {
 	p.Set(p.Resolve(c.Account, plugin.Literal([]string{billedToPath.String()})), "metadata", "annotations", billedTo)
 	return nil
@@ -63,7 +63,7 @@ func (c *CostCenter) Check(_ context.Context, req *plugin.Request, pod *corev1.P
 	return nil
 }
 
-// CompileCheck says Check in CEL.
+// CompileCheck is Check in CEL.
 func (c *CostCenter) CompileCheck(p plugin.Program) error {
 	p.Refuse(plugin.FailureIf(p.Get("metadata", "annotations", billedTo)+" in "+
 		plugin.Literal(append([]string{}, c.Frozen...)), nil, refusal))

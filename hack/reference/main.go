@@ -2,7 +2,6 @@
 package main
 
 import (
-	"errors"
 	"fmt"
 	"maps"
 	"os"
@@ -37,9 +36,10 @@ func run() error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(
-		os.WriteFile("docs/reference/commands.md", []byte("# Commands\n\n"+notice+commands(cli.NewCommand(catalog))), 0o644),
-		os.WriteFile("docs/reference/resources.md", []byte("# Resources\n\n"+notice+resources), 0o644))
+	if err := os.WriteFile("docs/reference/resources.md", []byte("# Resources\n\n"+notice+resources), 0o644); err != nil {
+		return err
+	}
+	return os.WriteFile("docs/reference/commands.md", []byte("# Commands\n\n"+notice+commands(cli.NewCommand(catalog))), 0o644)
 }
 
 func commands(parent *cobra.Command) (text string) {
@@ -55,21 +55,27 @@ func commands(parent *cobra.Command) (text string) {
 
 func resourcesPage() (text string, err error) {
 	files, err := filepath.Glob("deploy/chart/generated/*.yaml")
+	if err != nil {
+		return "", err
+	}
 	for _, file := range files {
-		var crd apiextensionsv1.CustomResourceDefinition
 		data, err := os.ReadFile(file)
-		if err := errors.Join(err, yaml.Unmarshal(data, &crd)); err != nil {
+		if err != nil {
 			return "", err
+		}
+		var crd apiextensionsv1.CustomResourceDefinition
+		if err := yaml.Unmarshal(data, &crd); err != nil {
+			return "", fmt.Errorf("reading %s: %w", file, err)
 		}
 		schema := crd.Spec.Versions[0].Schema.OpenAPIV3Schema
 		text += fmt.Sprintf("\n## %s\n\n%s\n\n| Field | Type | Meaning |\n| --- | --- | --- |\n",
 			crd.Spec.Names.Kind, oneLine(schema.Description))
 		text += rows("spec", schema.Properties["spec"]) + rows("status", schema.Properties["status"])
 	}
-	return text, err
+	return text, nil
 }
 
-// rows does not open Kubernetes' own types, which have a reference of their own.
+// rows returns a table row for each field. It does not expand Kubernetes' own types, which have their own reference.
 func rows(at string, schema apiextensionsv1.JSONSchemaProps) (text string) {
 	for _, name := range slices.Sorted(maps.Keys(schema.Properties)) {
 		field, kind := schema.Properties[name], schema.Properties[name].Type

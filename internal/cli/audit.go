@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -33,7 +32,7 @@ func auditCommand(catalog *policy.Catalog) *cobra.Command {
 It reads the current cluster, or the files of -f, and changes nothing. The policies of -p
 join those that are there, replace any of the same name, and count as enforcing.
 
-Exit status: 0 every pod would still run, 1 not, 2 bad input.`,
+Exit status: 0 every pod would still run, 1 some pod would not, 2 bad input.`,
 		Example: "  narthex audit -p policy.yaml -o policyreport",
 		Args:    cobra.NoArgs,
 		PreRun:  quietLibraries,
@@ -60,11 +59,14 @@ Exit status: 0 every pod would still run, 1 not, 2 bad input.`,
 		default:
 			err = report.WriteTable(cmd.OutOrStdout())
 		}
+		if err != nil {
+			return err
+		}
 		fmt.Fprintln(cmd.ErrOrStderr(), report.Summary())
-		if err == nil && report.Breaks() {
+		if report.Breaks() {
 			return exitError{status: exitFailed}
 		}
-		return err
+		return nil
 	})
 	return cmd
 }
@@ -75,10 +77,10 @@ func (o auditOptions) run(cmd *cobra.Command, catalog *policy.Catalog) (audit.Re
 		return audit.Report{}, err
 	}
 	given, err := manifest.ReadObjects(o.policies, cmd.InOrStdin())
-	if err == nil {
-		_, err = loadChain(ctx, catalog, given)
-	}
 	if err != nil {
+		return audit.Report{}, err
+	}
+	if _, err := loadChain(ctx, catalog, given); err != nil {
 		return audit.Report{}, err
 	}
 	source, err := o.read(cmd)
@@ -99,12 +101,17 @@ func (o auditOptions) run(cmd *cobra.Command, catalog *policy.Catalog) (audit.Re
 	for _, object := range given {
 		proposed = append(proposed, object)
 		if object.Kind == v1alpha1.PodPolicyKind && object.Has("spec", "mode") {
-			err = errors.Join(err, object.Remove([]string{"spec", "mode"}))
+			if err := object.Remove([]string{"spec", "mode"}); err != nil {
+				return audit.Report{}, err
+			}
 		}
 	}
-	current, currentErr := chainOf(ctx, catalog.LoadAccepted, present)
-	next, nextErr := chainOf(ctx, catalog.LoadAccepted, proposed)
-	if err := cmp.Or(err, currentErr, nextErr); err != nil {
+	current, err := chainOf(ctx, catalog.LoadAccepted, present)
+	if err != nil {
+		return audit.Report{}, err
+	}
+	next, err := chainOf(ctx, catalog.LoadAccepted, proposed)
+	if err != nil {
 		return audit.Report{}, err
 	}
 	o.renderer.ClusterObjects, o.renderer.Now = given, time.Now()
@@ -114,10 +121,13 @@ func (o auditOptions) run(cmd *cobra.Command, catalog *policy.Catalog) (audit.Re
 func (o auditOptions) read(cmd *cobra.Command) (audit.Source, error) {
 	if len(o.inputs) > 0 {
 		objects, err := manifest.ReadObjects(o.inputs, cmd.InOrStdin())
-		if err == nil && len(objects) == 0 {
-			err = errors.New("the input has no objects")
+		if err != nil {
+			return audit.Source{}, err
 		}
-		return audit.FromFiles(objects), err
+		if len(objects) == 0 {
+			return audit.Source{}, errors.New("the input has no objects")
+		}
+		return audit.FromFiles(objects), nil
 	}
 	c, err := o.cluster.client()
 	if err != nil {

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -22,7 +21,7 @@ func compileCommand(catalog *policy.Catalog) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "compile -p POLICY",
 		Short: "Print policies as the API server's own admission policies",
-		Long: `Print policies as the API server's own admission policies, which judge new pods with no webhook.
+		Long: `Print policies as the API server's own admission policies, which mutate and check new pods without a webhook.
 
 Standard error names each policy that is left out, and why. Give it the cluster's
 RuntimeClasses too, if they have scheduling rules, and its default PriorityClass.
@@ -37,13 +36,19 @@ Exit status: 0 done, 2 bad input.`,
 	version := choiceFlag(cmd, "mutating-version", "", "the cluster's MutatingAdmissionPolicy: v1beta1 in 1.34 and 1.35, v1 from 1.36",
 		"v1beta1", "v1", "none")
 	cmd.RunE = action(func(cmd *cobra.Command, _ []string) error {
-		objects, err := manifest.ReadObjects(paths, cmd.InOrStdin())
-		if err := cmp.Or(stdinOnce(paths), err); err != nil {
+		if err := stdinOnce(paths); err != nil {
 			return badInput(err)
 		}
-		chain, chainErr := loadChain(cmd.Context(), catalog, objects)
+		objects, err := manifest.ReadObjects(paths, cmd.InOrStdin())
+		if err != nil {
+			return badInput(err)
+		}
+		chain, err := loadChain(cmd.Context(), catalog, objects)
+		if err != nil {
+			return badInput(err)
+		}
 		target, err := render.CompileTarget(objects)
-		if err := cmp.Or(chainErr, err); err != nil {
+		if err != nil {
 			return badInput(err)
 		}
 		target.Now = time.Now()
@@ -71,10 +76,10 @@ func printObjects(out io.Writer, format string, objects []metav1.Object) error {
 	}
 	for _, object := range objects {
 		data, err := yaml.Marshal(object)
-		if err == nil {
-			_, err = fmt.Fprintf(out, "---\n%s", data)
-		}
 		if err != nil {
+			return err
+		}
+		if _, err := fmt.Fprintf(out, "---\n%s", data); err != nil {
 			return err
 		}
 	}

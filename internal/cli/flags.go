@@ -46,8 +46,11 @@ func stepTimeoutFlag(cmd *cobra.Command, catalog *policy.Catalog) {
 	usage := fmt.Sprintf("the `duration` that one call to a plugin may take (default %s)", catalog.StepTimeout)
 	cmd.Flags().Func("step-timeout", usage, func(text string) error {
 		timeout, err := time.ParseDuration(text)
-		if err != nil || timeout <= 0 {
-			return cmp.Or(err, errors.New("must be above zero"))
+		if err != nil {
+			return err
+		}
+		if timeout <= 0 {
+			return errors.New("must be above zero")
 		}
 		catalog.StepTimeout = timeout
 		return nil

@@ -9,7 +9,8 @@ import (
 	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
 )
 
-// logFlag is for the commands that keep running. Its result also points the libraries at the log.
+// logFlag adds --log-level to a long-running command. The function that it returns
+// builds the logger, and makes klog and controller-runtime use it.
 func logFlag(cmd *cobra.Command) func() *slog.Logger {
 	name := choiceFlag(cmd, "log-level", "", "the least severe messages to log", "info", "debug", "warn", "error")
 	return func() *slog.Logger {
@@ -21,7 +22,7 @@ func logFlag(cmd *cobra.Command) func() *slog.Logger {
 	}
 }
 
-// stopped puts such a command's last error in its log.
+// stopped logs the error that ended a long-running command.
 func stopped(log *slog.Logger, err error) error {
 	if err == nil {
 		return nil
@@ -30,5 +31,5 @@ func stopped(log *slog.Logger, err error) error {
 	return exitError{status: exitFailed}
 }
 
-// quietLibraries is for the commands that report in their own words.
+// quietLibraries discards controller-runtime's log, for commands that print their own errors.
 func quietLibraries(*cobra.Command, []string) { ctrllog.SetLogger(logr.Discard()) }

@@ -33,12 +33,15 @@ func chainOf(ctx context.Context, load render.Loader, objects []*manifest.Object
 	return chain.WithImplicit(sizing.Steps(pools)), nil
 }
 
-// loadChain is chainOf for the files of -p, which must have something.
+// loadChain is chainOf for the files of -p, which must hold at least one PodPolicy or VMPool.
 func loadChain(ctx context.Context, catalog *policy.Catalog, objects []*manifest.Object) (*policy.Chain, error) {
 	chain, err := chainOf(ctx, catalog.Load, objects)
-	if err == nil && len(chain.Policies()) == 0 &&
-		!slices.ContainsFunc(objects, func(o *manifest.Object) bool { return o.Kind == v1alpha1.VMPoolKind }) {
-		err = errors.New("no PodPolicy or VMPool was given; name a file or folder that has one with -p")
+	if err != nil {
+		return nil, err
 	}
-	return chain, err
+	isPool := func(o *manifest.Object) bool { return o.Kind == v1alpha1.VMPoolKind }
+	if len(chain.Policies()) == 0 && !slices.ContainsFunc(objects, isPool) {
+		return nil, errors.New("no PodPolicy or VMPool was given; name a file or folder that has one with -p")
+	}
+	return chain, nil
 }

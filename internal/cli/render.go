@@ -37,7 +37,7 @@ func renderCommand(catalog *policy.Catalog) *cobra.Command {
 Everything else in the input comes through unchanged. Given a ResourceList,
 render acts as a KRM function and also takes policies from its functionConfig.
 
-Exit status: 0 done, 1 a pod is refused, 2 bad input or a policy that cannot be judged.`,
+Exit status: 0 done, 1 a pod is refused, 2 bad input or missing namespace labels.`,
 		Example: `  narthex render -p policies/ -f app.yaml --explain
   helm template app ./chart | narthex render -p policy.yaml -n team-a --namespace-labels tier=untrusted`,
 		Args: cobra.NoArgs,
@@ -80,25 +80,28 @@ func (o *renderOptions) run(cmd *cobra.Command, catalog *policy.Catalog) error {
 	if renderer.Chain, err = loadChain(cmd.Context(), catalog, in.policies); err != nil {
 		return badInput(err)
 	}
-	notes := bufio.NewWriter(cmd.ErrOrStderr())
-	report := render.Report{Out: notes, Explain: o.explain, ResourceList: in.list}
+	stderr := bufio.NewWriter(cmd.ErrOrStderr())
+	report := render.Report{Out: stderr, Explain: o.explain, ResourceList: in.list}
 	err = renderer.Render(cmd.Context(), in.objects, report.Add)
-	if err := errors.Join(err, notes.Flush()); err != nil {
+	if err := errors.Join(err, stderr.Flush()); err != nil {
 		return badInput(err)
 	}
 
-	var verdict error
+	var failure error
 	switch {
 	case report.Undetermined:
-		verdict = badInput(errors.New("add the Namespace object to the input, or pass --namespace-labels (which may be empty)"))
+		failure = badInput(errors.New("add the Namespace object to the input, or pass --namespace-labels (which may be empty)"))
 	case report.Refused:
-		verdict = exitError{status: exitFailed}
+		failure = exitError{status: exitFailed}
 	}
-	// Half a release must not reach kubectl. A KRM function, though, owes its results.
-	if verdict != nil && in.list == nil {
-		return verdict
+	// Print nothing on failure, so that kubectl cannot apply part of a release. A KRM function must still print its results.
+	if failure != nil && in.list == nil {
+		return failure
 	}
-	return cmp.Or(o.write(cmd.OutOrStdout(), in), verdict)
+	if err := o.write(cmd.OutOrStdout(), in); err != nil {
+		return err
+	}
+	return failure
 }
 
 type renderInput struct {

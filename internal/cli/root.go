@@ -23,7 +23,7 @@ const (
 	exitBadInput = 2
 )
 
-// exitError ends a command with a status. Without a cause, the command has said why.
+// exitError ends a command with an exit status. If cause is nil, the command has already printed the reason.
 type exitError struct {
 	status int
 	cause  error
@@ -104,7 +104,7 @@ func NewCommand(catalog *policy.Catalog) *cobra.Command {
 	return root
 }
 
-// action marks a command's errors as its own, so that they are told from mistakes in the command line.
+// action wraps a command's errors in exitError, so that Run can tell them from usage errors.
 func action(run func(cmd *cobra.Command, args []string) error) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, args []string) error {
 		err := run(cmd, args)
@@ -115,7 +115,7 @@ func action(run func(cmd *cobra.Command, args []string) error) func(*cobra.Comma
 	}
 }
 
-// maxErrorLines is how much of a list of mistakes is printed.
+// maxErrorLines limits how many lines of an error are printed.
 const maxErrorLines = 50
 
 func printError(out io.Writer, err error) {

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -17,7 +16,7 @@ func testCommand(catalog *policy.Catalog) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "test -p POLICY -f CASES",
 		Short:   "Run your cases of input and expected result against policies",
-		Long:    "Run your cases of input and expected result against policies. It needs no cluster.\n\nExit status: 0 all pass, 1 not, 2 bad input.",
+		Long:    "Run your cases of input and expected result against policies. It needs no cluster.\n\nExit status: 0 all pass, 1 a case fails, 2 bad input.",
 		Example: "  narthex test -p policies/ -f tests/ -o junit > report.xml",
 		Args:    cobra.NoArgs,
 	}
@@ -29,10 +28,16 @@ func testCommand(catalog *policy.Catalog) *cobra.Command {
 		if err := stdinOnce(policies, inputs); err != nil {
 			return badInput(err)
 		}
-		given, policyErr := manifest.ReadObjects(policies, cmd.InOrStdin())
-		objects, inputErr := manifest.ReadObjects(inputs, cmd.InOrStdin())
-		chain, chainErr := loadChain(cmd.Context(), catalog, given)
-		if err := cmp.Or(policyErr, inputErr, chainErr); err != nil {
+		given, err := manifest.ReadObjects(policies, cmd.InOrStdin())
+		if err != nil {
+			return badInput(err)
+		}
+		objects, err := manifest.ReadObjects(inputs, cmd.InOrStdin())
+		if err != nil {
+			return badInput(err)
+		}
+		chain, err := loadChain(cmd.Context(), catalog, given)
+		if err != nil {
 			return badInput(err)
 		}
 		results, err := cases.Run(cmd.Context(), render.Renderer{Chain: chain, ClusterObjects: given, Now: time.Now()}, objects)

@@ -7,7 +7,7 @@ import (
 	"unicode/utf8"
 )
 
-// budget is how much more an input may hold.
+// budget counts how many more nodes and documents the input may have.
 type budget struct {
 	nodes, documents int
 	// exceeded is set once a file has been refused for passing a limit.

@@ -86,7 +86,7 @@ func TestPunctuationBoundsTheNodes(t *testing.T) {
 	})
 }
 
-func TestOnlyTheFirstOfAnObjectsMistakesAreNamed(t *testing.T) {
+func TestFieldErrorsAreLimitedForEachObject(t *testing.T) {
 	_, objects, _ := load(header)
 	var problems field.ErrorList
 	for i := range 1000 {
@@ -98,7 +98,7 @@ func TestOnlyTheFirstOfAnObjectsMistakesAreNamed(t *testing.T) {
 	}
 }
 
-func TestOneObjectHasALimitOfItsOwn(t *testing.T) {
+func TestAnObjectHasItsOwnNodeLimit(t *testing.T) {
 	_, _, err := load(`{"apiVersion": "v1", "kind": "Thing", "a": [` + strings.Repeat("1,", maxObjectNodes) + "1]}")
 	if want := "in.yaml:1: Thing passes the limit of 500000 keys and values in one object"; fmt.Sprint(err) != want {
 		t.Errorf("got %v", err)

@@ -18,7 +18,7 @@ func (o *Object) Insert(path []string, value []byte) error {
 	return o.write(path, value, true)
 }
 
-// write with insert puts a list item before the one at path, not in its place.
+// write sets the value at path. With insert, a list item goes before the one at path instead of replacing it.
 func (o *Object) write(path []string, value []byte, insert bool) error {
 	node, err := newJSONReader(value).value(0)
 	if err != nil {
@@ -34,7 +34,7 @@ func (o *Object) write(path []string, value []byte, insert bool) error {
 	}
 	slot := o.doc.slot(parent, last)
 	if slot == nil {
-		return o.noPlace(path)
+		return o.badPathError(path)
 	}
 	if old := *slot; old != nil && node.Kind == yaml.ScalarNode {
 		node.LineComment = old.LineComment
@@ -57,7 +57,7 @@ func (o *Object) Remove(path []string) error {
 		parent.Content = slices.Delete(parent.Content, i, i+1)
 		return nil
 	}
-	// A merged key cannot be taken away, so the merge is spelt out.
+	// A key that comes from a YAML merge cannot be removed, so the merge is expanded.
 	var content []*yaml.Node
 	for _, e := range entries(parent) {
 		if e.inherited {
@@ -79,14 +79,14 @@ func (o *Object) Move(path []string, from int) error {
 	}
 	to, err := strconv.Atoi(last)
 	if err != nil || parent.Kind != yaml.SequenceNode || min(from, to) < 0 || max(from, to) >= len(parent.Content) {
-		return o.noPlace(path)
+		return o.badPathError(path)
 	}
 	item := parent.Content[from]
 	parent.Content = slices.Insert(slices.Delete(parent.Content, from, from+1), to, item)
 	return nil
 }
 
-func (o *Object) noPlace(path []string) error {
+func (o *Object) badPathError(path []string) error {
 	return o.Position("").Errorf("%s has no place for %v", o, path)
 }
 
@@ -97,15 +97,15 @@ func (o *Object) parentOf(path []string) (parent *yaml.Node, last string, err er
 	for _, step := range whole[:len(whole)-1] {
 		slot := d.slot(parent, step)
 		if slot == nil {
-			return nil, "", o.noPlace(path)
+			return nil, "", o.badPathError(path)
 		}
 		parent = d.editable(slot)
 	}
 	return parent, whole[len(whole)-1], nil
 }
 
-// editable replaces the node in slot with one that an edit may change. The copy
-// drops the anchor: aliases go on meaning the original.
+// editable replaces the node in slot with a copy that an edit may change. The
+// copy has no anchor, so aliases still refer to the original.
 func (d *Document) editable(slot **yaml.Node) *yaml.Node {
 	node := *slot
 	if _, copied := d.origin[node]; copied {
@@ -160,17 +160,17 @@ func (d *Document) slot(parent *yaml.Node, step string) **yaml.Node {
 	return &parent.Content[found+1]
 }
 
-// settle spells out each alias whose anchor an edit has changed, moved or removed.
-func (d *Document) settle(node *yaml.Node, anchors map[string]*yaml.Node) *yaml.Node {
+// expandStaleAliases expands each alias whose anchor an edit has changed, moved or removed.
+func (d *Document) expandStaleAliases(node *yaml.Node, anchors map[string]*yaml.Node) *yaml.Node {
 	if node.Kind == yaml.AliasNode && anchors[node.Value] != node.Alias {
-		spelt := clone(node)
-		spelt.LineComment = node.LineComment
-		return spelt
+		expanded := clone(node)
+		expanded.LineComment = node.LineComment
+		return expanded
 	}
 	parsed := node
 	for i := range node.Content {
-		if settled := d.settle(node.Content[i], anchors); settled != node.Content[i] {
-			d.editable(&node).Content[i] = settled
+		if expanded := d.expandStaleAliases(node.Content[i], anchors); expanded != node.Content[i] {
+			d.editable(&node).Content[i] = expanded
 		}
 	}
 	if parsed.Anchor != "" {

@@ -52,12 +52,7 @@ func (d *Document) appendScalar(out []byte, node *yaml.Node) ([]byte, error) {
 	case tag == intTag && isJSONNumber(node.Value):
 		return append(out, node.Value...), nil // digit for digit, however long
 	case tag == intTag || tag == floatTag || tag == boolTag || tag == nullTag || tag == "!!binary":
-		var value any
-		err := node.Decode(&value)
-		var data []byte
-		if err == nil {
-			data, err = json.Marshal(value)
-		}
+		data, err := scalarJSON(node)
 		if err != nil {
 			return nil, d.at(node.Line).Errorf("JSON cannot hold this %s; quote it to make it text", tag[2:])
 		}
@@ -65,6 +60,14 @@ func (d *Document) appendScalar(out []byte, node *yaml.Node) ([]byte, error) {
 	default:
 		return appendText(out, node.Value), nil
 	}
+}
+
+func scalarJSON(node *yaml.Node) ([]byte, error) {
+	var value any
+	if err := node.Decode(&value); err != nil {
+		return nil, err
+	}
+	return json.Marshal(value)
 }
 
 func isJSONNumber(text string) bool {

@@ -12,8 +12,8 @@ import (
 
 var kindName = regexp.MustCompile(`^[A-Za-z][A-Za-z0-9-]*$`)
 
-// checkKind refuses a near miss of a kind that Narthex reads. It would pass for
-// some other object, and its pods would go unjudged without a word.
+// checkKind refuses a likely misspelling of a kind that Narthex reads. The object would otherwise be
+// taken for an unrelated kind, and its pods would silently skip the policies.
 func (o *Object) checkKind() error {
 	if !kindName.MatchString(o.Kind) {
 		return o.Position("kind").Errorf("%q is not the name of a kind", o.Kind)

@@ -16,7 +16,7 @@ const (
 	emptyItemNodes = 10
 	// maxObjectNodes bounds the work of decoding one object, and of finding its mistakes.
 	maxObjectNodes = 500_000
-	// maxObjects bounds its documents, and also its objects.
+	// maxObjects limits the number of documents in an input, and also the number of objects.
 	maxObjects = 500_000
 )
 
@@ -71,16 +71,16 @@ func (m *measurer) measure(node *yaml.Node, depth int) (extent, error) {
 		return own, m.doc.at(node.Line).Errorf("%v", errTooDeep)
 	}
 	for _, child := range node.Content {
-		surcharge := 0
+		extraNodes := 0
 		if node.Kind == yaml.SequenceNode && (isNull(child) || isKind(child, yaml.MappingNode) && len(resolve(child).Content) == 0) {
-			surcharge = emptyItemNodes - 1
+			extraNodes = emptyItemNodes - 1
 		}
-		m.budget.nodes -= surcharge
+		m.budget.nodes -= extraNodes
 		inner, err := m.measure(child, depth+1)
 		if err != nil {
 			return own, err
 		}
-		own = extent{size: own.size + inner.size, nodes: own.nodes + inner.nodes + surcharge, height: max(own.height, inner.height+1)}
+		own = extent{size: own.size + inner.size, nodes: own.nodes + inner.nodes + extraNodes, height: max(own.height, inner.height+1)}
 	}
 	if node.Anchor != "" {
 		m.anchors[node] = own

@@ -43,7 +43,7 @@ func asJSON(source string) (string, error) {
 	return strings.TrimSuffix(strings.TrimPrefix(compact.String(), `{"apiVersion":"v1","kind":"List","items":[`), "]}"), err
 }
 
-func TestOrdinaryFilesAllReadTheSame(t *testing.T) {
+func TestEveryEncodingAndFormatGivesTheSameObject(t *testing.T) {
 	const want = `{"apiVersion":"v1","kind":"Thing","a":{"b":"é😀/"}}`
 	const plain = header + "a:\n  b: é😀/\n"
 	littleEndian, bigEndian := "\xff\xfe", "\xfe\xff"
@@ -76,7 +76,7 @@ func TestOrdinaryFilesAllReadTheSame(t *testing.T) {
 	}
 }
 
-func TestScalarsMeanWhatTheyDoToKubectl(t *testing.T) {
+func TestScalarsAreReadAsKubectlReadsThem(t *testing.T) {
 	for _, scalar := range []string{
 		"yes", "'yes'", "Off", "0755", "0o17", "0x1F", "1_000", "1e3", "1.50", "-0", "9007199254740993", "~", "2026-01-02", "1:30",
 		"!!str 1", "!!binary aGk=", "500m", "08",
@@ -89,7 +89,7 @@ func TestScalarsMeanWhatTheyDoToKubectl(t *testing.T) {
 	}
 }
 
-func TestMistakesHaveALine(t *testing.T) {
+func TestErrorsNameTheLine(t *testing.T) {
 	bomb := header + "a0: &a0 [x, x, x, x, x, x, x, x, x]\n"
 	for i := 1; i < 30; i++ {
 		bomb += fmt.Sprintf("a%d: &a%[1]d [%s]\n", i, strings.Repeat(fmt.Sprintf("*a%d,", i-1), 9))
@@ -188,7 +188,7 @@ func TestEditsLeaveTheRestOfTheTextAlone(t *testing.T) {
 	}
 }
 
-func TestTextStaysText(t *testing.T) {
+func TestWrittenStringsReadBackAsStrings(t *testing.T) {
 	pieces := rapid.SampledFrom([]string{
 		"yes", "n", "null", "~", "1", "1:30", "0x1", "1e3", "2026-01-02", "<<", "=", "\n", " ", "\t", "#", ": ", "- ", "---", "'", `"`, `\`,
 		"&a", "*a", "{", "|", "\u0085", "\u2028", "\uFEFF", "\r", "\x01", "é",

@@ -29,8 +29,8 @@ func legacyBool(text string) (value, ok bool) {
 	return false, false
 }
 
-// ambiguous matches what some parser reads as other than text, though ours does
-// not quote it: base-60 numbers, and the merge and value keys.
+// ambiguous matches strings that our encoder does not quote, but that other parsers read
+// as another type: base-60 numbers, and the merge and value keys.
 var ambiguous = regexp.MustCompile(`^(?:[-+]?[0-9][0-9_]*(?::[0-5]?[0-9])+(?:\.[0-9_]*)?|<<|=)$`)
 
 // textNode returns a node that every YAML parser reads as this text.
@@ -38,9 +38,9 @@ func textNode(text string) *yaml.Node {
 	node := &yaml.Node{Kind: yaml.ScalarNode, Tag: strTag, Value: text}
 	_, isBool := legacyBool(text)
 	// A block scalar cannot keep every kind of space at its edges.
-	awkward := strings.ContainsAny(text, "\u0085\u2028\u2029") ||
+	needsQuotes := strings.ContainsAny(text, "\u0085\u2028\u2029") ||
 		strings.Contains(text, "\n") && (strings.TrimLeft(text, " \t\n") != text || strings.HasSuffix(text, "\n\n"))
-	if isBool || awkward || ambiguous.MatchString(text) {
+	if isBool || needsQuotes || ambiguous.MatchString(text) {
 		node.Style = yaml.DoubleQuotedStyle
 	}
 	return node
@@ -139,7 +139,7 @@ func text(node *yaml.Node) string {
 	return resolve(node).Value
 }
 
-// clone copies what node stands for, leaving the comments and anchors where they are.
+// clone returns a deep copy of node with its aliases expanded, and without comments or anchors.
 func clone(node *yaml.Node) *yaml.Node {
 	node = resolve(node)
 	copied := &yaml.Node{Kind: node.Kind, Style: node.Style, Tag: node.Tag, Value: node.Value, Line: node.Line}

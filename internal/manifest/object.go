@@ -26,7 +26,7 @@ type Object struct {
 	path []string
 }
 
-// Objects returns the objects in docs in order, with every List opened.
+// Objects returns the objects in docs in order, with every List replaced by its items.
 func Objects(docs []*Document) ([]*Object, error) {
 	var objects []*Object
 	var errs []error
@@ -43,7 +43,7 @@ func Objects(docs []*Document) ([]*Object, error) {
 	return objects, errors.Join(errs...)
 }
 
-// Root returns the document's outermost object without opening it, or nil.
+// Root returns the document's outermost object, even if that is a List. It is nil if the document is not a mapping.
 func (d *Document) Root() *Object {
 	if !isKind(d.root, yaml.MappingNode) {
 		return nil

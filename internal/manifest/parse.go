@@ -2,7 +2,6 @@ package manifest
 
 import (
 	"bytes"
-	"cmp"
 	"errors"
 	"io"
 	"strings"
@@ -141,19 +140,33 @@ func parseDocument(d Document, b *budget) ([]*Document, error) {
 			jsonErr = err
 		}
 	}
-	if err := b.checkPunctuation(&d); err != nil {
-		return nil, cmp.Or(jsonErr, err)
+	if err := d.parseYAML(b); err != nil {
+		if jsonErr != nil {
+			return nil, jsonErr // the text looks like JSON, so that error is the clearer one
+		}
+		return nil, err
+	}
+	return []*Document{&d}, d.checkLimits(b)
+}
+
+func (d *Document) parseYAML(b *budget) error {
+	if err := b.checkPunctuation(d); err != nil {
+		return err
 	}
 	var node, extra yaml.Node
 	decoder := yaml.NewDecoder(bytes.NewReader(d.text))
 	if err := decoder.Decode(&node); err != nil {
-		return nil, cmp.Or(jsonErr, d.syntaxError(err))
+		return d.syntaxError(err)
 	}
-	if err := decoder.Decode(&extra); !errors.Is(err, io.EOF) {
-		return nil, cmp.Or(jsonErr, d.syntaxError(cmp.Or(err, errors.New("unexpected content after the document"))))
+	err := decoder.Decode(&extra)
+	if err == nil {
+		return d.syntaxError(errors.New("unexpected content after the document"))
+	}
+	if !errors.Is(err, io.EOF) {
+		return d.syntaxError(err)
 	}
 	if !isNull(node.Content[0]) {
 		d.parsed, d.root = node.Content[0], node.Content[0]
 	}
-	return []*Document{&d}, d.checkLimits(b)
+	return nil
 }

@@ -8,8 +8,8 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// Position finds a field such as spec.steps[0].with or spec.containers[app].image.
-// For one that is not in the file it gives the nearest field around it.
+// Position returns the line of a field such as spec.steps[0].with or spec.containers[app].image. If
+// the field is not in the file, it returns the line of its nearest parent.
 func (o *Object) Position(fieldPath string) Position {
 	node := o.node()
 	line := node.Line

@@ -4,7 +4,6 @@ package manifest
 
 import (
 	"bytes"
-	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -129,7 +128,10 @@ func readFile(path string, stdin io.Reader, b *budget) ([]*Document, error) {
 }
 
 func fileError(name string, err error) error {
-	return Position{File: name}.Errorf("%v", cmp.Or(errors.Unwrap(err), err))
+	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
+		err = pathErr.Err // the position already names the file
+	}
+	return Position{File: name}.Errorf("%v", err)
 }
 
 func lineAt(data []byte, offset int) int {

@@ -27,7 +27,7 @@ func (d *Document) syntaxError(err error) error {
 	return d.at(line).Errorf("invalid YAML: %s%s", message, d.hint(line))
 }
 
-// hint names the invisible or pasted characters that the parser's words do not.
+// hint points out invisible or pasted characters, which the parser's message does not mention.
 func (d *Document) hint(line int) string {
 	lines := bytes.Split(d.text, []byte("\n"))
 	for _, near := range lines[min(max(line-2, 0), len(lines)):min(max(line, 1)+1, len(lines))] {
@@ -43,11 +43,11 @@ func (d *Document) hint(line int) string {
 	return ""
 }
 
-// firstLineGiving finds where the text goes wrong. For these errors the parser
-// names the line that opens the enclosing block, which can be far above.
+// firstLineGiving finds the line that causes err. For these errors the parser names the
+// line that opens the enclosing block, which can be far above.
 func (d *Document) firstLineGiving(err error, from int) int {
-	const longestSearched = 1 << 20
-	if len(d.text) > longestSearched {
+	const maxSearchedBytes = 1 << 20
+	if len(d.text) > maxSearchedBytes {
 		return from
 	}
 	lines := bytes.SplitAfter(d.text, []byte("\n"))

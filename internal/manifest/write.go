@@ -40,16 +40,19 @@ func (d *Document) yaml() ([]byte, error) {
 	if d.root == d.parsed {
 		return d.text, nil
 	}
-	d.root = d.settle(d.root, map[string]*yaml.Node{})
-	// YAML has more layouts than splice knows, so its work counts only if it reads back.
+	d.root = d.expandStaleAliases(d.root, map[string]*yaml.Node{})
+	// splice does not handle every YAML layout, so its output is used only if it parses to the edited value.
 	if data, err := d.splice(); err == nil && d.readsBack(data) {
 		return data, nil
 	}
 	data, err := encodeYAML(d.root, false)
-	if err == nil && !d.readsBack(data) {
-		err = d.at(d.parsed.Line).Errorf("the edited document cannot be written faithfully as YAML; use JSON output")
+	if err != nil {
+		return nil, err
 	}
-	return slices.Concat(d.preamble(), data), err
+	if !d.readsBack(data) {
+		return nil, d.at(d.parsed.Line).Errorf("the edited document cannot be written faithfully as YAML; use JSON output")
+	}
+	return slices.Concat(d.preamble(), data), nil
 }
 
 // preamble returns the marker and comments that the parser leaves on no node.

@@ -1,5 +1,5 @@
-// Package policy is the chain: it matches PodPolicies to a pod, orders their
-// steps, runs them and records what each did. It does no I/O.
+// Package policy implements the chain: it matches PodPolicies to a pod, orders their
+// steps, runs them and records what each step did. It does no I/O.
 package policy
 
 import (
@@ -68,38 +68,38 @@ func (c *Catalog) add(entry catalogEntry) error {
 // Names lists the steps in alphabetical order.
 func (c *Catalog) Names() []string { return slices.Sorted(maps.Keys(c.entries)) }
 
-// guard keeps one step's panic or hang from reaching beyond its pod.
-type guard struct {
-	// timeout is zero for the built-in steps. They always return, and so are
-	// spared the goroutine and the private copies that a plugin gets.
+// stepRunner stops a step's panic or hang from affecting other pods.
+type stepRunner struct {
+	// timeout is zero for the built-in steps. They always return, so they need neither
+	// the goroutine nor the private copies that a plugin gets.
 	timeout time.Duration
 }
 
-func (g guard) trusted() bool { return g.timeout == 0 }
+func (r stepRunner) isBuiltin() bool { return r.timeout == 0 }
 
 // run calls step. If it returns errTimeout, step may still be running.
-func (g guard) run(ctx context.Context, step func(context.Context) error) error {
+func (r stepRunner) run(ctx context.Context, step func(context.Context) error) error {
 	if err := ctx.Err(); err != nil {
 		return fmt.Errorf("%w: %w", errTimeout, err)
 	}
-	if g.trusted() {
-		return recovering(ctx, step)
+	if r.isBuiltin() {
+		return recoverPanic(ctx, step)
 	}
-	ctx, cancel := context.WithTimeout(ctx, g.timeout)
+	ctx, cancel := context.WithTimeout(ctx, r.timeout)
 	defer cancel()
 	done := make(chan error, 1)
-	go func() { done <- recovering(ctx, step) }()
+	go func() { done <- recoverPanic(ctx, step) }()
 	select {
 	case err := <-done:
 		return err
 	case <-ctx.Done():
-		return fmt.Errorf("%w: the limit is %s", errTimeout, g.timeout)
+		return fmt.Errorf("%w: the limit is %s", errTimeout, r.timeout)
 	}
 }
 
 var errTimeout = errors.New("timed out")
 
-func recovering(ctx context.Context, step func(context.Context) error) (err error) {
+func recoverPanic(ctx context.Context, step func(context.Context) error) (err error) {
 	defer func() {
 		if r := recover(); r != nil {
 			err = fmt.Errorf("panic: %v\n%s", r, debug.Stack())

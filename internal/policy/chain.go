@@ -15,7 +15,7 @@ import (
 	"github.com/narthex-dev/narthex/plugin"
 )
 
-// Input is one pod and everything else that the chain's answer depends on.
+// Input is one pod and everything else that the chain's result depends on.
 type Input struct {
 	Operation plugin.Operation
 	Pod       *podjson.Document
@@ -29,7 +29,7 @@ type Input struct {
 	DefaultPriorityClass func(ctx context.Context) (string, error)
 	// RuntimeClass returns the named class, or nil if there is none.
 	RuntimeClass func(ctx context.Context, name string) (*nodev1.RuntimeClass, error)
-	// Now decides which exemptions and suspensions have ended.
+	// Now decides which exemptions and suspensions have expired.
 	Now time.Time
 }
 
@@ -45,10 +45,10 @@ func (c *Chain) Mutate(ctx context.Context, in Input) Result {
 }
 
 func (c *Chain) mutate(ctx context.Context, in *Input) (*pass, Result) {
-	run := c.plan(in, in.Pod, in.Pod.Pod, v1alpha1.ModeEnforce)
+	run := c.newPass(in, in.Pod, in.Pod.Pod, v1alpha1.ModeEnforce)
 	result := run.mutate(ctx)
 	if in.Operation != plugin.Create {
-		return run, confine(in, result)
+		return run, limitToOperation(in, result)
 	}
 	result.Warnings = append(result.Warnings, replacedBySidecars(in.Pod.Pod, result)...)
 	if len(result.Failures) == 0 {
@@ -57,17 +57,17 @@ func (c *Chain) mutate(ctx context.Context, in *Input) (*pass, Result) {
 	return run, result
 }
 
-// Check judges a final pod by the enforcing policies. It lists every edit that
+// Check validates a final pod against the enforcing policies. It lists every edit that
 // the mutations would still make, and every check that fails.
 func (c *Chain) Check(ctx context.Context, in Input) (failures, warnings []Finding) {
 	return c.check(ctx, &in, in.Pod.Pod)
 }
 
 func (c *Chain) check(ctx context.Context, in *Input, final *corev1.Pod) (failures, warnings []Finding) {
-	run := c.plan(in, in.Pod, final, v1alpha1.ModeEnforce)
+	run := c.newPass(in, in.Pod, final, v1alpha1.ModeEnforce)
 	again := run.mutate(ctx)
 	failed, warnings := run.check(ctx, final)
-	return run.answerable(ctx, append(again.Failures, drift(final, again, enforced)...), failed), warnings
+	return run.causedByRequest(ctx, append(again.Failures, drift(final, again, describeEnforced)...), failed), warnings
 }
 
 // Warn reports what the policies in Warn mode would do to a final pod.
@@ -76,7 +76,7 @@ func (c *Chain) Warn(ctx context.Context, in Input) []Finding {
 }
 
 func (c *Chain) warn(ctx context.Context, in *Input, final *corev1.Pod) []Finding {
-	run := c.plan(in, in.Pod, final, v1alpha1.ModeEnforce, v1alpha1.ModeWarn)
+	run := c.newPass(in, in.Pod, final, v1alpha1.ModeEnforce, v1alpha1.ModeWarn)
 	warning := map[string]bool{}
 	for _, p := range run.policies {
 		if p.Mode == v1alpha1.ModeWarn {
@@ -91,7 +91,7 @@ func (c *Chain) warn(ctx context.Context, in *Input, final *corev1.Pod) []Findin
 		trial.Failures = run.controllerFailures(ctx, trial)
 	}
 	failed, _ := run.check(ctx, withDefaults(trial.Pod))
-	found := run.answerable(ctx, append(trial.Failures, drift(final, trial, proposed)...), failed)
+	found := run.causedByRequest(ctx, append(trial.Failures, drift(final, trial, describeProposed)...), failed)
 	found = slices.DeleteFunc(found, func(f Finding) bool { return !warning[f.Policy] })
 	for i, f := range found {
 		if f.Cause == Refused || f.Cause == Errored {
@@ -101,8 +101,7 @@ func (c *Chain) warn(ctx context.Context, in *Input, final *corev1.Pod) []Findin
 	return found
 }
 
-// Run is Mutate, then Check and Warn on the result: what admission does to a pod
-// when no other webhook has a say.
+// Run calls Mutate, and then Check and Warn on the result. That is what admission does when no other webhook edits the pod.
 func (c *Chain) Run(ctx context.Context, in Input) Result {
 	result := c.Mutate(ctx, in)
 	if len(result.Failures) > 0 {
@@ -116,44 +115,44 @@ func (c *Chain) Run(ctx context.Context, in Input) Result {
 	return result
 }
 
-// Enforcing names the policies that enforce on a pod.
+// Enforcing returns the names of the policies in Enforce mode that match a pod.
 func (c *Chain) Enforcing(in Input) (names []string) {
-	for _, p := range c.plan(&in, in.Pod, in.Pod.Pod, v1alpha1.ModeEnforce).policies {
+	for _, p := range c.newPass(&in, in.Pod, in.Pod.Pod, v1alpha1.ModeEnforce).policies {
 		names = append(names, p.Name)
 	}
 	return names
 }
 
-// RunChecks runs only the checks, on the pod as it is. What they say owes nothing to any mutation.
+// RunChecks runs only the checks, on the unmodified pod, so its findings reveal nothing about the mutations.
 func (c *Chain) RunChecks(ctx context.Context, in Input) []Finding {
-	failures, _ := c.plan(&in, in.Pod, in.Pod.Pod, v1alpha1.ModeEnforce).check(ctx, in.Pod.Pod)
+	failures, _ := c.newPass(&in, in.Pod, in.Pod.Pod, v1alpha1.ModeEnforce).check(ctx, in.Pod.Pod)
 	return failures
 }
 
-// withDefaults returns pod as the API server hands it to the next webhook.
+// withDefaults returns a copy of pod with the defaults that the API server adds between webhooks.
 func withDefaults(pod *corev1.Pod) *corev1.Pod {
 	pod = pod.DeepCopy()
 	poddefault.Apply(pod)
 	return pod
 }
 
-// plan picks the steps that apply to pod, which is source's pod or an edit of it.
-func (c *Chain) plan(in *Input, source *podjson.Document, pod *corev1.Pod, modes ...v1alpha1.Mode) *pass {
+// newPass selects the steps that apply to pod, which is source's pod or an edited copy of it.
+func (c *Chain) newPass(in *Input, source *podjson.Document, pod *corev1.Pod, modes ...v1alpha1.Mode) *pass {
 	run := &pass{chain: c, in: in, source: source, original: pod, modes: modes}
 	for _, p := range c.candidates(in, pod) {
 		if !slices.Contains(modes, p.Mode) || in.Now.Before(p.SuspendedUntil) {
 			continue
 		}
-		switch in.judge(p.Scope, pod) {
+		switch in.match(p.Scope, pod) {
 		case matches:
 			run.include(p)
-		case unjudged:
+		case undetermined:
 			run.policies = append(run.policies, p)
 			run.blocked = append(run.blocked, findings(StepRef{Policy: p.Name}, plugin.ErrLabelsUnknown)...)
 		case noMatch:
 		}
 	}
-	for _, p := range c.closing {
+	for _, p := range c.implicit {
 		run.include(p)
 	}
 	return run

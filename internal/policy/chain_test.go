@@ -56,7 +56,7 @@ func TestTheLastStepToForceAFieldWins(t *testing.T) {
 	}
 }
 
-func TestTheLastStepAloneChecksAField(t *testing.T) {
+func TestOnlyTheLastStepToForceAFieldChecksIt(t *testing.T) {
 	failures, _ := chainOf(t, pin("first"), pin("second")).Check(t.Context(), policytest.Create(t, podInPool("first")))
 	wantFindings(t, failures,
 		`policy "p2", step "nodeSelector": spec.nodeSelector[pool]: is not as the policy sets it; the step would change it`)

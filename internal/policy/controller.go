@@ -17,7 +17,8 @@ import (
 	"github.com/narthex-dev/narthex/internal/kube/podjson"
 )
 
-// Controller is the workload that makes a pod. No step may edit the pod so that its controller loses it.
+// Controller is the workload that creates a pod. A step may not edit the pod
+// so that the controller's selector stops matching it.
 type Controller struct {
 	Kind, Name string
 	// Selector returns the selector by which it finds its pods, or an error if that cannot be known.
@@ -66,7 +67,8 @@ func (r *pass) changedClaims(result Result) (found []Finding) {
 	return found
 }
 
-// lastWriter returns the last step to change a part of the pod, if that part differs between the ends of the pass.
+// lastWriter returns the last step that changed a part of the pod, if that
+// part differs between the start and the end of the pass.
 func lastWriter[T any](result Result, part func(*corev1.Pod) T) (writer StepRef, changed bool) {
 	differ := func(a, b *corev1.Pod) bool { return !equality.Semantic.DeepEqual(part(a), part(b)) }
 	if len(result.Records) == 0 || !differ(result.Records[0].Before, result.Pod) {
@@ -80,8 +82,8 @@ func lastWriter[T any](result Result, part func(*corev1.Pod) T) (writer StepRef,
 	return writer, true
 }
 
-// orphaningLabels finds the labels that take the pod out of its controller's selector.
-// The controller would disown such a pod and make another, without end.
+// orphaningLabels finds the labels that take the pod out of its controller's selector. The
+// controller would orphan such a pod and create another, forever.
 func (r *pass) orphaningLabels(ctx context.Context, result Result) (found []Finding) {
 	writers := r.labelWriters(result)
 	if len(writers) == 0 {
@@ -95,7 +97,7 @@ func (r *pass) orphaningLabels(ctx context.Context, result Result) (found []Find
 	controller := r.in.Controller
 	selector, err := controller.Selector(ctx)
 	if err != nil {
-		// A selector that minds an added label is rare, and one that needs a label of the template is the rule.
+		// Selectors rarely depend on an added label but usually depend on the template's labels, so refuse only changes to those.
 		for _, key := range changedKeys(r.original.Labels, result.Pod.Labels) {
 			if _, had := r.original.Labels[key]; had {
 				refuse(key, fmt.Sprintf("the step changes a label that the selector of %s %s may need, and Narthex cannot read that selector",
@@ -116,8 +118,8 @@ func (r *pass) orphaningLabels(ctx context.Context, result Result) (found []Find
 	return found
 }
 
-// labelWriters gives the step that answers for each forced label. A label may be there before
-// this pass, since the API server's compiled policies run first and cannot read a selector.
+// labelWriters returns the step that forces each label. A label may have been set before this pass,
+// since the API server's compiled policies run first and cannot read a selector.
 func (r *pass) labelWriters(result Result) map[string]StepRef {
 	writers := map[string]StepRef{}
 	for _, p := range r.policies {

@@ -14,7 +14,7 @@ import (
 	"github.com/narthex-dev/narthex/internal/policy/policytest"
 )
 
-// madeBy is the creation of a pod by a controller called db. An empty selector is one that cannot be read.
+// madeBy returns the input for a pod that a controller called db creates. An empty selector is one that cannot be read.
 func madeBy(t *testing.T, kind, selector, pod string) policy.Input {
 	t.Helper()
 	in := policytest.Create(t, pod)

@@ -20,8 +20,8 @@ const anyTenant = "*"
 // NamespaceName is the label that holds every Namespace's name.
 var NamespaceName = scope.Label{Subject: scope.Namespace, Key: corev1.LabelMetadataName}
 
-// Coverage is which pods a policy covers and whether it enforces anything. It
-// does not depend on the steps, so a build without the plugins can read it too.
+// Coverage says which pods a policy matches, and in which mode. It does not depend on the
+// steps, so a build that lacks a policy's plugins can still read it.
 type Coverage struct {
 	Scope scope.Scope
 	Mode  v1alpha1.Mode
@@ -31,19 +31,19 @@ type Coverage struct {
 func ReadCoverage(specJSON []byte) Coverage {
 	var spec v1alpha1.PodPolicySpec
 	errs := typedjson.Decode(specJSON, &spec, field.NewPath("spec"))
-	outline, _ := outlineOf(spec, errs)
-	return outline
+	coverage, _ := coverageOf(spec, errs)
+	return coverage
 }
 
-// outlineOf leaves out each part of the match that is faulty, which can only
-// widen the scope. A scope with no sound part spares kube-system.
-func outlineOf(spec v1alpha1.PodPolicySpec, decodeErrs field.ErrorList) (Coverage, field.ErrorList) {
-	outline := Coverage{Mode: v1alpha1.ModeEnforce}
+// coverageOf ignores each invalid part of spec.match, which can only widen the scope. If
+// no part is valid, the scope is every namespace except kube-system.
+func coverageOf(spec v1alpha1.PodPolicySpec, decodeErrs field.ErrorList) (Coverage, field.ErrorList) {
+	coverage := Coverage{Mode: v1alpha1.ModeEnforce}
 	var errs field.ErrorList
 	switch spec.Mode {
 	case "", v1alpha1.ModeEnforce:
 	case v1alpha1.ModeWarn:
-		outline.Mode = v1alpha1.ModeWarn
+		coverage.Mode = v1alpha1.ModeWarn
 	default:
 		errs = append(errs, field.NotSupported(field.NewPath("spec", "mode"), spec.Mode,
 			[]v1alpha1.Mode{v1alpha1.ModeEnforce, v1alpha1.ModeWarn}))
@@ -52,9 +52,9 @@ func outlineOf(spec v1alpha1.PodPolicySpec, decodeErrs field.ErrorList) (Coverag
 	given := false
 	include := func(at *field.Path, problems field.ErrorList, part scope.Scope) {
 		errs = append(errs, problems...)
-		misread := slices.ContainsFunc(decodeErrs, func(e *field.Error) bool { return strings.HasPrefix(e.Field, at.String()) })
-		if len(problems) == 0 && !misread {
-			given, outline.Scope = true, outline.Scope.And(part...)
+		failedToDecode := slices.ContainsFunc(decodeErrs, func(e *field.Error) bool { return strings.HasPrefix(e.Field, at.String()) })
+		if len(problems) == 0 && !failedToDecode {
+			given, coverage.Scope = true, coverage.Scope.And(part...)
 		}
 	}
 	match := field.NewPath("spec", "match")
@@ -82,9 +82,9 @@ func outlineOf(spec v1alpha1.PodPolicySpec, decodeErrs field.ErrorList) (Coverag
 		include(match.Child("tenants"), validateTenants(tenants, match.Child("tenants")), scope.Scope{named})
 	}
 	if !given {
-		outline.Scope = scope.Scope{scope.Require(NamespaceName, metav1.LabelSelectorOpNotIn, metav1.NamespaceSystem)}
+		coverage.Scope = scope.Scope{scope.Require(NamespaceName, metav1.LabelSelectorOpNotIn, metav1.NamespaceSystem)}
 	}
-	return outline, errs
+	return coverage, errs
 }
 
 func validateTenants(tenants []string, at *field.Path) field.ErrorList {

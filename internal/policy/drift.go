@@ -8,10 +8,9 @@ import (
 	"github.com/narthex-dev/narthex/internal/kube/podjson"
 )
 
-// drift turns each difference between pod and what the mutations made of it
-// into a finding against the last step that wrote the field. Comparing the ends
-// of the pass, not of each step, is what lets a later step overrule an earlier one.
-func drift(pod *corev1.Pod, result Result, word func(podjson.Kind) (Cause, string)) []Finding {
+// drift reports each difference between pod and the result of the mutations, against the last step that wrote the field.
+// It compares the start and the end of the whole pass, so that a later step can override an earlier one.
+func drift(pod *corev1.Pod, result Result, describe func(podjson.Kind) (Cause, string)) []Finding {
 	changes := podjson.Changes(pod, result.Pod)
 	if len(changes) == 0 {
 		return nil
@@ -22,7 +21,7 @@ func drift(pod *corev1.Pod, result Result, word func(podjson.Kind) (Cause, strin
 	}
 	found := make([]Finding, len(changes))
 	for n, change := range changes {
-		// A shifted list position can hide the writer; the finding must stand anyway.
+		// If list positions have shifted, the writer may not be found. The finding then names the last step.
 		writer := len(result.Records) - 1
 		for i, fields := range slices.Backward(written) {
 			if fields.Touches(change.Field) {
@@ -30,14 +29,14 @@ func drift(pod *corev1.Pod, result Result, word func(podjson.Kind) (Cause, strin
 				break
 			}
 		}
-		cause, message := word(change.Kind)
+		cause, message := describe(change.Kind)
 		found[n] = Finding{StepRef: result.Records[writer].StepRef, Cause: cause, Field: change.Field, Message: message}
 	}
 	return found
 }
 
-// replacedBySidecars reports each init container that lost something to a sidecar of its name.
-// It compares the ends of the pass too, since later steps edit a sidecar again on each one.
+// replacedBySidecars reports each init container that was overwritten by a sidecar of the same name. Like
+// drift it compares the whole pass, since later steps edit a sidecar again on every pass.
 func replacedBySidecars(pod *corev1.Pod, result Result) (found []Finding) {
 	for i, name := range result.Sidecars {
 		if !slices.ContainsFunc(pod.Spec.InitContainers, func(c corev1.Container) bool { return c.Name == name }) {
@@ -48,22 +47,22 @@ func replacedBySidecars(pod *corev1.Pod, result Result) (found []Finding) {
 			return c.Field.Within(at) && (c.Kind == podjson.Changed || c.Kind == podjson.Removed || c.Field == at+".restartPolicy")
 		}) {
 			found = append(found, Finding{
-				StepRef: result.placedBy[i], Cause: Notice, Field: at, Message: "replaced the init container " + name + ", whose name is reserved",
+				StepRef: result.sidecarSteps[i], Cause: Notice, Field: at, Message: "replaced the init container " + name + ", whose name is reserved",
 			})
 		}
 	}
 	return found
 }
 
-// enforced and proposed word a change without its value, which may be a secret.
-func enforced(kind podjson.Kind) (Cause, string) {
+// These functions describe a change without its value, which may be a secret.
+func describeEnforced(kind podjson.Kind) (Cause, string) {
 	return Refused, "is not as the policy sets it; the step would " + string(kind) + " it"
 }
 
-func proposed(kind podjson.Kind) (Cause, string) {
+func describeProposed(kind podjson.Kind) (Cause, string) {
 	return Notice, "would " + string(kind) + " it"
 }
 
-func overruled(podjson.Kind) (Cause, string) {
-	return Notice, "is set by the policy, and not as the request has it"
+func describeOverridden(podjson.Kind) (Cause, string) {
+	return Notice, "is set by the policy, which overrides the requested value"
 }

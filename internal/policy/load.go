@@ -33,14 +33,14 @@ type Policy struct {
 	SuspendedUntil time.Time
 	// Problems is why the policy did not load. Such a policy refuses the pods it matches.
 	Problems field.ErrorList
-	// TypeErrors are the mistakes in expressions that LoadAccepted has let pass.
+	// TypeErrors are the type errors in expressions that LoadAccepted has tolerated.
 	TypeErrors field.ErrorList
 
 	order int32
 	steps []*step
-	// probeLabels holds a stand-in for each namespace label that the steps read.
+	// probeLabels holds a placeholder value for each namespace label that the steps read.
 	probeLabels map[string]string
-	// forcedLabels gives the step that writes each label of the probe pod. It is nil for a policy from NewImplicit.
+	// forcedLabels returns the step that writes each label of the probe pod. It is nil for a policy from NewImplicit.
 	forcedLabels func() map[string]StepRef
 }
 
@@ -49,9 +49,9 @@ type step struct {
 	path    *field.Path
 	mutator plugin.Mutator
 	checker plugin.Checker
-	guard   guard
-	// fixed is set for a step from NewImplicit.
-	fixed      bool
+	runner  stepRunner
+	// implicit is set for a step from NewImplicit.
+	implicit   bool
 	exemptions []v1alpha1.Exemption
 }
 
@@ -72,17 +72,18 @@ func (c *Catalog) Load(name string, specJSON []byte) *Policy {
 	return p
 }
 
-// LoadAccepted is Load for a spec that has been in force. Another build may have accepted an expression
-// that fails this one's type check. It runs as before: to drop it would fail open, and to refuse would stop pods.
+// LoadAccepted is Load for a spec that is already in force. Another build may have accepted
+// an expression that fails this build's type check. That expression keeps running: dropping
+// it would fail open, and rejecting it would block pods.
 func (c *Catalog) LoadAccepted(name string, specJSON []byte) *Policy {
 	at := field.NewPath("spec")
 	var spec v1alpha1.PodPolicySpec
 	errs := typedjson.Decode(specJSON, &spec, at)
-	outline, outlineErrs := outlineOf(spec, errs)
-	p := &Policy{Name: name, Coverage: outline, order: spec.Order, probeLabels: map[string]string{}}
+	coverage, coverageErrs := coverageOf(spec, errs)
+	p := &Policy{Name: name, Coverage: coverage, order: spec.Order, probeLabels: map[string]string{}}
 
 	decodeFailed := len(errs) > 0
-	errs = append(errs, outlineErrs...)
+	errs = append(errs, coverageErrs...)
 	switch {
 	case len(spec.Steps) > maxSteps:
 		errs = append(errs, field.TooMany(at.Child("steps"), len(spec.Steps), maxSteps))
@@ -126,7 +127,7 @@ func (c *Catalog) loadStep(p *Policy, declared v1alpha1.Step, at *field.Path) fi
 		return append(errs, field.Invalid(at.Child("uses"), declared.Uses, "unknown step"+typedjson.Suggest(declared.Uses, c.Names())))
 	}
 	if !entry.builtin {
-		s.guard.timeout = c.StepTimeout
+		s.runner.timeout = c.StepTimeout
 	}
 	settings := []byte("{}")
 	if declared.With != nil && len(declared.With.Raw) > 0 {
@@ -134,7 +135,7 @@ func (c *Catalog) loadStep(p *Policy, declared v1alpha1.Step, at *field.Path) fi
 	}
 	var loaded plugin.Step
 	var problems field.ErrorList
-	if err := s.guard.run(context.Background(), func(context.Context) error {
+	if err := s.runner.run(context.Background(), func(context.Context) error {
 		loaded = entry.New()
 		if problems = typedjson.Decode(settings, loaded, at.Child("with")); len(problems) == 0 {
 			problems = loaded.Load(at.Child("with"))
@@ -167,7 +168,7 @@ func (p *Policy) exempt(e v1alpha1.Exemption, at *field.Path) field.ErrorList {
 		named[0].exemptions = append(named[0].exemptions, e)
 	default:
 		errs = append(errs, field.Invalid(at.Child("step"), e.Step,
-			"several steps go by that name; give the one you mean a name of its own"))
+			"several steps have that name; give the intended step a unique name"))
 	}
 	if len(validation.IsDNS1123Label(e.Namespace)) > 0 {
 		errs = append(errs, field.Invalid(at.Child("namespace"), e.Namespace, "must be the name of one namespace"))

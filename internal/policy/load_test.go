@@ -12,7 +12,7 @@ import (
 	"github.com/narthex-dev/narthex/internal/policy/policytest"
 )
 
-func TestMistakesAreNamed(t *testing.T) {
+func TestLoadErrorsNameTheField(t *testing.T) {
 	step := func(uses, with string) string { return fmt.Sprintf("steps: [{uses: %s, with: %s}]", uses, with) }
 	for spec, want := range map[string]string{
 		"{}":                              "spec.steps: Required value",
@@ -26,7 +26,7 @@ func TestMistakesAreNamed(t *testing.T) {
 		pin("a") + "exemptions: [{step: nodeSelector, namespace: a, serviceAccount: '*', reason: c}]":       "spec.exemptions[0].serviceAccount: Invalid",
 		pin("a") + "exemptions: [{step: nodeSelector, namespace: a, serviceAccount: b}]":                    "spec.exemptions[0].reason: Required",
 		pin("a") + "exemptions: [{step: nodeSelector, namespace: a, serviceAccount: b, reason: c, pod: d}]": "spec.exemptions[0].pod: unknown field",
-		"{steps: [{uses: spread}, {uses: spread}], exemptions: [{step: spread}]}":                           "several steps go by that name",
+		"{steps: [{uses: spread}, {uses: spread}], exemptions: [{step: spread}]}":                           "several steps have that name",
 		"steps: [{name: a, uses: spread}, {name: a, uses: spread}]":                                         "spec.steps[1].name: Duplicate",
 		"steps: [" + strings.Repeat("{uses: spread},", 65) + "]":                                            "spec.steps: Too many",
 		step("sidecars", "{}"):                                               `unknown step; did you mean "sidecar"?`,
@@ -59,7 +59,7 @@ func TestMistakesAreNamed(t *testing.T) {
 	}
 }
 
-func TestAFaultyMatchWidensToAllButKubeSystem(t *testing.T) {
+func TestAnInvalidMatchWidensToAllButKubeSystem(t *testing.T) {
 	chain := policy.NewChain([]*policy.Policy{
 		policytest.Catalog(t).Load("p", policytest.JSON(t, pin("a")+"match: {namespaceSelector: {matchLabel: {a: b}}}")),
 	})
@@ -72,7 +72,7 @@ func TestAFaultyMatchWidensToAllButKubeSystem(t *testing.T) {
 	}
 }
 
-func TestReview(t *testing.T) {
+func TestValidatePolicy(t *testing.T) {
 	const red, blue = "match: {namespaceSelector: {matchLabels: {team: red}}}\n", "match: {namespaceSelector: {matchLabels: {team: blue}}}\n"
 	const writer, reader = "steps: [{uses: metadata, with: {labels: {a: {fromNamespaceLabel: a}}}}]", "{match: {podSelector: {matchLabels: {a: b}}}, steps: [{uses: spread}]}"
 	for name, test := range map[string]struct {

@@ -12,56 +12,56 @@ import (
 	"github.com/narthex-dev/narthex/plugin"
 )
 
-// Chain is a set of policies in running order. It is safe for concurrent use.
+// Chain is a list of policies in the order in which they run. It is safe for concurrent use.
 type Chain struct {
 	policies []*Policy
-	// byLabel finds the policies that need some label to have some value, so that
-	// those which do not match cost a pod nothing. The rest are unindexed.
+	// byLabel indexes the policies that require a label to have one of some values, so that a pod is not
+	// tested against policies that cannot match it. The other policies are in unindexed.
 	byLabel   map[scope.Label]map[string][]int
 	unindexed []int
-	// selecting lists, for each pod label, the policies whose podSelector reads it.
-	selecting map[string][]*Policy
-	// closing runs after all the policies, for every pod.
-	closing []*Policy
+	// selectorsByLabel lists, for each pod label, the policies whose podSelector reads it.
+	selectorsByLabel map[string][]*Policy
+	// implicit runs after all the policies, for every pod.
+	implicit []*Policy
 }
 
-// Restorer is a step from NewImplicit that takes out of a pod what the policies' checks are meant to judge.
+// Restorer is an implicit step whose mutation removes fields that the policies' checks need to see.
 type Restorer interface {
-	// Restore returns a copy of pod with that put back, or pod itself if there is nothing to put back.
+	// Restore returns a copy of pod with those fields put back, or pod itself if none is missing.
 	Restore(pod *corev1.Pod) *corev1.Pod
 }
 
 // NewImplicit returns a policy of one built-in step that no PodPolicy declares.
 func NewImplicit(ref StepRef, only plugin.Step) *Policy {
-	s := &step{ref: ref, fixed: true}
+	s := &step{ref: ref, implicit: true}
 	s.mutator, _ = only.(plugin.Mutator)
 	s.checker, _ = only.(plugin.Checker)
 	return &Policy{Name: ref.Policy, Coverage: Coverage{Mode: v1alpha1.ModeEnforce}, steps: []*step{s}}
 }
 
-// OnlyImplicit returns only what WithImplicit put at the end of c.
-func (c *Chain) OnlyImplicit() *Chain { return &Chain{closing: c.closing} }
+// OnlyImplicit returns a chain of only the policies that WithImplicit added.
+func (c *Chain) OnlyImplicit() *Chain { return &Chain{implicit: c.implicit} }
 
-// WithImplicit returns c with policies from NewImplicit at its end.
-func (c *Chain) WithImplicit(closing []*Policy) *Chain {
-	longer := *c
-	longer.closing = closing
-	return &longer
+// WithImplicit returns a copy of c that ends with the given policies, which come from NewImplicit.
+func (c *Chain) WithImplicit(implicit []*Policy) *Chain {
+	extended := *c
+	extended.implicit = implicit
+	return &extended
 }
 
 // NewChain orders policies: lower order first, ties by name.
 func NewChain(policies []*Policy) *Chain {
 	c := &Chain{
-		policies:  slices.Clone(policies),
-		byLabel:   map[scope.Label]map[string][]int{},
-		selecting: map[string][]*Policy{},
+		policies:         slices.Clone(policies),
+		byLabel:          map[scope.Label]map[string][]int{},
+		selectorsByLabel: map[string][]*Policy{},
 	}
 	slices.SortFunc(c.policies, func(a, b *Policy) int { return cmp.Or(cmp.Compare(a.order, b.order), cmp.Compare(a.Name, b.Name)) })
 	for position, p := range c.policies {
 		c.index(position, p)
 		for _, r := range p.Scope {
 			if r.Subject == scope.Pod {
-				c.selecting[r.Key] = append(c.selecting[r.Key], p)
+				c.selectorsByLabel[r.Key] = append(c.selectorsByLabel[r.Key], p)
 			}
 		}
 	}
@@ -83,7 +83,7 @@ func (c *Chain) index(position int, p *Policy) {
 	}
 }
 
-// Policies returns the policies in running order.
+// Policies returns the policies in the order in which they run.
 func (c *Chain) Policies() []*Policy { return c.policies }
 
 // candidates returns, in order, the policies that the index cannot rule out.
@@ -105,20 +105,20 @@ func (c *Chain) candidates(in *Input, pod *corev1.Pod) []*Policy {
 	return policies
 }
 
-type verdict int
+type matchResult int
 
 const (
-	noMatch verdict = iota
+	noMatch matchResult = iota
 	matches
-	unjudged
+	undetermined
 )
 
-func (in *Input) judge(s scope.Scope, pod *corev1.Pod) verdict {
+func (in *Input) match(s scope.Scope, pod *corev1.Pod) matchResult {
 	result := matches
 	for _, r := range s {
 		switch {
 		case r.Subject == scope.Namespace && r.Label != NamespaceName && in.Namespace.LabelsUnknown:
-			result = unjudged
+			result = undetermined
 		case !r.Allows(in.label(r.Label, pod)):
 			return noMatch
 		}

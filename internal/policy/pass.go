@@ -18,7 +18,7 @@ import (
 	"github.com/narthex-dev/narthex/plugin"
 )
 
-// pass is the steps that apply to one pod.
+// pass is one run of the steps that apply to a pod.
 type pass struct {
 	chain    *Chain
 	in       *Input
@@ -58,7 +58,7 @@ func (r *pass) mutate(ctx context.Context) Result {
 	case err != nil:
 		result.Failures = append(result.Failures, findings(clearing, err)...)
 	case start != nil:
-		// Starting over keeps a value that the old class and a step both set.
+		// Running the steps again keeps a value that both the old class and a step set.
 		result = r.mutateFrom(ctx, start)
 		result.Records = slices.Insert(result.Records, 0, Record{StepRef: clearing, Before: r.original, After: start})
 	}
@@ -73,15 +73,15 @@ func (r *pass) mutateFrom(ctx context.Context, pod *corev1.Pod) Result {
 		}
 		req, edited := r.request(s), result.Pod.DeepCopy()
 		req.Sidecars = result.Sidecars
-		failures := findings(s.ref, s.guard.run(ctx, func(ctx context.Context) error { return s.mutator.Mutate(ctx, req, edited) }))
+		failures := findings(s.ref, s.runner.run(ctx, func(ctx context.Context) error { return s.mutator.Mutate(ctx, req, edited) }))
 		if onlyConflicts(failures) {
-			failures = append(failures, findings(s.ref, r.overreach(result.Pod, edited))...)
+			failures = append(failures, findings(s.ref, r.forbiddenEdits(result.Pod, edited))...)
 		}
 		if onlyConflicts(failures) {
 			result.accept(Record{StepRef: s.ref, Before: result.Pod, After: edited})
-			result.Warnings = append(result.Warnings, notes(s.ref, req)...)
+			result.Warnings = append(result.Warnings, warningsOf(s.ref, req)...)
 			for range req.Sidecars[min(len(result.Sidecars), len(req.Sidecars)):] {
-				result.placedBy = append(result.placedBy, s.ref)
+				result.sidecarSteps = append(result.sidecarSteps, s.ref)
 			}
 			result.Sidecars = req.Sidecars
 		}
@@ -94,7 +94,7 @@ func onlyConflicts(failures []Finding) bool {
 	return !slices.ContainsFunc(failures, func(f Finding) bool { return !f.conflict })
 }
 
-// accept keeps a step's edit, and drops the conflicts over fields that it took over.
+// accept keeps a step's edit, and drops earlier conflicts over the fields that this step overwrote.
 func (r *Result) accept(record Record) {
 	r.Pod = record.After
 	r.Records = append(r.Records, record)
@@ -104,7 +104,7 @@ func (r *Result) accept(record Record) {
 	}
 }
 
-func notes(ref StepRef, req *plugin.Request) []Finding {
+func warningsOf(ref StepRef, req *plugin.Request) []Finding {
 	var all []Finding
 	for _, message := range req.Warnings {
 		all = append(all, Finding{StepRef: ref, Cause: Notice, Message: message})
@@ -112,18 +112,17 @@ func notes(ref StepRef, req *plugin.Request) []Finding {
 	return all
 }
 
-// overreach refuses the edits that would change which pod this is, or which
-// policies match it on the next pass.
-func (r *pass) overreach(before, after *corev1.Pod) error {
+// forbiddenEdits refuses edits that change the pod's identity, or change which policies match it on the next pass.
+func (r *pass) forbiddenEdits(before, after *corev1.Pod) error {
 	if before.Name != after.Name || before.GenerateName != after.GenerateName || before.Namespace != after.Namespace {
 		return errors.New("a step may not change a pod's name or namespace")
 	}
 	var errs []error
 	for _, key := range changedKeys(before.Labels, after.Labels) {
-		for _, p := range r.chain.selecting[key] {
-			// Warn mode refuses nothing, not even by way of its selector.
+		for _, p := range r.chain.selectorsByLabel[key] {
+			// A policy in Warn mode must never cause a refusal, so its selector counts only in a pass that includes that mode.
 			if slices.Contains(r.modes, p.Mode) && !r.in.Now.Before(p.SuspendedUntil) &&
-				r.in.judge(p.Scope.Without(scope.Pod), before) == matches {
+				r.in.match(p.Scope.Without(scope.Pod), before) == matches {
 				errs = append(errs, plugin.Refuse(labelsPath.Key(key), "a step may not write a label that a podSelector reads").
 					WithDetail("policy %q selects on it", p.Name))
 				break
@@ -140,27 +139,27 @@ func (r *pass) check(ctx context.Context, pod *corev1.Pod) (failures, warnings [
 		if s.checker == nil {
 			continue
 		}
-		req, judged := r.request(s), pod
-		if !s.fixed {
-			judged = restored()
+		req, checked := r.request(s), pod
+		if !s.implicit {
+			checked = restored()
 		}
 		if old := r.restore(req.Old); old != req.Old {
 			req.Old, req.OldObject = old, func() (map[string]any, error) { return r.in.Old.Object(old) }
 		}
-		if !s.guard.trusted() {
-			judged = judged.DeepCopy()
+		if !s.runner.isBuiltin() {
+			checked = checked.DeepCopy()
 		}
-		err := s.guard.run(ctx, func(ctx context.Context) error { return s.checker.Check(ctx, req, judged) })
+		err := s.runner.run(ctx, func(ctx context.Context) error { return s.checker.Check(ctx, req, checked) })
 		failures = append(failures, findings(s.ref, err)...)
 		if err == nil {
-			warnings = append(warnings, notes(s.ref, req)...)
+			warnings = append(warnings, warningsOf(s.ref, req)...)
 		}
 	}
 	return failures, warnings
 }
 
 func (r *pass) restore(pod *corev1.Pod) *corev1.Pod {
-	for _, p := range r.chain.closing {
+	for _, p := range r.chain.implicit {
 		if restorer, restores := p.steps[0].mutator.(Restorer); restores && pod != nil {
 			pod = restorer.Restore(pod)
 		}
@@ -176,7 +175,7 @@ func (r *pass) request(s *step) *plugin.Request {
 	if r.in.Old != nil {
 		req.Old = r.in.Old.Pod
 	}
-	if !s.guard.trusted() {
+	if !s.runner.isBuiltin() {
 		isolate(req)
 	}
 	return req
@@ -207,7 +206,7 @@ func (r *pass) unchosenPriorityClass(ctx context.Context) (string, error) {
 	return r.in.DefaultPriorityClass(ctx)
 }
 
-// isolate gives a plugin copies, so that a stray write reaches no other step or pod.
+// isolate gives a plugin copies of the request's data, so that an accidental write cannot affect another step or pod.
 func isolate(req *plugin.Request) {
 	req.Original, req.Old = req.Original.DeepCopy(), req.Old.DeepCopy()
 	req.Namespace.Labels, req.Namespace.Annotations = maps.Clone(req.Namespace.Labels), maps.Clone(req.Namespace.Annotations)

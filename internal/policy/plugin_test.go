@@ -84,7 +84,7 @@ func TestAFaultyPluginRefusesThePodAndTellsOnlyTheOperatorWhy(t *testing.T) {
 	}
 }
 
-func TestAPluginRunsInItsPlaceAndIsToldAboutTheRequest(t *testing.T) {
+func TestAPluginRunsInOrderAndSeesTheRequest(t *testing.T) {
 	var seen string
 	catalog := policytest.Catalog(t, script("observer", func(req *plugin.Request, pod *corev1.Pod) error {
 		seen = fmt.Sprint(req.Operation, " ", req.Tenant.Name, " ", req.Original.Spec.NodeSelector, " ", pod.Spec.NodeSelector)

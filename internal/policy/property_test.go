@@ -48,7 +48,7 @@ func TestASecondPassChangesNothing(t *testing.T) {
 	})
 }
 
-func TestUnknownFieldsStayWithTheirOwners(t *testing.T) {
+func TestUnknownFieldsStayInTheirObjects(t *testing.T) {
 	forMutatedPods(t, func(rt *rapid.T, _ *policy.Chain, before, after []byte) {
 		if diff := cmp.Diff(newerFields(rt, before), newerFields(rt, after)); diff != "" {
 			rt.Fatalf("(-before +after)\n%s", diff)

@@ -11,26 +11,26 @@ import (
 	"github.com/narthex-dev/narthex/plugin"
 )
 
-// Result is what the chain made of one pod.
+// Result is the outcome of running the chain on one pod.
 type Result struct {
 	// Pod is the pod after every mutation.
 	Pod *corev1.Pod
 	// Records has one entry for each mutation that ran, in order.
 	Records []Record
-	// Sidecars names the containers that the steps placed.
+	// Sidecars names the containers that the steps added.
 	Sidecars []string
 	// Exempted lists the steps that an exemption skipped.
 	Exempted []StepRef
-	// Failures refuse the pod.
+	// Failures are the reasons to refuse the pod.
 	Failures []Finding
-	// Warnings do not.
+	// Warnings are shown to the pod's author, and do not refuse the pod.
 	Warnings []Finding
 
-	// placedBy has the step that placed each of Sidecars.
-	placedBy []StepRef
+	// sidecarSteps has the step that placed each of Sidecars.
+	sidecarSteps []StepRef
 }
 
-// Record holds the pod on both sides of one step.
+// Record holds the pod before and after one step.
 type Record struct {
 	StepRef
 	Before, After *corev1.Pod
@@ -39,21 +39,21 @@ type Record struct {
 // Changes lists what the step added, changed, moved and removed.
 func (r Record) Changes() []podjson.Change { return podjson.Changes(r.Before, r.After) }
 
-// Cause says what kind of trouble a Finding reports.
+// Cause is the kind of a Finding.
 type Cause string
 
 const (
-	// Refused is a step's verdict on the pod.
+	// Refused means that a step refused the pod.
 	Refused Cause = "refused"
-	// Errored is a step or policy that could not run.
+	// Errored means that a step or policy could not run.
 	Errored Cause = "error"
-	// Undetermined is a policy that needs namespace labels that nobody gave.
+	// Undetermined means that a policy needs namespace labels that the input lacks.
 	Undetermined Cause = "unjudged"
-	// Notice is a remark that refuses nothing.
+	// Notice is information that does not refuse the pod.
 	Notice Cause = "noted"
 )
 
-// Finding is one thing that one step has to say about a pod.
+// Finding is one failure or warning from one step.
 type Finding struct {
 	StepRef
 	Cause Cause
@@ -82,7 +82,7 @@ func (r StepRef) String() string {
 	return fmt.Sprintf("policy %q, step %q", r.Policy, r.Step)
 }
 
-// findings sorts a step's error, which may be several joined, into findings.
+// findings converts a step's error, which may join several, into findings.
 func findings(ref StepRef, err error) []Finding {
 	if err == nil {
 		return nil
@@ -108,7 +108,7 @@ func findings(ref StepRef, err error) []Finding {
 		f.Cause, f.Field, f.conflict = Refused, podjson.Field(refusal.Field), refusal.Conflict
 		f.Message, f.Detail = refusal.Message, refusal.Detail
 	case errors.Is(err, plugin.ErrLabelsUnknown):
-		f.Cause, f.Message = Undetermined, "cannot be judged without the namespace's labels"
+		f.Cause, f.Message = Undetermined, "cannot be evaluated without the namespace's labels"
 	case errors.Is(err, errTimeout):
 		f.Message, f.Detail = "the step timed out", err.Error()
 	default:

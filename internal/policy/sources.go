@@ -10,7 +10,7 @@ import (
 	"github.com/narthex-dev/narthex/plugin"
 )
 
-// StepSource is what a compiler needs of a step.
+// StepSource describes a step to the compiler.
 type StepSource struct {
 	StepRef
 	Exemptions []v1alpha1.Exemption
@@ -26,22 +26,22 @@ func (p *Policy) Sources() []StepSource {
 	for i, s := range p.steps {
 		sources[i] = StepSource{StepRef: s.ref, Exemptions: s.exemptions}
 		if s.mutator != nil {
-			sources[i].Mutation = compiling(s.mutator, plugin.MutationCompiler.CompileMutation)
+			sources[i].Mutation = compilerOf(s.mutator, plugin.MutationCompiler.CompileMutation)
 		}
 		if s.checker != nil {
-			sources[i].Check = compiling(s.checker, plugin.CheckCompiler.CompileCheck)
+			sources[i].Check = compilerOf(s.checker, plugin.CheckCompiler.CompileCheck)
 		}
 	}
 	return sources
 }
 
-func compiling[Compiler any](step plugin.Step, compile func(Compiler, plugin.Program) error) func(plugin.Program) error {
+func compilerOf[Compiler any](step plugin.Step, compile func(Compiler, plugin.Program) error) func(plugin.Program) error {
 	return func(p plugin.Program) error {
 		compiler, can := step.(Compiler)
 		if !can {
 			return errNoCEL
 		}
-		if err := recovering(context.Background(), func(context.Context) error { return compile(compiler, p) }); err != nil {
+		if err := recoverPanic(context.Background(), func(context.Context) error { return compile(compiler, p) }); err != nil {
 			summary, _, _ := strings.Cut(fmt.Sprint(err), "\n")
 			return errors.New(summary)
 		}
@@ -50,4 +50,4 @@ func compiling[Compiler any](step plugin.Step, compile func(Compiler, plugin.Pro
 }
 
 // Selects reports whether some policy's podSelector reads a label.
-func (c *Chain) Selects(label string) bool { return len(c.selecting[label]) > 0 }
+func (c *Chain) Selects(label string) bool { return len(c.selectorsByLabel[label]) > 0 }

@@ -20,8 +20,9 @@ type Template struct {
 // RunTemplate is Run for the pods of a workload. The result's pod is the edited template.
 func (c *Chain) RunTemplate(ctx context.Context, t Template) Result { return t.run(ctx, c.Run) }
 
-// Preview returns what the author of a workload should know of the edits to its pods, whose own
-// warnings only its controller gets. It leaves out the checks, which need what the API server adds to a pod.
+// Preview returns the warnings and failures that the mutations would give a workload's pods. The
+// workload's author would otherwise never see them, since a controller creates the pods. It skips
+// the checks, which need the fields that the API server adds to a pod.
 func (c *Chain) Preview(ctx context.Context, t Template) []Finding {
 	result := t.run(ctx, func(ctx context.Context, in Input) Result {
 		_, result := c.mutate(ctx, &in)
@@ -33,7 +34,7 @@ func (c *Chain) Preview(ctx context.Context, t Template) []Finding {
 	return append(result.Failures, result.Warnings...)
 }
 
-// run shows the steps the volumes that the claim templates will give each pod.
+// run runs the chain on the template, with the volumes that the claim templates will add to each pod.
 func (t Template) run(ctx context.Context, chain func(context.Context, Input) Result) Result {
 	in, written := t.Input, t.Pod.Pod
 	if len(t.Claims) > 0 {
@@ -50,7 +51,8 @@ func (t Template) run(ctx context.Context, chain func(context.Context, Input) Re
 	return result
 }
 
-// withClaims keeps each volume in its position. As in the controller, a claim hides a volume of its name.
+// withClaims adds a volume for each claim template. As in the StatefulSet controller, a claim
+// replaces a volume of the same name. The other volumes keep their positions.
 func (t Template) withClaims(pod *corev1.Pod) *corev1.Pod {
 	pod = pod.DeepCopy()
 	for _, name := range t.Claims {

@@ -12,17 +12,16 @@ import (
 	"github.com/narthex-dev/narthex/plugin"
 )
 
-// A stored pod may be older than its policies, and most of it cannot be edited.
-// So a request that changes one answers only for what it changes.
+// A stored pod may be older than its policies, and most of its fields are immutable. So an
+// update is mutated and checked only in the fields that it changes.
 
 var labelsPath = field.NewPath("metadata", "labels")
 
-// confine keeps the edits that the operation allows: those to what an update
-// changed, and those to new ephemeral containers.
-// Refusals about the rest are left to Check, which knows what was asked for.
-func confine(in *Input, result Result) Result {
-	old, asked, mutated := in.Old.Pod, in.Pod.Pod, result.Pod
-	pod := asked.DeepCopy()
+// limitToOperation keeps only the edits that the operation allows: edits to the fields that an update changed, and to
+// new ephemeral containers. It drops the failures, since Check reports those that concern the request.
+func limitToOperation(in *Input, result Result) Result {
+	old, requested, mutated := in.Old.Pod, in.Pod.Pod, result.Pod
+	pod := requested.DeepCopy()
 	if len(result.Records) == 0 {
 		return Result{Pod: pod, Exempted: result.Exempted}
 	}
@@ -43,27 +42,27 @@ func confine(in *Input, result Result) Result {
 		}
 	case plugin.Create, plugin.Resize:
 	}
-	// An edit that settles a conflict must not hide it from Check.
-	touched := podjson.NewFieldSet(podjson.Changes(old, asked))
+	// If the request conflicts with a forced value, leave it unedited so that Check refuses it.
+	touched := podjson.NewFieldSet(podjson.Changes(old, requested))
 	if slices.ContainsFunc(result.Failures, func(f Finding) bool { return f.conflict && touched.Touches(f.Field) }) {
-		pod = asked
+		pod = requested
 	}
-	return Result{Pod: pod, Exempted: result.Exempted, Warnings: drift(asked, Result{Pod: pod, Records: result.Records}, overruled)}
+	return Result{Pod: pod, Exempted: result.Exempted, Warnings: drift(requested, Result{Pod: pod, Records: result.Records}, describeOverridden)}
 }
 
-func restore(old, asked, mutated map[string]string) map[string]string {
-	for _, key := range changedKeys(old, asked) {
+func restore(old, requested, mutated map[string]string) map[string]string {
+	for _, key := range changedKeys(old, requested) {
 		value, wanted := mutated[key]
 		switch {
 		case !wanted:
-			delete(asked, key)
-		case asked == nil:
-			asked = map[string]string{key: value}
+			delete(requested, key)
+		case requested == nil:
+			requested = map[string]string{key: value}
 		default:
-			asked[key] = value
+			requested[key] = value
 		}
 	}
-	return asked
+	return requested
 }
 
 func changedKeys(before, after map[string]string) []string {
@@ -85,9 +84,8 @@ func changedKeys(before, after map[string]string) []string {
 	return keys
 }
 
-// answerable picks, from the findings of the mutations and of the checks, those
-// that count against this request.
-func (r *pass) answerable(ctx context.Context, mutations, checks []Finding) []Finding {
+// causedByRequest filters the findings of the mutations and of the checks down to those that this request causes.
+func (r *pass) causedByRequest(ctx context.Context, mutations, checks []Finding) []Finding {
 	if r.in.Operation == plugin.Create || len(mutations)+len(checks) == 0 {
 		return append(mutations, checks...)
 	}
@@ -96,19 +94,19 @@ func (r *pass) answerable(ctx context.Context, mutations, checks []Finding) []Fi
 	if !touched.Touches("spec") && !touched.Touches("metadata.labels") && !touched.Touches("metadata.annotations") {
 		return nil // finalizers and owners must stay removable under any policy
 	}
-	before := r.chain.plan(r.in, r.in.Old, old, r.modes...)
-	// Neither a policy that the pod only now matches nor a step that failed excuses anything.
-	excusable := func(f Finding) bool {
+	before := r.chain.newPass(r.in, r.in.Old, old, r.modes...)
+	// An existing violation is tolerated only if its policy already matched the pod, and its step could run.
+	mayPredate := func(f Finding) bool {
 		return f.Cause != Errored && slices.ContainsFunc(before.policies, func(p *Policy) bool { return p.Name == f.Policy })
 	}
-	mutations = slices.DeleteFunc(mutations, func(f Finding) bool { return excusable(f) && f.Field != "" && !touched.Touches(f.Field) })
+	mutations = slices.DeleteFunc(mutations, func(f Finding) bool { return mayPredate(f) && f.Field != "" && !touched.Touches(f.Field) })
 	if len(checks) > 0 && r.in.Operation != plugin.Resize && !imageChanged(old, r.original) {
 		failed, _ := before.check(ctx, old)
 		inherited := map[Finding]bool{}
 		for _, f := range failed {
 			inherited[f] = true
 		}
-		checks = slices.DeleteFunc(checks, func(f Finding) bool { return excusable(f) && inherited[f] })
+		checks = slices.DeleteFunc(checks, func(f Finding) bool { return mayPredate(f) && inherited[f] })
 	}
 	return append(mutations, checks...)
 }

@@ -20,7 +20,7 @@ func change(t *testing.T, operation plugin.Operation, old, replacement string) p
 	return in
 }
 
-func TestAChangeToAStoredPodAnswersOnlyForItself(t *testing.T) {
+func TestAnUpdateIsCheckedOnlyInWhatItChanges(t *testing.T) {
 	const images = "steps: [{uses: images, with: {allow: [example.com]}}]"
 	const noDebugging = `steps: [{uses: require, with: {message: m,
 		expression: '(object.spec.containers + object.spec.?ephemeralContainers.orValue([])).all(c, c.image.startsWith("example.com/"))'}}]`

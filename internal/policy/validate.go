@@ -16,9 +16,8 @@ import (
 	"github.com/narthex-dev/narthex/plugin"
 )
 
-// Policies are compared by running them on a small probe pod, not by reading
-// their settings. That treats plugins and CEL like the built-in steps, but misses
-// whatever a step does only to other pods.
+// Policies are compared by running them on a small probe pod, not by reading their settings. That works for plugins
+// and CEL as well as for the built-in steps, but misses whatever a step does only to other pods.
 
 const probePod = `{"metadata":{"name":"probe","namespace":"probe"},"spec":{"containers":[{"name":"probe","image":"probe.invalid/probe:1"}]}}`
 
@@ -50,39 +49,38 @@ func probe(ctx context.Context, policies ...*Policy) (*pass, Result) {
 }
 
 // SelectorConflicts returns an error for each label that a step of p writes and a
-// podSelector in the chain reads, where both could meet on one pod.
+// podSelector in the chain reads, if both policies can match the same pod.
 func (c *Chain) SelectorConflicts(ctx context.Context, p *Policy) field.ErrorList {
-	if len(c.selecting) == 0 {
+	if len(c.selectorsByLabel) == 0 {
 		return nil
 	}
 	var errs field.ErrorList
 	run, result := probe(ctx, p)
 	for _, record := range result.Records {
 		for _, key := range changedKeys(record.Before.Labels, record.After.Labels) {
-			reader := slices.IndexFunc(c.selecting[key], func(o *Policy) bool {
+			reader := slices.IndexFunc(c.selectorsByLabel[key], func(o *Policy) bool {
 				return o.Scope.Without(scope.Pod).Overlaps(p.Scope.Without(scope.Pod))
 			})
 			if reader >= 0 {
 				writer := run.steps[slices.IndexFunc(run.steps, func(s *step) bool { return s.ref == record.StepRef })]
 				errs = append(errs, field.Forbidden(writer.path, fmt.Sprintf(
 					"%s writes the label %q, which the podSelector of policy %q reads",
-					record.StepRef, key, c.selecting[key][reader].Name)))
+					record.StepRef, key, c.selectorsByLabel[key][reader].Name)))
 			}
 		}
 	}
 	return errs
 }
 
-// ValidatePolicy judges p as an addition to the chain, or a replacement of its namesake.
-// The errors forbid it. The warnings are contradictions that the chain resolves
-// by order, or that would refuse pods.
+// ValidatePolicy validates p as an addition to the chain, or as a replacement for the policy of the same name. The
+// errors forbid it. The warnings are contradictions that the chain resolves by order, or that would refuse pods.
 func (c *Chain) ValidatePolicy(ctx context.Context, p *Policy) (errs field.ErrorList, warnings []string) {
 	others := slices.DeleteFunc(slices.Clone(c.policies), func(o *Policy) bool { return o.Name == p.Name })
 	errs = NewChain(append(slices.Clone(others), p)).SelectorConflicts(ctx, p)
 	alone := NewChain([]*Policy{p})
-	own := troubles(ctx, p)
+	own := probeProblems(ctx, p)
 	for _, t := range own {
-		if t.inherent {
+		if t.affectsAllPods {
 			warnings = append(warnings, t.text)
 		}
 	}
@@ -93,9 +91,9 @@ func (c *Chain) ValidatePolicy(ctx context.Context, p *Policy) (errs field.Error
 		if !other.Scope.Overlaps(p.Scope) {
 			continue
 		}
-		apart := slices.Concat(own, troubles(ctx, other))
-		for _, t := range troubles(ctx, p, other) {
-			if !slices.Contains(apart, t) {
+		separately := slices.Concat(own, probeProblems(ctx, other))
+		for _, t := range probeProblems(ctx, p, other) {
+			if !slices.Contains(separately, t) {
 				warnings = append(warnings, fmt.Sprintf("contradicts policy %q: %s", other.Name, t.text))
 			}
 		}
@@ -103,15 +101,15 @@ func (c *Chain) ValidatePolicy(ctx context.Context, p *Policy) (errs field.Error
 	return errs, warnings
 }
 
-type trouble struct {
+type probeProblem struct {
 	text string
-	// inherent is false when the probe pod itself may be what a check objects to.
-	inherent bool
+	// affectsAllPods is false when a check may be refusing only the probe pod.
+	affectsAllPods bool
 }
 
-func troubles(ctx context.Context, policies ...*Policy) []trouble {
+func probeProblems(ctx context.Context, policies ...*Policy) []probeProblem {
 	run, result := probe(ctx, policies...)
-	var found []trouble
+	var found []probeProblem
 	var added []podjson.Change
 	for i, record := range result.Records {
 		changes := record.Changes()
@@ -120,7 +118,7 @@ func troubles(ctx context.Context, policies ...*Policy) []trouble {
 			for _, earlier := range result.Records[:i] {
 				if change.Kind != podjson.Added && earlier.Policy != record.Policy &&
 					podjson.NewFieldSet(earlier.Changes()).Touches(change.Field) {
-					found = append(found, trouble{
+					found = append(found, probeProblem{
 						text: fmt.Sprintf("%s overrides %s of %s", record.StepRef, change.Field, earlier.StepRef),
 					})
 				}
@@ -131,16 +129,16 @@ func troubles(ctx context.Context, policies ...*Policy) []trouble {
 	failed, _ := run.check(ctx, final)
 	written := podjson.NewFieldSet(added)
 	for _, f := range append(result.Failures, failed...) {
-		found = append(found, trouble{text: "pods would be refused by " + f.String(), inherent: written.Covers(f.Field)})
+		found = append(found, probeProblem{text: "pods would be refused by " + f.String(), affectsAllPods: written.Covers(f.Field)})
 	}
 	run.original = final
-	for _, f := range drift(final, run.mutate(ctx), enforced) {
-		found = append(found, trouble{
-			text: fmt.Sprintf("pods would be refused, because %s changes %s again on a second pass", f.StepRef, f.Field), inherent: true,
+	for _, f := range drift(final, run.mutate(ctx), describeEnforced) {
+		found = append(found, probeProblem{
+			text: fmt.Sprintf("pods would be refused, because %s changes %s again on a second pass", f.StepRef, f.Field), affectsAllPods: true,
 		})
 	}
 	if noNodeFits(final) {
-		found = append(found, trouble{text: "no node can meet the forced node selector and node affinity together", inherent: true})
+		found = append(found, probeProblem{text: "no node can meet the forced node selector and node affinity together", affectsAllPods: true})
 	}
 	return found
 }

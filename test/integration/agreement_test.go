@@ -52,7 +52,7 @@ func TestRenderAndTheWebhookAgree(t *testing.T) {
 		byWebhook, err := f.admitYAML(f.name, source)
 		if apierrors.IsForbidden(err) && status == 1 {
 			refused++
-			if !slices.Equal(blamed(err.Error()), blamed(notes.String())) {
+			if !slices.Equal(failuresIn(err.Error()), failuresIn(notes.String())) {
 				rt.Fatalf("the webhook says %v\nrender says %s", err, &notes)
 			}
 			return
@@ -84,7 +84,7 @@ func (f *fixture) admitYAML(namespace, source string) (*corev1.Pod, error) {
 
 var failure = regexp.MustCompile(`(?m)(?:refused: |request: |^- )(policy .*)$`)
 
-func blamed(text string) (failures []string) {
+func failuresIn(text string) (failures []string) {
 	for _, match := range failure.FindAllStringSubmatch(text, -1) {
 		failures = append(failures, match[1])
 	}
@@ -107,7 +107,7 @@ func comparableText(pod *corev1.Pod) string {
 	return fmt.Sprint(pod.Labels, pod.Annotations, string(spec))
 }
 
-func TestOurDefaultsAreTheServers(t *testing.T) {
+func TestPodDefaultsMatchTheAPIServer(t *testing.T) {
 	f := newFixture(t)
 	pod := f.pod("p", "automountServiceAccountToken: false", "hostNetwork: true", "resources: {limits: {cpu: 2, memory: 2Gi}}", `
 containers:

@@ -35,10 +35,10 @@ func TestTheCompiledPoliciesAndTheWebhookAgree(t *testing.T) {
 			f := &fixture{T: t, Client: f.Client, name: f.name}
 			chains := map[int][]string{}
 			for seed := first; seed < first+chainsAtOnce; seed++ {
-				chains[seed] = f.installBothWays(seed)
+				chains[seed] = f.installInWebhookAndServer(seed)
 			}
 			for seed, specs := range chains {
-				f.awaitBothWays(seed)
+				f.awaitWebhookAndServer(seed)
 				for n := range podsPerChain {
 					source := policytest.VariedPod().Example(seed*podsPerChain + n)
 					byWebhook, inServer := f.verdict(f.side("w", seed), source), f.verdict(f.side("c", seed), source)
@@ -62,8 +62,8 @@ func TestTheCompiledPoliciesAndTheWebhookAgree(t *testing.T) {
 
 func (f *fixture) side(letter string, seed int) string { return fmt.Sprint(f.name, "-", letter, seed) }
 
-// installBothWays ends each chain with a policy that shows when it is in force.
-func (f *fixture) installBothWays(seed int) (specs []string) {
+// installInWebhookAndServer ends each chain with a policy that shows when it is in force.
+func (f *fixture) installInWebhookAndServer(seed int) (specs []string) {
 	const sentinelPods = `{match: {namespaceSelector: {matchLabels: {test: NAME}}, podSelector: {matchLabels: {sentinel: "yes"}}}, `
 	sentinel := sentinelPods + `steps: [{uses: metadata, with: {annotations: {seen: "yes"}}},
   {uses: require, with: {message: sentinel, expression: 'object.metadata.?annotations.?seen.orValue("") == ""'}}]}`
@@ -104,7 +104,7 @@ func (f *fixture) installBothWays(seed int) (specs []string) {
 	return specs
 }
 
-func (f *fixture) awaitBothWays(seed int) {
+func (f *fixture) awaitWebhookAndServer(seed int) {
 	for _, letter := range []string{"w", "c"} {
 		harness.Eventually(f, "the sentinel", func() error {
 			pod := harness.Pod(f.side(letter, seed), "sentinel")

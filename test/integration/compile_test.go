@@ -105,7 +105,7 @@ func TestSuspendingOnePolicyLeavesTheOthersCompiled(t *testing.T) {
 	other.awaitPool("sandbox")
 }
 
-func TestALaterPolicyInTheWebhookHasTheLastWord(t *testing.T) {
+func TestALaterPolicyInTheWebhookOverridesACompiledOne(t *testing.T) {
 	f := compilingMutations(t)
 	f.place(inServer, "{uses: nodeSelector, with: {labels: {pool: first, zone: a}}}")
 	f.Add(t, harness.Parse(t, `{apiVersion: narthex.dev/v1alpha1, kind: PodPolicy, metadata: {name: later}, spec: {order: 1,
@@ -137,7 +137,7 @@ func TestACompiledStepCoversAContainerThatAWebhookAdds(t *testing.T) {
 	want(f, f.admit(f.pod("later")).Spec.Containers[1].Env, []corev1.EnvVar{{Name: "A", Value: "b"}})
 }
 
-func TestNoPodGoesUnjudgedWhileAPolicyMoves(t *testing.T) {
+func TestNoPodSkipsAPolicyThatMovesBetweenWebhookAndServer(t *testing.T) {
 	f := compilingMutations(t)
 	f.place("no exact form", pinStep, checkStep, uncompiledStep)
 	f.awaitPool("sandbox")
@@ -179,7 +179,7 @@ func TestNoPodGoesUnjudgedWhileAPolicyMoves(t *testing.T) {
 	}
 }
 
-func TestACompiledPolicyThatIsTamperedWithIsPutBack(t *testing.T) {
+func TestAModifiedCompiledPolicyIsRestored(t *testing.T) {
 	f := compiling(t)
 	f.place(inServer, checkStep)
 	policy := &registrationv1.ValidatingAdmissionPolicy{ObjectMeta: metav1.ObjectMeta{Name: "narthex"}}

@@ -86,7 +86,7 @@ func TestAPodOlderThanItsPolicyCanStillBeUpdatedAndFinalized(t *testing.T) {
 	want(f, &pod.Spec, spec)
 }
 
-func TestAForcedLabelComesBack(t *testing.T) {
+func TestARemovedForcedLabelIsRestored(t *testing.T) {
 	f := newFixture(t)
 	f.enforce("{uses: metadata, with: {labels: {billed: 'true'}}}")
 	pod := f.pod("p")
@@ -95,7 +95,7 @@ func TestAForcedLabelComesBack(t *testing.T) {
 	want(f, pod.Labels, map[string]string{"billed": "true", "own": "x"})
 }
 
-func TestTheOutputFedBackInIsUnchanged(t *testing.T) {
+func TestAdmittingAnAdmittedPodChangesNothing(t *testing.T) {
 	f := newFixture(t)
 	f.enforce(pinStep, sidecarStep, envStep, "{uses: securityDefaults}", "{uses: tolerations, with: {add: [{key: k, operator: Exists}]}}")
 	first := f.admit(f.pod("p", "initContainers: [{name: own, image: i}]"))
@@ -121,7 +121,7 @@ func TestALaterWebhookCannotUndoAStep(t *testing.T) {
 	f.refuse(f.pod("later"), `step "nodeSelector": spec.nodeSelector[pool]`)
 }
 
-func TestNoContainerCanStandInForTheSidecar(t *testing.T) {
+func TestNoContainerCanImpersonateTheSidecar(t *testing.T) {
 	f := newFixture(t)
 	f.enforce(sidecarStep)
 	pod := f.pod("p", "initContainers: [{name: first, image: i}, {name: proxy, image: mine, command: ['true']}]")
@@ -185,7 +185,7 @@ func TestNodeNameStillGetsTheSelectorAndNoGate(t *testing.T) {
 	want(f, pod.Spec.SchedulingGates, nil)
 }
 
-func TestAwkwardKeysAndMissingMapsArePatched(t *testing.T) {
+func TestEscapedKeysAndMissingMapsArePatched(t *testing.T) {
 	f := newFixture(t)
 	f.enforce(`{uses: metadata, with: {labels: {example.com/a: b}, annotations: {example.com/c: "~0/\"\n"}}}`)
 	bare, labelled := f.pod("bare"), f.pod("labelled")
@@ -234,7 +234,7 @@ func TestChangingAClassLeavesNothingStale(t *testing.T) {
 	want(f, f.admit(f.pod("p", "runtimeClassName: old", "priorityClassName: old", "automountServiceAccountToken: false")).Spec, wanted.Spec)
 }
 
-func TestALimitRangeDoesNotSpoilTheResult(t *testing.T) {
+func TestALimitRangesDefaultsDoNotCauseARefusal(t *testing.T) {
 	f := newFixture(t)
 	f.Add(t, harness.Parse(t, "{apiVersion: v1, kind: LimitRange, metadata: {name: l, namespace: %s}, spec: {limits: [{type: Container, default: {cpu: 1, memory: 1Gi}}]}}", f.name))
 	harness.Eventually(t, "the LimitRange", func() error {

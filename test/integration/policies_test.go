@@ -33,7 +33,7 @@ func TestAnInvalidPolicyIsRefusedOnApply(t *testing.T) {
 	}
 }
 
-func TestAContradictionDrawsAWarningOnApply(t *testing.T) {
+func TestAContradictionGivesAWarningOnApply(t *testing.T) {
 	f := newFixture(t)
 	f.enforce(pinStep)
 	rival := f.policy("steps: [{uses: nodeSelector, with: {labels: {pool: other}}}]")
@@ -43,8 +43,8 @@ func TestAContradictionDrawsAWarningOnApply(t *testing.T) {
 	harness.Contains(t, strings.Join(f.Warnings(), "\n"), `contradicts policy "`+f.name+`"`, "overrides spec.nodeSelector[pool]")
 }
 
-// smuggle stores a spec while nothing validates policies, as a restore from a backup can.
-func (f *fixture) smuggle(spec string) {
+// storeUnvalidated stores a spec while nothing validates policies, as a restore from a backup can.
+func (f *fixture) storeUnvalidated(spec string) {
 	f.Helper()
 	start := f.stopNarthex()
 	configurations, err := registration.Read(f.Context(), f)
@@ -55,9 +55,9 @@ func (f *fixture) smuggle(spec string) {
 	start()
 }
 
-func TestAnInvalidPolicyThatGetsInRefusesItsPods(t *testing.T) {
+func TestAStoredInvalidPolicyRefusesItsPods(t *testing.T) {
 	f := newFixture(t)
-	f.smuggle("steps: [" + pinStep + "], fromANewerRelease: true")
+	f.storeUnvalidated("steps: [" + pinStep + "], fromANewerRelease: true")
 	policy := f.AwaitPolicy(t, f.name, v1alpha1.ReasonRefusing)
 	harness.Contains(t, policy.Status.Conditions[0].Message, "spec.fromANewerRelease: unknown field")
 	f.awaitError("the policy is invalid")
@@ -67,7 +67,7 @@ func TestAnInvalidPolicyThatGetsInRefusesItsPods(t *testing.T) {
 func TestAnInvalidChangeIsHeldToTheLastGoodVersionAcrossARestart(t *testing.T) {
 	f := newFixture(t)
 	f.enforce(pinStep)
-	f.smuggle("steps: [{uses: missing}]")
+	f.storeUnvalidated("steps: [{uses: missing}]")
 	f.AwaitPolicy(t, f.name, v1alpha1.ReasonHeld)
 	f.stopNarthex()()
 	f.awaitPool("sandbox")

@@ -48,7 +48,7 @@ func TestAStoredPolicyThatFailsTheTypeCheck(t *testing.T) {
 	}
 
 	// One that was never in force is invalid like any other.
-	f.smuggle(spec)
+	f.storeUnvalidated(spec)
 	f.AwaitPolicy(t, f.name, v1alpha1.ReasonRefusing)
 	f.awaitError("the policy is invalid")
 
@@ -71,7 +71,7 @@ func TestAStoredPolicyThatFailsTheTypeCheck(t *testing.T) {
 }
 
 // The second pass finds the sidecar with the API server's additions and the later steps' edits.
-func TestASidecarDrawsNoWarningAboutItself(t *testing.T) {
+func TestASidecarGivesNoWarningAboutItself(t *testing.T) {
 	f := newFixture(t)
 	f.enforce(`{uses: sidecar, with: {container: {name: side, image: side, resources: {limits: {cpu: 1}}, volumeMounts: [{name: v, mountPath: /v}]},
   volumes: [{name: v, configMap: {name: c}}]}}`, envStep, "{uses: securityDefaults}")

@@ -1,4 +1,4 @@
-// Package changes reduces an informer's events to "here it is" and "it is gone".
+// Package changes reduces an informer's add, update and delete events to one callback.
 package changes
 
 import (
@@ -6,7 +6,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 )
 
-// Handler returns a handler that gives record each version of an object, and then its last as gone.
+// Handler calls record for each version of an object. When the object is deleted, it passes the last version with gone set.
 func Handler[T metav1.Object](record func(object T, gone bool)) cache.ResourceEventHandler {
 	return cache.ResourceEventHandlerFuncs{
 		AddFunc: func(object any) { record(object.(T), false) },

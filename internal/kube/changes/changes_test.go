@@ -9,7 +9,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 )
 
-func TestAGapInTheWatchHidesNoDeletion(t *testing.T) {
+func TestDeletionsMissedByTheWatchAreReported(t *testing.T) {
 	var got []string
 	handler := Handler(func(o *metav1.ObjectMeta, gone bool) { got = append(got, fmt.Sprint(o.UID, " ", gone)) })
 	first, second := &metav1.ObjectMeta{UID: "first"}, &metav1.ObjectMeta{UID: "second"}

@@ -21,8 +21,8 @@ import (
 // retryInterval is how often an informer asks for a kind that is missing.
 const retryInterval = time.Second
 
-// NewMapper suits manager.Options.MapperProvider. It knows Narthex's kinds without discovery,
-// so a request for a missing one fails with NotFound.
+// NewMapper is for manager.Options.MapperProvider. It maps Narthex's kinds without
+// discovery, so a request for a missing kind fails with NotFound.
 func NewMapper(config *rest.Config, httpClient *http.Client) (meta.RESTMapper, error) {
 	discovered, err := apiutil.NewDynamicRESTMapper(config, httpClient)
 	if err != nil {
@@ -47,8 +47,8 @@ func (m mapper) RESTMapping(kind schema.GroupKind, versions ...string) (*meta.RE
 	return m.RESTMapper.RESTMapping(kind, versions...)
 }
 
-// NewInformer suits cache.Options.NewInformer. A missing kind has no objects, so its informer
-// syncs as empty instead of holding up the whole cache.
+// NewInformer is for cache.Options.NewInformer. The informer of a missing kind
+// syncs as empty, instead of blocking the whole cache.
 func NewInformer(source cache.ListerWatcher, kind runtime.Object, resync time.Duration, indexers cache.Indexers) cache.SharedIndexInformer {
 	inner := cache.ToListerWatcherWithContext(source)
 	return cache.NewSharedIndexInformer(&cache.ListWatch{

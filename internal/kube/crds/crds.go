@@ -25,11 +25,11 @@ var ErrMissing = errors.New("the CustomResourceDefinition is missing")
 // Definition is one of Narthex's CustomResourceDefinitions. All are cluster-scoped.
 type Definition struct {
 	Kind, Plural string
-	// effect says what stops without it.
+	// effect says what stops working while the definition is missing.
 	effect string
 }
 
-// The definitions whose objects are not acted on as deleted when they go with their definition.
+// Controllers check these definitions before they act on a deletion, since deleting a definition deletes all its objects.
 var (
 	PodPolicies = Definition{v1alpha1.PodPolicyKind, "podpolicies", "no policy can be applied or changed"}
 	Tenants     = Definition{v1alpha1.TenantKind, "tenants", "no tenant is synced"}
@@ -53,7 +53,7 @@ func IsMissing(listErr error) bool {
 
 // Check returns ErrMissing unless the API server serves d, and is not deleting it. live must not read from a cache.
 func (d Definition) Check(ctx context.Context, live client.Reader) error {
-	// The definition is read first, so that it cannot finish going between the two calls unnoticed.
+	// Read the definition first. In the other order, a deletion that finishes between the two calls could go unnoticed.
 	definition := &metav1.PartialObjectMetadata{}
 	definition.SetGroupVersionKind(schema.GroupVersionKind{Group: "apiextensions.k8s.io", Version: "v1", Kind: "CustomResourceDefinition"})
 	switch err := live.Get(ctx, client.ObjectKey{Name: d.Name()}, definition); {

@@ -16,8 +16,9 @@ import (
 	"github.com/narthex-dev/narthex/internal/operator/health"
 )
 
-// UnknownFields warns of the fields of Tenants and VMPools that this build ignores, such as those
-// that a rollback has kept. A PodPolicy reports its own. The parts' checks report a list that fails.
+// UnknownFields warns of the fields of Tenants and VMPools that this build ignores, such as
+// those kept across a rollback. A PodPolicy reports its unknown fields in its own status. A
+// failed list is skipped, since other health checks report it.
 func UnknownFields(ctx context.Context, reader client.Reader) []health.Check {
 	var notes []string
 	for _, kind := range []struct {

@@ -43,7 +43,7 @@ func (m *Monitor) Start(ctx context.Context) error {
 	return nil
 }
 
-// observe keeps the last answer while the API server gives none.
+// observe records the result of a check. If the check itself failed, the metric keeps its last value.
 func (m *Monitor) observe(d Definition, err error) {
 	switch {
 	case errors.Is(err, ErrMissing):

@@ -13,8 +13,7 @@ import (
 
 const nodeFailureSeconds int64 = 300
 
-// Inputs are the objects from which the default admission plugins fill in
-// a new pod. One that is absent adds nothing.
+// Inputs are the objects that the default admission plugins read to complete a new pod. Each is optional.
 type Inputs struct {
 	LimitRanges []*corev1.LimitRange
 	Account     *corev1.ServiceAccount
@@ -46,7 +45,7 @@ func (s Inputs) Admit(pod *corev1.Pod) {
 	}
 }
 
-// NodeFailureTolerations returns the tolerations that the server adds to these.
+// NodeFailureTolerations returns the not-ready and unreachable tolerations that the server adds to a pod's own.
 func NodeFailureTolerations(have []corev1.Toleration) (added []corev1.Toleration) {
 	for _, key := range []string{corev1.TaintNodeNotReady, corev1.TaintNodeUnreachable} {
 		if !slices.ContainsFunc(have, func(t corev1.Toleration) bool {

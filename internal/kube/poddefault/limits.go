@@ -9,7 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// LimitRangerAnnotation is where the server notes what a LimitRange filled in.
+// LimitRangerAnnotation is where the server records what a LimitRange filled in.
 const LimitRangerAnnotation = "kubernetes.io/limit-ranger"
 
 func applyLimitRange(pod *corev1.Pod, limitRange *corev1.LimitRange) {
@@ -18,7 +18,7 @@ func applyLimitRange(pod *corev1.Pod, limitRange *corev1.LimitRange) {
 		if item.Type != corev1.LimitTypeContainer {
 			continue
 		}
-		// A LimitRange has defaults of its own, which a file does not show.
+		// The API server defaults a LimitRange's own fields from each other. One that is read from a file lacks those defaults.
 		for _, weakestFirst := range []corev1.ResourceList{item.Max, item.Default} {
 			maps.Copy(limits, weakestFirst)
 		}

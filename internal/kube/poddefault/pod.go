@@ -1,6 +1,6 @@
-// Package poddefault knows what the API server adds to a pod of its own accord.
-// The server's code for that is in k8s.io/kubernetes, which is not a library, so
-// an integration test holds this package to a real server.
+// Package poddefault reproduces the defaults and admission plugins with which the API server
+// completes a pod. The server's code for that is in k8s.io/kubernetes, which is not a library,
+// so an integration test compares this package with a real server.
 package poddefault
 
 import (

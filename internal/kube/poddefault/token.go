@@ -24,12 +24,12 @@ func TokenVolume(name string) corev1.Volume {
 	}}}
 }
 
-// SampleTokenName stands for the random name of that volume.
+// SampleTokenName is a placeholder for the random name of that volume.
 const SampleTokenName = TokenVolumePrefix + "xxxxx"
 
 func mountToken(spec *corev1.PodSpec) {
 	name, mounted := SampleTokenName, false
-	// The server takes any volume with the prefix for its own.
+	// The server reuses any volume whose name has the prefix.
 	given := slices.IndexFunc(spec.Volumes, IsTokenVolume)
 	if given >= 0 {
 		name = spec.Volumes[given].Name

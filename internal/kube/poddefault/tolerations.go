@@ -8,13 +8,13 @@ import (
 	"k8s.io/utils/ptr"
 )
 
-// NoScheduleToleration is the form in which admission plugins tolerate a taint.
+// NoScheduleToleration returns the toleration that admission plugins add for a taint's key.
 func NoScheduleToleration(key string) corev1.Toleration {
 	return corev1.Toleration{Key: key, Operator: corev1.TolerationOpExists, Effect: corev1.TaintEffectNoSchedule}
 }
 
-// PluginTolerations returns what two admission plugins add that are off by default and on in many managed
-// clusters: PodTolerationRestriction and ExtendedResourceToleration. The first also calls MergeTolerations.
+// PluginTolerations returns the tolerations that PodTolerationRestriction and ExtendedResourceToleration add. Those
+// plugins are off by default, and on in many managed clusters. The first also calls MergeTolerations.
 func PluginTolerations(pod *corev1.Pod) (added []corev1.Toleration) {
 	var keys []string
 	for _, c := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
@@ -44,12 +44,12 @@ func IsBestEffort(pod *corev1.Pod) bool {
 		!slices.ContainsFunc(pod.Spec.InitContainers, containerAsks) && !slices.ContainsFunc(pod.Spec.Containers, containerAsks)
 }
 
-// MergeTolerations joins lists as the server does: it keeps only what no other entry takes in.
+// MergeTolerations joins lists as the server does: it drops each toleration that another one covers.
 func MergeTolerations(lists ...[]corev1.Toleration) (kept []corev1.Toleration) {
 	all := slices.Concat(lists...)
 	for i, t := range all {
-		earlier := func(other corev1.Toleration) bool { return takesIn(other, t) }
-		later := func(other corev1.Toleration) bool { return takesIn(other, t) && !sameToleration(other, t) }
+		earlier := func(other corev1.Toleration) bool { return covers(other, t) }
+		later := func(other corev1.Toleration) bool { return covers(other, t) && !sameToleration(other, t) }
 		if !slices.ContainsFunc(kept, earlier) && !slices.ContainsFunc(all[i+1:], later) {
 			kept = append(kept, t)
 		}
@@ -61,7 +61,7 @@ func sameToleration(a, b corev1.Toleration) bool {
 	return a.MatchToleration(&b) && ptr.Equal(a.TolerationSeconds, b.TolerationSeconds)
 }
 
-func takesIn(wide, t corev1.Toleration) bool {
+func covers(wide, t corev1.Toleration) bool {
 	exists := wide.Operator == corev1.TolerationOpExists
 	shorter := wide.Effect == corev1.TaintEffectNoExecute && wide.TolerationSeconds != nil &&
 		(t.TolerationSeconds == nil || *t.TolerationSeconds > *wide.TolerationSeconds)

@@ -40,9 +40,9 @@ func (f Field) Within(parent Field) bool {
 type Change struct {
 	Kind  Kind
 	Field Field
-	// Path is the place as JSON Pointer segments, once earlier changes are made.
+	// Path is the field's JSON Pointer segments, after the earlier changes are applied.
 	Path []string
-	// From is the list position that a Moved item leaves.
+	// From is the list position that a Moved item had.
 	From int
 
 	value reflect.Value
@@ -58,13 +58,13 @@ func (c Change) Value() ([]byte, error) {
 	return data, nil
 }
 
-// Changes lists how after differs from before, one map key or list item at a
-// time. A default that after lacks is no change: the API server puts it back.
+// Changes lists how after differs from before, one map key or list item at a time. Removing
+// a default value is not a change, since the API server puts it back.
 func Changes(before, after *corev1.Pod) []Change {
-	return significant(&differ{itemize: true}, before, after)
+	return withoutRemovedDefaults(&differ{itemize: true}, before, after)
 }
 
-func significant(d *differ, before, after *corev1.Pod) []Change {
+func withoutRemovedDefaults(d *differ, before, after *corev1.Pod) []Change {
 	changes := d.compare(before, after)
 	if !slices.ContainsFunc(changes, func(c Change) bool { return c.Kind != Added }) {
 		return changes
@@ -75,7 +75,7 @@ func significant(d *differ, before, after *corev1.Pod) []Change {
 	return slices.DeleteFunc(changes, func(c Change) bool { return c.Kind != Added && !remaining.Touches(c.Field) })
 }
 
-// FieldSet answers which fields a list of changes touches.
+// FieldSet is the set of fields that a list of changes affects.
 type FieldSet struct {
 	changed, parents map[Field]bool
 }
@@ -92,10 +92,10 @@ func NewFieldSet(changes []Change) FieldSet {
 	return set
 }
 
-// Touches reports whether a change is at f, inside it or around it.
+// Touches reports whether f, a field inside f, or a parent of f has changed.
 func (s FieldSet) Touches(f Field) bool { return s.parents[f] || s.Covers(f) }
 
-// Covers reports whether a change is at f or around it.
+// Covers reports whether f or a parent of f has changed.
 func (s FieldSet) Covers(f Field) bool {
 	if s.changed[f] {
 		return true

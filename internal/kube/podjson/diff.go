@@ -24,11 +24,11 @@ type segment struct {
 }
 
 type differ struct {
-	// itemize reports a new map, list or struct by its parts. Such changes
-	// describe well, but are no JSON patch: nothing creates their parent.
+	// itemize makes the differ report each part of a new map, list or struct. Such changes suit
+	// messages, but are not a valid JSON patch, since nothing creates their parent.
 	itemize bool
-	// written reports whether the source JSON has the empty struct at a path.
-	written func(path []string) bool
+	// beforeEdit reports whether the source JSON has a value, such as an empty object, at a path.
+	inSource func(path []string) bool
 
 	path    []segment
 	changes []Change
@@ -76,7 +76,7 @@ func (d *differ) member(before, after reflect.Value, was, is bool) {
 	switch {
 	case was && is, d.itemize && collection:
 		d.value(before, after)
-	case plainStruct && (was || d.itemize || d.written(d.pointer(true))):
+	case plainStruct && (was || d.itemize || d.inSource(d.pointer(true))):
 		// It may hold unknown fields, so it is never replaced or removed whole.
 		d.members(before, after)
 	case was:
@@ -130,13 +130,13 @@ func (d *differ) record(kind Kind, value reflect.Value) {
 	d.changes = append(d.changes, Change{Kind: kind, Field: Field(name.String()), Path: d.pointer(false), value: value})
 }
 
-func (d *differ) pointer(inSource bool) []string {
+func (d *differ) pointer(beforeEdit bool) []string {
 	path := make([]string, len(d.path))
 	for i, s := range d.path {
 		switch {
 		case s.index < 0:
 			path[i] = s.member + s.key
-		case inSource:
+		case beforeEdit:
 			path[i] = strconv.Itoa(s.source)
 		default:
 			path[i] = strconv.Itoa(s.index)

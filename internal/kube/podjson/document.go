@@ -41,7 +41,7 @@ func Decode(data []byte) (*Document, error) {
 	if doc.Pod == nil {
 		return nil, errors.New("decoding the pod: it is null")
 	}
-	// The API server's bookkeeping is large, and is nothing for a step to read or edit.
+	// managedFields is large, and no step should read or edit it.
 	doc.managed, doc.Pod.ManagedFields = doc.Pod.ManagedFields, nil
 	// Most requests need neither of these, and each costs another pass over data.
 	doc.tree = sync.OnceValues(func() (map[string]any, error) {
@@ -67,7 +67,8 @@ func Of(pod *corev1.Pod) *Document {
 	}
 }
 
-// IsManaged reports whether a client wrote a field. The API server notes that before admission, which adds to no client's fields.
+// IsManaged reports whether a client wrote a field, according to managedFields. The API server
+// records that before admission, so fields that admission sets are not included.
 func (d *Document) IsManaged(path ...string) bool {
 	keys := make([]string, len(path))
 	for i, name := range path {
@@ -83,10 +84,10 @@ func (d *Document) IsManaged(path ...string) bool {
 // Edits returns the changes that turn the document's JSON into edited, in the
 // order in which they must be made.
 func (d *Document) Edits(edited *corev1.Pod) []Change {
-	return significant(&differ{written: d.written}, d.Pod, edited)
+	return withoutRemovedDefaults(&differ{inSource: d.inSource}, d.Pod, edited)
 }
 
-func (d *Document) written(path []string) bool {
+func (d *Document) inSource(path []string) bool {
 	tree, err := d.tree()
 	return err == nil && find(tree, path) != nil
 }

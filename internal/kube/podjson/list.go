@@ -10,8 +10,8 @@ import (
 // identityFields are the members that tell a list's items apart, best first.
 var identityFields = []string{"mountPath", "name", "key", "topologyKey", "ip", "conditionType"}
 
-// mostComparisons bounds the search for equal items in a list without names.
-const mostComparisons = 4096
+// maxComparisons limits the search for equal items in a list without names.
+const maxComparisons = 4096
 
 const unpaired = -1
 
@@ -59,7 +59,7 @@ func (d *differ) items(before, after reflect.Value) {
 
 func (d *differ) item(before, after reflect.Value) {
 	// An empty item may be null in the source, and null has no members to edit.
-	if !d.itemize && before.IsZero() && !after.IsZero() && !d.written(d.pointer(true)) {
+	if !d.itemize && before.IsZero() && !after.IsZero() && !d.inSource(d.pointer(true)) {
 		d.record(Changed, after)
 		return
 	}
@@ -99,7 +99,7 @@ func pair(before, after reflect.Value, oldNames, newNames []string) []int {
 		free[name] = append(free[name], i)
 	}
 	// Among items that share a name, equal ones pair first and the rest in order.
-	budget := mostComparisons + after.Len()
+	budget := maxComparisons + after.Len()
 	for place, name := range newNames {
 		source[place] = unpaired
 		for n, i := range free[name] {

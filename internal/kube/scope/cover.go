@@ -7,9 +7,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// Cover returns at most limit scopes that together hold every pod of the given
-// ones, and of which no two hold the same pod. It holds no other pods if the
-// limit allows that; otherwise it is looser, but never tighter.
+// Cover returns at most limit disjoint scopes that together match every pod that the given scopes match. If the
+// limit allows, they match no other pods. Otherwise they match more pods, never fewer.
 func Cover(scopes []Scope, limit int) []Scope {
 	var sorted []Scope
 	for _, s := range scopes {
@@ -18,10 +17,10 @@ func Cover(scopes []Scope, limit int) []Scope {
 		}
 	}
 	slices.SortFunc(sorted, func(a, b Scope) int { return slices.CompareFunc(a, b, compareRequirements) })
-	if exact, ok := separate(merge(sorted), limit); ok {
+	if exact, ok := makeDisjoint(merge(sorted), limit); ok {
 		return exact
 	}
-	if loose, ok := separate(merge(loosen(sorted)), limit); ok {
+	if loose, ok := makeDisjoint(merge(loosen(sorted)), limit); ok {
 		return loose
 	}
 	return []Scope{common(sorted)}
@@ -66,9 +65,9 @@ func mergeAt(scopes []Scope, position int) []Scope {
 	return merged
 }
 
-// separate takes from each scope the pods of those before it.
-func separate(scopes []Scope, limit int) ([]Scope, bool) {
-	// Broad scopes go first, since they often swallow the narrow ones whole.
+// makeDisjoint removes from each scope the pods of the scopes before it. It fails if that needs more than limit scopes.
+func makeDisjoint(scopes []Scope, limit int) ([]Scope, bool) {
+	// Broad scopes go first, since they often contain the narrow ones.
 	slices.SortStableFunc(scopes, func(a, b Scope) int { return len(a) - len(b) })
 	var disjoint []Scope
 	for _, s := range scopes {
@@ -105,7 +104,7 @@ func (s Scope) minus(other Scope) []Scope {
 	return pieces
 }
 
-// loosen keeps one In requirement of each scope: that on the most used label.
+// loosen keeps only one In requirement of each scope: the one on the label that most scopes use.
 func loosen(scopes []Scope) []Scope {
 	uses := map[Label]int{}
 	for _, s := range scopes {
@@ -115,10 +114,10 @@ func loosen(scopes []Scope) []Scope {
 	}
 	loose := slices.Clone(scopes)
 	for i, s := range scopes {
-		most := 0
+		maxUses := 0
 		for _, r := range s {
-			if r.Operator == metav1.LabelSelectorOpIn && uses[r.Label] > most {
-				loose[i], most = Scope{r}, uses[r.Label]
+			if r.Operator == metav1.LabelSelectorOpIn && uses[r.Label] > maxUses {
+				loose[i], maxUses = Scope{r}, uses[r.Label]
 			}
 		}
 	}

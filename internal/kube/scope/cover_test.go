@@ -60,7 +60,7 @@ func TestEmptyAgreesWithKubernetes(t *testing.T) {
 	})
 }
 
-func TestCoverHoldsEveryPodExactlyOnce(t *testing.T) {
+func TestCoverMatchesEveryPodExactlyOnce(t *testing.T) {
 	const ample = 1000
 	seeded.Check(t, func(t *rapid.T) {
 		var given []Scope

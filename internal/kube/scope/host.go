@@ -2,14 +2,14 @@ package scope
 
 import "github.com/narthex-dev/narthex/api/v1alpha1"
 
-// OnHost says a scope as the API server can: a tenant's name is a label of its namespaces,
-// and its own labels are left to the webhook.
-func OnHost(s Scope) (said Scope) {
+// OnHost rewrites a scope into requirements that the API server can evaluate. A tenant's name becomes a namespace
+// label. Requirements on the Tenant's own labels are dropped, and the webhook evaluates them.
+func OnHost(s Scope) (rewritten Scope) {
 	for _, r := range s.Without(Tenant) {
 		if r.Subject == TenantName {
 			r.Label = Label{Subject: Namespace, Key: v1alpha1.TenantLabel}
 		}
-		said = said.And(r)
+		rewritten = rewritten.And(r)
 	}
-	return said
+	return rewritten
 }

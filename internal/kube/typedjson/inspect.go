@@ -127,7 +127,7 @@ func describe(t reflect.Type) string {
 	}
 }
 
-// Describe words a field error for a user, without a heading that its detail makes redundant.
+// Describe formats a field error for a user. It omits the error's type where the detail makes it redundant.
 func Describe(err *field.Error) string {
 	if _, omitted := err.BadValue.(field.OmitValueType); omitted || err.Type == field.ErrorTypeForbidden {
 		return err.Field + ": " + err.Detail

@@ -8,8 +8,8 @@ import (
 )
 
 const (
-	longestName = 100
-	mostListed  = 20
+	maxNameLength = 100
+	maxListed     = 20
 )
 
 // Suggest returns the end of a message about an unknown name: the known name
@@ -18,7 +18,7 @@ func Suggest(name string, known []string) string {
 	if nearest, ok := Nearest(name, known); ok {
 		return fmt.Sprintf("; did you mean %q?", nearest)
 	}
-	if len(known) == 0 || len(known) > mostListed {
+	if len(known) == 0 || len(known) > maxListed {
 		return ""
 	}
 	return "; expected one of " + strings.Join(known, ", ")
@@ -26,13 +26,13 @@ func Suggest(name string, known []string) string {
 
 // Nearest returns the known name that name is a likely misspelling of.
 func Nearest(name string, known []string) (string, bool) {
-	if len(name) > longestName {
+	if len(name) > maxNameLength {
 		return "", false
 	}
-	nearest, least := "", max(2, len(name)/3)+1
+	nearest, bestDistance := "", max(2, len(name)/3)+1
 	for _, candidate := range known {
-		if distance := levenshtein.ComputeDistance(strings.ToLower(name), strings.ToLower(candidate)); distance < least {
-			nearest, least = candidate, distance
+		if distance := levenshtein.ComputeDistance(strings.ToLower(name), strings.ToLower(candidate)); distance < bestDistance {
+			nearest, bestDistance = candidate, distance
 		}
 	}
 	return nearest, nearest != ""

@@ -13,7 +13,7 @@ import (
 	"github.com/narthex-dev/narthex/internal/policy/render"
 )
 
-// Effect is what would become of a workload's next pod.
+// Effect is what would happen to a workload's next pod.
 type Effect string
 
 // The effects, mildest first.
@@ -30,7 +30,7 @@ type Finding struct {
 	Namespace  string `json:"namespace"`
 	Name       string `json:"name"`
 	Effect     Effect `json:"effect"`
-	// Policies are those that bring it about.
+	// Policies are the policies that cause the effect.
 	Policies []string `json:"policies"`
 	// Details are the failures, or the fields that change. They hold no value of a variable or an annotation.
 	Details []string `json:"details"`
@@ -39,12 +39,12 @@ type Finding struct {
 // Report is a whole audit.
 type Report struct {
 	Examined int `json:"examined"`
-	// Nodes is how many were tried. Without one, nothing is called unschedulable.
+	// Nodes is the number of nodes considered. If it is zero, no pod is reported as unschedulable.
 	Nodes    int       `json:"nodes"`
 	Findings []Finding `json:"findings"`
 }
 
-// Source is a cluster, or files that stand for one.
+// Source is a cluster, or files that describe one.
 type Source struct {
 	// ClusterObjects holds the Namespaces, Nodes, RuntimeClasses and Narthex's own objects.
 	ClusterObjects []*manifest.Object
@@ -66,21 +66,21 @@ func FromFiles(objects []*manifest.Object) Source {
 	}}
 }
 
-// Run compares what two chains make of each workload. It keeps only the findings.
+// Run compares the results of two chains for each workload. It keeps only the findings in memory.
 func Run(ctx context.Context, renderer render.Renderer, current, proposed *policy.Chain, source Source) (Report, error) {
 	renderer.ClusterObjects = slices.Concat(renderer.ClusterObjects, source.ClusterObjects)
 	a, err := newAuditor(renderer, current, proposed)
 	if err != nil {
 		return Report{}, err
 	}
-	var mistakes []error
+	var errs []error
 	err = source.EachWorkload(ctx, func(w manifest.Workload) error {
-		if err := a.examine(ctx, w); err != nil {
-			mistakes = append(mistakes, err)
+		if err := a.audit(ctx, w); err != nil {
+			errs = append(errs, err)
 		}
 		return ctx.Err()
 	})
-	return a.report, errors.Join(append(mistakes, err)...)
+	return a.report, errors.Join(append(errs, err)...)
 }
 
 type auditor struct {
@@ -104,7 +104,7 @@ func newAuditor(renderer render.Renderer, current, proposed *policy.Chain) (*aud
 	return a, err
 }
 
-func (a *auditor) examine(ctx context.Context, w manifest.Workload) error {
+func (a *auditor) audit(ctx context.Context, w manifest.Workload) error {
 	before, err := a.current(ctx, w)
 	if err != nil {
 		return err
@@ -150,8 +150,8 @@ func compare(before, after policy.Result, nodes nodes) (f Finding) {
 			f.Policies = append(f.Policies, record.Policy)
 		}
 	}
-	if obstacle := nodes.obstacle(after.Pod); obstacle != "" && nodes.obstacle(before.Pod) == "" {
-		f.Effect, f.Details = Unschedulable, slices.Insert(f.Details, 0, obstacle)
+	if reason := nodes.whyUnschedulable(after.Pod); reason != "" && nodes.whyUnschedulable(before.Pod) == "" {
+		f.Effect, f.Details = Unschedulable, slices.Insert(f.Details, 0, reason)
 	}
 	return f
 }

@@ -15,11 +15,11 @@ import (
 	"github.com/narthex-dev/narthex/internal/manifest"
 )
 
-// workloadPageSize is small, since judging a very large pod twice can take a second.
+// workloadPageSize is small, since running two chains on a very large pod can take a second.
 const workloadPageSize = 20
 
 var (
-	backgroundKinds = []string{
+	clusterObjectKinds = []string{
 		"Namespace", "Node", "RuntimeClass.node.k8s.io", "PodPolicy.narthex.dev", "VMPool.narthex.dev", "Tenant.narthex.dev",
 	}
 	workloadKinds = []string{
@@ -28,8 +28,8 @@ var (
 	}
 )
 
-// FromCluster reads the background at once, and the workloads only as they are visited.
-// It works where Narthex is not installed.
+// FromCluster reads the ClusterObjects at once, and the workloads only as they
+// are visited. It works where Narthex is not installed.
 func FromCluster(ctx context.Context, lister *listing.Lister) (Source, error) {
 	source := Source{EachWorkload: func(ctx context.Context, visit func(manifest.Workload) error) error {
 		return eachObject(ctx, lister.WithPageSize(workloadPageSize), workloadKinds, func(o *manifest.Object) error {
@@ -37,7 +37,7 @@ func FromCluster(ctx context.Context, lister *listing.Lister) (Source, error) {
 			return visit(w)
 		})
 	}}
-	err := eachObject(ctx, lister, backgroundKinds, func(o *manifest.Object) error {
+	err := eachObject(ctx, lister, clusterObjectKinds, func(o *manifest.Object) error {
 		source.ClusterObjects = append(source.ClusterObjects, o)
 		return nil
 	})
@@ -50,15 +50,16 @@ func eachObject(ctx context.Context, lister *listing.Lister, kinds []string, vis
 		if meta.IsNoMatchError(err) {
 			continue
 		}
-		if err == nil {
-			err = lister.Each(ctx, mapping, listing.Full, func(data jsontext.Value) error {
-				o, err := trim(mapping.GroupVersionKind, data)
-				if o == nil || err != nil {
-					return err
-				}
-				return visit(o)
-			})
+		if err != nil {
+			return fmt.Errorf("listing %s: %w", kind, err)
 		}
+		err = lister.Each(ctx, mapping, listing.Full, func(data jsontext.Value) error {
+			o, err := trim(mapping.GroupVersionKind, data)
+			if o == nil || err != nil {
+				return err
+			}
+			return visit(o)
+		})
 		if err != nil {
 			return fmt.Errorf("listing %s: %w", kind, err)
 		}
@@ -98,7 +99,7 @@ func trim(kind schema.GroupVersionKind, data jsontext.Value) (*manifest.Object, 
 	return docs[0].Root(), nil
 }
 
-// isRedundant is true of what has finished, and of a template that is listed under its owner.
+// isRedundant is true for a finished pod or Job, and for a ReplicaSet or Job whose owner is audited instead.
 func (s *storedObject) isRedundant() bool {
 	owner := metav1.GetControllerOfNoCopy(&s.Metadata)
 	return s.Status.Phase == corev1.PodSucceeded || s.Status.Phase == corev1.PodFailed || s.Status.CompletionTime != "" ||

@@ -53,7 +53,8 @@ type result struct {
 	Resources []corev1.ObjectReference `json:"resources"`
 }
 
-// PolicyReports returns one for each namespace that has a finding. A change is a warning, and the rest are failures.
+// PolicyReports returns a PolicyReport for each namespace that has a finding. A
+// change is a warning, and other effects are failures.
 func (r Report) PolicyReports() (reports []metav1.Object) {
 	byNamespace := map[string]*PolicyReport{}
 	for _, f := range r.Findings {

@@ -1,7 +1,6 @@
 package audit
 
 import (
-	"cmp"
 	"encoding/json"
 	"fmt"
 	"slices"
@@ -19,7 +18,7 @@ import (
 	"github.com/narthex-dev/narthex/internal/policy/render"
 )
 
-// nodes go by labels and taints. Free capacity changes by the minute, and is left out.
+// nodes decides whether a pod fits by labels and taints. It ignores free capacity, which changes all the time.
 type nodes struct {
 	all     []*corev1.Node
 	classes []*nodev1.RuntimeClass
@@ -32,7 +31,10 @@ func readNodes(objects []*manifest.Object) (n nodes, err error) {
 		}
 		node := &corev1.Node{}
 		data, err := o.JSON()
-		if err := cmp.Or(err, json.Unmarshal(data, node)); err != nil {
+		if err != nil {
+			return n, err
+		}
+		if err := json.Unmarshal(data, node); err != nil {
 			return n, o.Position("").Errorf("%s: %v", o, err)
 		}
 		n.all = append(n.all, node)
@@ -41,8 +43,8 @@ func readNodes(objects []*manifest.Object) (n nodes, err error) {
 	return n, err
 }
 
-// obstacle says why no node would take a pod, or is empty.
-func (n nodes) obstacle(pod *corev1.Pod) string {
+// whyUnschedulable says why the pod fits no node. It returns "" if the pod fits one.
+func (n nodes) whyUnschedulable(pod *corev1.Pod) string {
 	if len(n.all) == 0 {
 		return ""
 	}
@@ -60,10 +62,10 @@ func (n nodes) obstacle(pod *corev1.Pod) string {
 		if !matches || !labels.SelectorFromValidatedSet(ofClass.NodeSelector).Matches(labels.Set(node.Labels)) {
 			continue
 		}
-		if _, repelled := scheduling.FindMatchingUntoleratedTaint(logr.Discard(), node.Spec.Taints, tolerations,
+		if _, untolerated := scheduling.FindMatchingUntoleratedTaint(logr.Discard(), node.Spec.Taints, tolerations,
 			func(t *corev1.Taint) bool {
 				return t.Effect != corev1.TaintEffectPreferNoSchedule
-			}, true); !repelled {
+			}, true); !untolerated {
 			return ""
 		}
 		tainted++

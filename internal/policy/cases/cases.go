@@ -1,4 +1,4 @@
-// Package cases runs users' tests of their policies: an input, and what should become of it.
+// Package cases runs users' tests of their policies, each of which has an input and an expected result.
 package cases
 
 import (
@@ -41,14 +41,14 @@ type testCase struct {
 }
 
 type expectation struct {
-	// Refused and Warnings are parts of messages.
+	// Refused and Warnings are substrings of the expected messages.
 	Refused   []string        `json:"refused"`
 	Warnings  []string        `json:"warnings"`
 	Unchanged bool            `json:"unchanged"`
 	Pod       json.RawMessage `json:"pod"`
 }
 
-// Result is how one case came out. It passed if it has no problem.
+// Result is the outcome of one case. The case passed if Problems is empty.
 type Result struct {
 	Name string
 	manifest.Position
@@ -77,7 +77,10 @@ func read(o *manifest.Object) (c testCase, input []*manifest.Object, err error) 
 		return c, nil, o.Position("kind").Errorf("%s: expected a %s of %s", o, render.TestKind, v1alpha1.GroupVersion)
 	}
 	data, err := o.JSON()
-	if err := cmp.Or(err, o.FieldErrors(typedjson.Decode(data, &c, nil))); err != nil {
+	if err != nil {
+		return c, nil, err
+	}
+	if err := o.FieldErrors(typedjson.Decode(data, &c, nil)); err != nil {
 		return c, nil, err
 	}
 	if input, err = o.Embedded("input"); err != nil {
@@ -119,17 +122,17 @@ func run(ctx context.Context, renderer render.Renderer, o *manifest.Object) (pro
 		renderer.Tenant = new(plugin.Tenant(*c.Tenant))
 	}
 	err = renderer.Evaluate(ctx, input, func(outcome render.Outcome) (err error) {
-		problems, err = c.Expect.judge(outcome)
+		problems, err = c.Expect.compare(outcome)
 		return err
 	})
 	return problems, err
 }
 
-func (e expectation) judge(o render.Outcome) (problems []string, err error) {
-	problems = lacking("warning", e.Warnings, o.Warnings)
+func (e expectation) compare(o render.Outcome) (problems []string, err error) {
+	problems = missingMessages("warning", e.Warnings, o.Warnings)
 	switch {
 	case len(e.Refused) > 0:
-		return append(problems, lacking("failure", e.Refused, o.Failures)...), nil
+		return append(problems, missingMessages("failure", e.Refused, o.Failures)...), nil
 	case len(o.Failures) > 0:
 		return append(problems, "the pod is refused: "+join(o.Failures)), nil
 	case e.Unchanged:
@@ -138,15 +141,18 @@ func (e expectation) judge(o render.Outcome) (problems []string, err error) {
 		}
 		return problems, nil
 	}
-	var want any
 	got, err := o.Before.Object(o.Pod)
-	if err := cmp.Or(err, json.Unmarshal(e.Pod, &want)); err != nil {
+	if err != nil {
+		return nil, err
+	}
+	var want any
+	if err := json.Unmarshal(e.Pod, &want); err != nil {
 		return nil, err
 	}
 	return append(problems, mismatches("", want, got)...), nil
 }
 
-func lacking(kind string, parts []string, findings []policy.Finding) (problems []string) {
+func missingMessages(kind string, parts []string, findings []policy.Finding) (problems []string) {
 	for _, part := range parts {
 		if !slices.ContainsFunc(findings, func(f policy.Finding) bool { return strings.Contains(f.String(), part) }) {
 			problems = append(problems, fmt.Sprintf("no %s has %q; got %s", kind, part, cmp.Or(join(findings), "none")))

@@ -15,7 +15,7 @@ func Failed(results []Result) (count int) {
 	return count
 }
 
-// WriteText gives each case a line, and each problem another.
+// WriteText writes one line for each case, and one for each problem.
 func WriteText(out io.Writer, results []Result) error {
 	var text strings.Builder
 	for _, r := range results {
@@ -59,8 +59,9 @@ func WriteJUnit(out io.Writer, results []Result) error {
 		suite.Cases = append(suite.Cases, c)
 	}
 	data, err := xml.MarshalIndent(suite, "  ", "  ")
-	if err == nil {
-		_, err = fmt.Fprintf(out, "%s<testsuites>\n%s\n</testsuites>\n", xml.Header, data)
+	if err != nil {
+		return err
 	}
+	_, err = fmt.Fprintf(out, "%s<testsuites>\n%s\n</testsuites>\n", xml.Header, data)
 	return err
 }

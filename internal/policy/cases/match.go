@@ -8,8 +8,8 @@ import (
 	"strings"
 )
 
-// mismatches compares JSON values. want need not name all that got has: a map's other members,
-// and a list's other items, are passed over. Null, or an empty list, stands for nothing there.
+// mismatches compares JSON values. want may be a subset of got: extra map members and list items are
+// ignored. Null or an empty list in want means that got must have nothing there.
 func mismatches(at string, want, got any) (problems []string) {
 	switch want := want.(type) {
 	case map[string]any:

@@ -8,7 +8,7 @@ import (
 )
 
 // The generated cases meet each of these pairs of step and pod only now and then.
-func TestTheServerKeepsWhatTheAuthorWroteAsTheChainDoes(t *testing.T) {
+func TestCompiledStepsPreserveTheAuthorsValuesLikeTheChain(t *testing.T) {
 	container := func(members string) string { return "{spec: {containers: [{name: c, image: i, " + members + "}]}}" }
 	variables := []string{
 		container(`env: [{name: A, value: "$$(HOST)"}, {name: B, value: "$(URL)"}, {name: HOST, value: own}, {name: HOST, value: "$(HOST)x"}]`),

@@ -17,18 +17,18 @@ const always, never, null, none = "true", "false", "null", "[]"
 
 var (
 	variableName = regexp.MustCompile(`variables\.v\d+`)
-	// needsNoName is a name already, or a short constant.
-	needsNoName = regexp.MustCompile(`^(variables\.v\d+|true|false|\[\]|"[-./\w]*")$`)
+	// needsNoVariable matches a variable or a short constant.
+	needsNoVariable = regexp.MustCompile(`^(variables\.v\d+|true|false|\[\]|"[-./\w]*")$`)
 )
 
-// variables are evaluated by the server when first used. Equal expressions share one.
+// variables are the policy's CEL variables, which the API server evaluates lazily. Equal expressions share one variable.
 type variables struct {
 	all    []admissionv1.Variable
 	byText map[string]string
 }
 
 func (v *variables) Let(expression string) string {
-	if needsNoName.MatchString(expression) {
+	if needsNoVariable.MatchString(expression) {
 		return expression
 	}
 	if v.byText[expression] == "" {
@@ -57,7 +57,8 @@ func (v *variables) usedBy(expression string) (used []admissionv1.Variable) {
 	return used
 }
 
-// combine leaves out the operator's neutral terms, and nests evenly, since the parser's depth is limited.
+// combine joins terms with an operator, leaving out its identity element. It
+// builds a balanced tree, since the parser's depth is limited.
 func combine(operator, neutral string, terms ...string) string {
 	terms = slices.DeleteFunc(slices.Clone(terms), func(term string) bool { return term == neutral })
 	switch half := len(terms) / 2; len(terms) {
@@ -99,7 +100,7 @@ func choose(condition, then, otherwise string) string {
 	}
 }
 
-// differs also takes a constant and null, which the type checker would not compare.
+// differs returns a != b. It folds a string constant against null, which the type checker would reject.
 func differs(a, b string) string {
 	if a == b {
 		return never
@@ -117,7 +118,7 @@ func labelsOf(subject scope.Subject) string {
 	return "object.metadata.?labels"
 }
 
-// inScope leaves out what the policy's selectors have already made sure of.
+// inScope returns CEL that is true for the pods in s. It omits the requirements that given already implies.
 func inScope(s, given scope.Scope) string {
 	var terms []string
 	for _, r := range s {
@@ -127,7 +128,8 @@ func inScope(s, given scope.Scope) string {
 		label := labelsOf(r.Subject) + "[?" + plugin.Literal(r.Key) + "]"
 		term := label + ".hasValue()"
 		if len(r.Values) > 0 {
-			term = label + ".optMap(value, value in " + plugin.Literal(r.Values) + ").orValue(false)"
+			// optMap would be shorter, but Kubernetes 1.30 cannot compile it on an optional index.
+			term = allOf(term, label+".value() in "+plugin.Literal(r.Values))
 		}
 		if r.Operator == metav1.LabelSelectorOpNotIn || r.Operator == metav1.LabelSelectorOpDoesNotExist {
 			term = not(term)

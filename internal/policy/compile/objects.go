@@ -10,18 +10,19 @@ import (
 	"github.com/narthex-dev/narthex/plugin"
 )
 
-// Name is that of every compiled object.
+// Name is the name of every compiled object.
 const Name = "narthex"
 
-// WebhookPods is the new pods that are left to the webhook, which then runs the whole chain on
-// them. It is called for those anyway, and only one place can say which step has the last word.
+// WebhookPods selects the new pods that the compiled policies skip. The webhook is called for those pods anyway, and
+// runs the whole chain on them. If both ran part of it, each would refuse the other's overrides.
 type WebhookPods struct {
 	Scopes []scope.Scope
-	// Classes are runtime classes. A pod may get one from the compiled edits, so only the checks go by them.
+	// Classes are runtime classes. The compiled mutation may set a pod's class, so only the validation skips pods by class.
 	Classes []string
 }
 
-// Objects are nil where there is nothing to do. The mutating pair is the same in v1beta1 but for its apiVersion.
+// Objects are the compiled policies and their bindings. A pair is nil if it has nothing to do.
+// The mutating pair differs between v1 and v1beta1 only in its apiVersion.
 type Objects struct {
 	Mutating          *admissionv1.MutatingAdmissionPolicy
 	MutatingBinding   *admissionv1.MutatingAdmissionPolicyBinding
@@ -32,8 +33,8 @@ type Objects struct {
 // The API server drops a message of more than 5 KiB.
 const message = `[variables.failures.join("; ")].map(text, size(text) > 4000 ? text.substring(0, 4000) + "..." : text)[0]`
 
-// Objects spells out every default, so that the result compares equal to what the API server stores.
-func (s *Split) Objects(handover WebhookPods) (o Objects, err error) {
+// Objects builds the policies. It sets every default explicitly, so that they compare equal to what the API server stores.
+func (s *Split) Objects(webhookPods WebhookPods) (o Objects, err error) {
 	var scopes []scope.Scope
 	for _, p := range s.inServer {
 		scopes = append(scopes, scope.OnHost(p.Scope))
@@ -42,7 +43,7 @@ func (s *Split) Objects(handover WebhookPods) (o Objects, err error) {
 	if len(cover) == 0 {
 		return o, nil
 	}
-	written, err := s.write(s.inServer, cover[0], handover.Scopes)
+	chain, err := s.translate(s.inServer, cover[0], webhookPods.Scopes)
 	if err != nil {
 		return o, err
 	}
@@ -50,15 +51,15 @@ func (s *Split) Objects(handover WebhookPods) (o Objects, err error) {
 	kind := func(version, kind string) metav1.TypeMeta {
 		return metav1.TypeMeta{APIVersion: admissionv1.GroupName + "/" + version, Kind: kind}
 	}
-	if len(handover.Classes) > 0 {
-		written.failures = `object.spec.?runtimeClassName.orValue("") in ` + plugin.Literal(handover.Classes) +
-			" ? [] : " + written.failures
+	if len(webhookPods.Classes) > 0 {
+		chain.failures = `object.spec.?runtimeClassName.orValue("") in ` + plugin.Literal(webhookPods.Classes) +
+			" ? [] : " + chain.failures
 	}
 	o.Validating = &admissionv1.ValidatingAdmissionPolicy{
 		TypeMeta: kind("v1", "ValidatingAdmissionPolicy"), ObjectMeta: named, Spec: admissionv1.ValidatingAdmissionPolicySpec{
 			MatchConstraints: newPods(cover[0]), FailurePolicy: new(admissionv1.Fail),
-			Variables: append(written.variables.usedBy(written.failures+" "+written.exempted),
-				admissionv1.Variable{Name: "failures", Expression: "dyn(" + written.failures + ")"}),
+			Variables: append(chain.variables.usedBy(chain.failures+" "+chain.exempted),
+				admissionv1.Variable{Name: "failures", Expression: "dyn(" + chain.failures + ")"}),
 			Validations: []admissionv1.Validation{{
 				Expression:        "size(variables.failures) == 0",
 				MessageExpression: message,
@@ -67,9 +68,9 @@ func (s *Split) Objects(handover WebhookPods) (o Objects, err error) {
 			}},
 		},
 	}
-	if written.exempted != none {
+	if chain.exempted != none {
 		o.Validating.Spec.AuditAnnotations = []admissionv1.AuditAnnotation{{
-			Key: "exempted", ValueExpression: "dyn(" + written.exempted + `).join(",")`,
+			Key: "exempted", ValueExpression: "dyn(" + chain.exempted + `).join(",")`,
 		}}
 	}
 	o.ValidatingBinding = &admissionv1.ValidatingAdmissionPolicyBinding{
@@ -78,23 +79,23 @@ func (s *Split) Objects(handover WebhookPods) (o Objects, err error) {
 			PolicyName: Name, ValidationActions: []admissionv1.ValidationAction{admissionv1.Deny},
 		},
 	}
-	if written.patch == "" {
+	if chain.patch == "" {
 		return o, nil
 	}
-	// A second pass doubles the cost. Without one, a pod whose forced field another webhook changes is refused, not put right.
-	again := admissionv1.NeverReinvocationPolicy
-	if written.reactive ||
-		slices.ContainsFunc(slices.Concat(scopes, handover.Scopes), func(s scope.Scope) bool { return s.Reads(scope.Pod) }) {
-		again = admissionv1.IfNeededReinvocationPolicy
+	// Reinvocation doubles the cost. Without it, a pod whose forced field another webhook changes is refused instead of corrected.
+	reinvocation := admissionv1.NeverReinvocationPolicy
+	if chain.needsReinvocation ||
+		slices.ContainsFunc(slices.Concat(scopes, webhookPods.Scopes), func(s scope.Scope) bool { return s.Reads(scope.Pod) }) {
+		reinvocation = admissionv1.IfNeededReinvocationPolicy
 	}
 	o.Mutating = &admissionv1.MutatingAdmissionPolicy{
 		TypeMeta:   kind(s.target.MutatingVersion, "MutatingAdmissionPolicy"),
 		ObjectMeta: named,
 		Spec: admissionv1.MutatingAdmissionPolicySpec{
-			MatchConstraints: newPods(cover[0]), FailurePolicy: new(admissionv1.Fail), ReinvocationPolicy: again,
-			Variables: written.variables.usedBy(written.patch),
+			MatchConstraints: newPods(cover[0]), FailurePolicy: new(admissionv1.Fail), ReinvocationPolicy: reinvocation,
+			Variables: chain.variables.usedBy(chain.patch),
 			Mutations: []admissionv1.Mutation{{
-				PatchType: admissionv1.PatchTypeJSONPatch, JSONPatch: &admissionv1.JSONPatch{Expression: written.patch},
+				PatchType: admissionv1.PatchTypeJSONPatch, JSONPatch: &admissionv1.JSONPatch{Expression: chain.patch},
 			}},
 		},
 	}
@@ -105,7 +106,7 @@ func (s *Split) Objects(handover WebhookPods) (o Objects, err error) {
 	return o, nil
 }
 
-// All returns the objects that there are, with the checks first.
+// All returns the objects that are not nil, with the validating pair first.
 func (o Objects) All() []metav1.Object {
 	all := []metav1.Object{o.Validating, o.ValidatingBinding, o.Mutating, o.MutatingBinding}
 	switch {

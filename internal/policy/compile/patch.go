@@ -11,8 +11,8 @@ import (
 	"github.com/narthex-dev/narthex/plugin"
 )
 
-// changes says whether to write a field. A refused pod is spared those that can be in
-// conflict, since the validation must find them as their author wrote them.
+// changes returns CEL that says whether to write a field. In a pod that will be refused, a
+// conflicting field is left unchanged, since the validation must see the author's value.
 func (r *run) changes(at pointer) string {
 	changes := differs(r.get(at), r.Original(at.parts()...))
 	if slices.ContainsFunc(r.failures, func(f failure) bool { return f.field == at }) {
@@ -27,9 +27,9 @@ func (r *run) patch() string {
 	for _, at := range slices.Sorted(maps.Keys(r.values)) {
 		value := r.values[at]
 		changes, isSet := r.changes(at), differs(value, null)
-		operation := "[" + operate("add", at, value) + "]"
+		operation := "[" + patchOperation("add", at, value) + "]"
 		if isSet != always {
-			operation = "(" + isSet + " ? " + operation + " : [" + operate("remove", at, "") + "])"
+			operation = "(" + isSet + " ? " + operation + " : [" + patchOperation("remove", at, "") + "])"
 		}
 		operations = append(operations, "("+changes+" ? "+operation+" : [])")
 		for path := at.parts(); len(path) > 2; {
@@ -40,12 +40,12 @@ func (r *run) patch() string {
 	var parents []string
 	for _, at := range slices.Sorted(maps.Keys(children)) {
 		parents = append(parents,
-			"("+allOf(r.Original(at.parts()...)+" == null", anyOf(children[at]...))+" ? ["+operate("add", at, "{}")+"] : [])")
+			"("+allOf(r.Original(at.parts()...)+" == null", anyOf(children[at]...))+" ? ["+patchOperation("add", at, "{}")+"] : [])")
 	}
 	return strings.TrimPrefix(concat(append(parents, operations...)...), none)
 }
 
-func operate(verb string, at pointer, value string) string {
+func patchOperation(verb string, at pointer, value string) string {
 	if value != "" {
 		value = ", value: " + value
 	}

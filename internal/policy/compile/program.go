@@ -39,19 +39,19 @@ func (p pointer) parts() []string {
 
 func (p pointer) inside(other pointer) bool { return strings.HasPrefix(string(p), string(other)+"/") }
 
-// failure is a list of texts. field is set for a conflict.
+// failure is a CEL list of messages. field is set for a conflict.
 type failure struct {
 	list  string
 	field pointer
 }
 
-// run is one pass of the chain. In place of a pod it has an expression for each field that is set.
+// run is one symbolic pass of the chain: in place of a pod it has a CEL expression for each field that a step sets.
 type run struct {
 	*variables
 	target Target
 
 	values map[pointer]string
-	// writers gives the name of the last step to change each field.
+	// writers has CEL for the name of the last step that changed each field.
 	writers  map[pointer]string
 	failures []failure
 	read     map[pointer]bool
@@ -90,8 +90,8 @@ func (r *run) get(p pointer) string {
 	return r.Original(p.parts()...)
 }
 
-// overlap finds a field that is used both whole and in parts.
-func (r *run) overlap() error {
+// checkOverlap returns an error if the chain uses a field both as a whole and in parts.
+func (r *run) checkOverlap() error {
 	for _, set := range slices.Sorted(maps.Keys(r.values)) {
 		for _, used := range slices.Concat(slices.Sorted(maps.Keys(r.read)), slices.Sorted(maps.Keys(r.values))) {
 			if set.inside(used) || used.inside(set) {
@@ -175,7 +175,7 @@ func (p *program) Conflict(failures string, path ...string) {
 	p.own = append(p.own, failure{list: p.Let(failures), field: pointerTo(path...)})
 }
 
-// commit takes the step's edits and failures into the run, for the pods where applies holds.
+// commit adds the step's edits and failures to the run, for the pods where applies is true.
 func (p *program) commit(name, applies string) {
 	var refusals []string
 	for _, f := range p.own {
@@ -196,7 +196,7 @@ func (p *program) commit(name, applies string) {
 			if earlier.field != at {
 				continue
 			}
-			if wholeLists[at] {
+			if containerLists[at] {
 				p.err = errors.New("it edits containers after a step that may refuse a conflict in them")
 			}
 			p.failures[i].list = p.Let(choose(changed, none, earlier.list))
@@ -207,5 +207,5 @@ func (p *program) commit(name, applies string) {
 	}
 }
 
-// wholeLists hold many fields that can be in conflict, so a change to one says nothing of the others.
-var wholeLists = map[pointer]bool{"/spec/containers": true, "/spec/initContainers": true}
+// containerLists hold many fields that can conflict, so a change to such a list does not show which conflicts it resolves.
+var containerLists = map[pointer]bool{"/spec/containers": true, "/spec/initContainers": true}

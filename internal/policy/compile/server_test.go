@@ -136,7 +136,7 @@ func TestTheV1FormAgreesWithTheChain(t *testing.T) {
 	}
 }
 
-func TestImagesAreReadAsTheLibraryReadsThem(t *testing.T) {
+func TestCompiledImageParsingMatchesTheLibrary(t *testing.T) {
 	digest := "@sha256:" + strings.Repeat("a", 64)
 	var pods []string
 	for _, host := range []string{
@@ -158,7 +158,7 @@ func TestImagesAreReadAsTheLibraryReadsThem(t *testing.T) {
 	}
 }
 
-func TestAPolicysOwnValueIsNotTakenForTheAuthors(t *testing.T) {
+func TestAValueSetByThePolicyIsNotAConflict(t *testing.T) {
 	wantSame(t, policytest.Chain(t, policytest.Catalog(t), `steps: [{uses: nodeSelector, with: {labels: {pool: {fromNamespaceLabel: missing}, zone: a}, onConflict: Deny}},
   {uses: nodeSelector, with: {labels: {zone: b}}}]`), "{spec: {containers: [{name: c, image: i}]}}")
 }

@@ -12,7 +12,7 @@ import (
 // HardToQuote is text that CEL, JSON and YAML would each misread if it were not quoted. It is in YAML's double quotes.
 const HardToQuote = `"a\"b\\c\n'''\\\" + \u00e9\U0001F600 ~/ %d ${x} variables.v1"`
 
-// Classes are what generated pods and policies refer to. The first has all that a class leaves in a pod.
+// Classes are the classes that generated pods and policies refer to. The first sets every field that a class can add to a pod.
 var Classes = []string{
 	`{apiVersion: node.k8s.io/v1, kind: RuntimeClass, metadata: {name: gen-a}, handler: h, overhead: {podFixed: {cpu: 10m}},
   scheduling: {nodeSelector: {runtime: a}, tolerations: [{key: runtime, operator: Exists}]}}`,

@@ -51,8 +51,8 @@ func FindResourceList(docs []*manifest.Document) *ResourceList {
 // Config returns the objects in the function's configuration.
 func (l *ResourceList) Config() ([]*manifest.Object, error) { return l.Embedded("functionConfig") }
 
-// note remembers an outcome's findings for WriteResults.
-func (l *ResourceList) note(o Outcome) {
+// addResults stores an outcome's findings for WriteResults.
+func (l *ResourceList) addResults(o Outcome) {
 	w := o.Workload
 	add := func(severity string, findings []policy.Finding) {
 		for _, f := range findings {

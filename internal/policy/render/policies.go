@@ -16,11 +16,10 @@ import (
 	"github.com/narthex-dev/narthex/internal/policy"
 )
 
-// TestKind is the kind of a case for "narthex test", which may lie beside its policy.
+// TestKind is the kind of a case for "narthex test". It may be in the same file as its policy.
 const TestKind = "PodPolicyTest"
 
-// IsKindOrTypo reports whether o is of a kind, or is a mistake that was probably meant to be: an
-// object of Narthex's group whose kind is none of those that lie beside policies.
+// IsKindOrTypo reports whether o has the given kind, or an unknown kind of Narthex's API group, which is probably a typo.
 func IsKindOrTypo(o *manifest.Object, kind string) bool {
 	known := []string{v1alpha1.PodPolicyKind, v1alpha1.VMPoolKind, v1alpha1.TenantKind, TestKind}
 	return o.Kind == kind || o.GroupKind().Group == v1alpha1.GroupVersion.Group && !slices.Contains(known, o.Kind)

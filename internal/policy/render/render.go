@@ -20,27 +20,27 @@ import (
 	"github.com/narthex-dev/narthex/plugin"
 )
 
-// Renderer stands in for a cluster.
+// Renderer runs the chain on files, as a cluster's admission would.
 type Renderer struct {
 	Chain *policy.Chain
-	// ClusterObjects holds more Namespaces and RuntimeClasses than the input does.
+	// ClusterObjects holds Namespaces, Tenants and RuntimeClasses in addition to those in the input.
 	ClusterObjects []*manifest.Object
-	// Namespace is where the objects that name none would go.
+	// Namespace is the namespace of objects that do not name one.
 	Namespace string
-	// NamespaceLabels are the labels of every namespace that has no object. When
-	// nil they are unknown, and a policy that needs them cannot be judged.
+	// NamespaceLabels are the labels of every namespace that has no Namespace object. If it is nil the
+	// labels are unknown, and a policy that needs them gives an Undetermined finding.
 	NamespaceLabels map[string]string
 	// NamespaceAnnotations are the annotations of those namespaces.
 	NamespaceAnnotations map[string]string
-	// Tenant, if set, has all the pods. Otherwise a namespace's label names its tenant.
+	// Tenant, if set, owns all the pods. Otherwise a namespace's label names its tenant.
 	Tenant *plugin.Tenant
 	Now    time.Time
 }
 
-// Outcome is what the chain made of one workload.
+// Outcome is the chain's result for one workload.
 type Outcome struct {
 	Workload manifest.Workload
-	// Before is the pod as the chain got it.
+	// Before is the pod as it entered the chain.
 	Before *podjson.Document
 	policy.Result
 }
@@ -59,7 +59,7 @@ func (r Renderer) Render(ctx context.Context, objects []*manifest.Object, report
 
 // Evaluate is Render without the edits.
 func (r Renderer) Evaluate(ctx context.Context, objects []*manifest.Object, report func(Outcome) error) error {
-	known, err := gatherFacts(slices.Concat(r.ClusterObjects, objects), r.NamespaceLabels)
+	state, err := readClusterState(slices.Concat(r.ClusterObjects, objects), r.NamespaceLabels)
 	if err != nil {
 		return err
 	}
@@ -69,23 +69,23 @@ func (r Renderer) Evaluate(ctx context.Context, objects []*manifest.Object, repo
 			return ctx.Err()
 		}
 		if workload, ok := o.AsWorkload(); ok {
-			errs = append(errs, r.judgeOne(ctx, known, workload, report))
+			errs = append(errs, r.evaluateOne(ctx, state, workload, report))
 		}
 	}
 	return errors.Join(errs...)
 }
 
-// Evaluator judges one workload.
+// Evaluator runs the chain on one workload.
 type Evaluator func(ctx context.Context, w manifest.Workload) (Outcome, error)
 
 // NewEvaluator is Evaluate for workloads that arrive one at a time. It reads ClusterObjects once.
 func (r Renderer) NewEvaluator() (Evaluator, error) {
-	known, err := gatherFacts(r.ClusterObjects, r.NamespaceLabels)
+	state, err := readClusterState(r.ClusterObjects, r.NamespaceLabels)
 	if err != nil {
 		return nil, err
 	}
 	return func(ctx context.Context, w manifest.Workload) (outcome Outcome, err error) {
-		err = r.judgeOne(ctx, known, w, func(o Outcome) error {
+		err = r.evaluateOne(ctx, state, w, func(o Outcome) error {
 			outcome = o
 			return nil
 		})
@@ -93,7 +93,7 @@ func (r Renderer) NewEvaluator() (Evaluator, error) {
 	}, nil
 }
 
-func (r Renderer) judgeOne(ctx context.Context, known *facts, w manifest.Workload, report func(Outcome) error) error {
+func (r Renderer) evaluateOne(ctx context.Context, state *clusterState, w manifest.Workload, report func(Outcome) error) error {
 	doc, err := w.Pod()
 	if err != nil {
 		return err
@@ -105,14 +105,14 @@ func (r Renderer) judgeOne(ctx context.Context, known *facts, w manifest.Workloa
 		pod.Name, pod.GenerateName = "", w.Name+"-"
 	}
 	if pod.UID != "" {
-		// A pod that a cluster has stored stands for the one that would replace it.
+		// Treat a pod exported from a cluster as the new pod that would replace it.
 		pod.Spec.NodeName, pod.Spec.EphemeralContainers = "", nil
 	}
 	poddefault.Apply(pod)
-	namespace := known.namespace(pod.Namespace, r.NamespaceAnnotations)
+	namespace := state.namespace(pod.Namespace, r.NamespaceAnnotations)
 	in := policy.Input{
 		Operation: plugin.Create, Pod: doc, Namespace: namespace,
-		Tenant: cmp.Or(r.Tenant, known.tenantOf(namespace)), RuntimeClass: known.runtimeClass, Now: r.Now,
+		Tenant: cmp.Or(r.Tenant, state.tenantOf(namespace)), RuntimeClass: state.runtimeClass, Now: r.Now,
 	}
 	if w.Kind == "Pod" {
 		return report(Outcome{Workload: w, Before: doc, Result: r.Chain.Run(ctx, in)})
@@ -124,11 +124,11 @@ func (r Renderer) judgeOne(ctx context.Context, known *facts, w manifest.Workloa
 	return report(Outcome{Workload: w, Before: doc, Result: r.Chain.RunTemplate(ctx, template)})
 }
 
-// templateOf adds what the workload says of its pods beside their template.
+// templateOf adds the workload's selector and claim templates to the chain's input.
 func templateOf(w manifest.Workload, in policy.Input) (t policy.Template, err error) {
-	beside := w.TemplatePath()
-	beside = slices.Clip(beside[:len(beside)-1])
-	selectorPath := append(beside, "selector")
+	parent := w.TemplatePath()
+	parent = slices.Clip(parent[:len(parent)-1])
+	selectorPath := append(parent, "selector")
 	data, err := w.JSON(selectorPath...)
 	if err != nil {
 		return t, err

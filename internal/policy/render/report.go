@@ -8,7 +8,7 @@ import (
 	"github.com/narthex-dev/narthex/internal/policy"
 )
 
-// Report prints outcomes for the operator, details included, and sums them up.
+// Report prints outcomes for the operator, with their details, and records whether any failed.
 type Report struct {
 	Out     io.Writer
 	Explain bool
@@ -24,7 +24,7 @@ func (r *Report) Add(o Outcome) {
 		fmt.Fprint(r.Out, o.explain())
 	}
 	if r.ResourceList != nil {
-		r.ResourceList.note(o)
+		r.ResourceList.addResults(o)
 	}
 	for _, f := range o.Warnings {
 		r.print(o, "warning", f)

@@ -5,7 +5,7 @@ import (
 	"testing"
 )
 
-// These are about what a pod's author wrote, and a step could destroy or ignore.
+// These tests check that no step destroys or ignores what a pod's author wrote.
 
 func envStep(vars string, settings ...string) string {
 	return fmt.Sprintf("{uses: env, with: {vars: [%s], %s}}", vars, append(settings, "")[0])
@@ -126,7 +126,7 @@ func TestSpreadKeepsTheAuthorsConstraint(t *testing.T) {
 	})
 }
 
-func TestASidecarTakesNoVolumeFromItsUser(t *testing.T) {
+func TestASidecarDoesNotReplaceAVolumeInUse(t *testing.T) {
 	const step = "{uses: sidecar, with: {container: {name: side, image: s}, volumes: [{name: v, emptyDir: {}}]}}"
 	const sidecar = "initContainers: [{name: side, image: s, restartPolicy: Always}]"
 	pod := func(source, use string) string {
@@ -151,7 +151,7 @@ func TestASidecarTakesNoVolumeFromItsUser(t *testing.T) {
 	})
 }
 
-func TestAnAllowListKnowsWhatTheAPIServerAdds(t *testing.T) {
+func TestAnAllowListAcceptsTolerationsThatTheAPIServerAdds(t *testing.T) {
 	const step = "{uses: tolerations, with: {allow: []}}"
 	pod := func(key, resources string) string {
 		return "spec: {tolerations: [{key: " + key + ", operator: Exists, effect: NoSchedule}], " +
@@ -168,7 +168,7 @@ func TestAnAllowListKnowsWhatTheAPIServerAdds(t *testing.T) {
 	})
 }
 
-func TestNamingANodeDoesNotGetPastAnAllowList(t *testing.T) {
+func TestNodeNameDoesNotBypassAnAllowList(t *testing.T) {
 	const named = "spec: {nodeName: tainted}"
 	run(t, map[string]stepCase{
 		"refused":      {steps: "{uses: tolerations, with: {allow: []}}", given: named, refusal: []string{"spec.nodeName"}},

@@ -9,7 +9,7 @@ import (
 	"github.com/narthex-dev/narthex/plugin"
 )
 
-// containerLists are those that a new pod can have.
+// containerLists are the lists of containers that a new pod can have.
 var containerLists = []string{"initContainers", "containers"}
 
 func fieldsOf(at *field.Path) string { return plugin.Literal([]string{at.String()}) }
@@ -34,24 +34,24 @@ func withMember[T any](constants T, name, value string) string {
 	return fmt.Sprintf("{%q: dyn(%s)%s", name, value, rest)
 }
 
-// withItem is appendMissing.
+// withItem is the CEL form of appendMissing.
 func withItem(list, item string) string {
 	return fmt.Sprintf("(%[2]s in %[1]s ? %[1]s : %[1]s + [%[2]s])", list, item)
 }
 
-// editContainers gives each container, which edited knows as c, a new value.
+// editContainers replaces each container with the CEL expression edited, in which the container is c.
 func editContainers(p plugin.Program, edited string) {
 	for _, list := range containerLists {
 		p.Set(fmt.Sprintf("%[1]s == null ? %[1]s : dyn(%[1]s.map(c, %[2]s))", p.Get("spec", list), edited), "spec", list)
 	}
 }
 
-// containerField is the text of a field of the container c.
+// containerField returns CEL for the path of a field of the container c.
 func containerField(list, rest string) string {
 	return plugin.Literal("spec."+list+"[") + " + c.name + " + plugin.Literal("]."+rest)
 }
 
-// allContainers is the list of a new pod's init and regular containers.
+// allContainers returns CEL for the list of a new pod's init and regular containers.
 func allContainers(p plugin.Program) string {
 	return p.Let(orElse(p.Get("spec", containerLists[0]), "[]") + " + " + orElse(p.Get("spec", containerLists[1]), "[]"))
 }

@@ -54,17 +54,17 @@ func (s *env) Mutate(_ context.Context, req *plugin.Request, pod *corev1.Pod) er
 	}
 	var errs []error
 	for at, c := range plugin.Containers(pod) {
-		var ours []corev1.EnvVar
+		var forced []corev1.EnvVar
 		for _, v := range s.Vars {
 			at := at.Child("env").Key(v.Name)
 			value, err := req.Resolve(v.Value, at)
 			if err == nil {
 				wanted := corev1.EnvVar{Name: v.Name, Value: value, ValueFrom: v.ValueFrom}
-				ours, err = append(ours, wanted), s.force(req, at, wanted, c, original[c.Name])
+				forced, err = append(forced, wanted), s.force(req, at, wanted, c, original[c.Name])
 			}
 			errs = append(errs, err)
 		}
-		resolveReferences(c.Env, ours)
+		resolveReferences(c.Env, forced)
 	}
 	return errors.Join(errs...)
 }
@@ -103,14 +103,15 @@ func (s *env) add(req *plugin.Request, at *field.Path, wanted corev1.EnvVar, c *
 		entries = append(entries, wanted)
 	}
 	place := len(c.Env)
-	if user := indexOfUser(c.Env, wanted.Name); user >= 0 && extends(wanted) {
-		place = user
+	if referrer := indexOfReferrer(c.Env, wanted.Name); referrer >= 0 && extends(wanted) {
+		place = referrer
 	}
 	c.Env = slices.Insert(c.Env, place, entries...)
 }
 
-// replaceVar writes every entry of a name, since those between two of them can read the first.
-// It drops those that extend the first, which a later step adds again on each pass.
+// replaceVar overwrites every entry with the variable's name, since a variable between two
+// such entries can read the first. It drops later entries that extend the variable, since
+// the step that added them adds them again on each pass.
 func replaceVar(env []corev1.EnvVar, wanted corev1.EnvVar) (replaced []corev1.EnvVar) {
 	first := indexOfVar(env, wanted.Name)
 	for i, v := range env {
@@ -124,7 +125,7 @@ func replaceVar(env []corev1.EnvVar, wanted corev1.EnvVar) (replaced []corev1.En
 	return replaced
 }
 
-// extend puts wanted after the last entry of its name, unless the final value is built on it already.
+// extend inserts wanted after the last entry of its name, unless the variable's final value already includes it.
 func extend(env []corev1.EnvVar, wanted corev1.EnvVar) []corev1.EnvVar {
 	last, applied := 0, false
 	for i, v := range env {

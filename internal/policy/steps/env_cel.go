@@ -10,7 +10,7 @@ import (
 	"github.com/narthex-dev/narthex/plugin"
 )
 
-// ownEnv is the entries of the container c.
+// ownEnv is CEL for the env entries of the container c.
 const ownEnv = "c.?env.orValue([])"
 
 func (s *env) CompileMutation(p plugin.Program) error {
@@ -29,7 +29,7 @@ func (s *env) CompileMutation(p plugin.Program) error {
 	return nil
 }
 
-// compileVar is force. It returns the entry that it sets.
+// compileVar is the CEL form of force. It returns the entry that it sets.
 func (s *env) compileVar(p plugin.Program, v envVar) string {
 	inEach := func(read func(...string) string, list, filter, text string) string {
 		return fmt.Sprintf("%s.map(c, %s, %s)", orElse(read("spec", list), "[]"), filter, containerField(list, "env["+v.Name+"]"+text))
@@ -60,7 +60,7 @@ func (s *env) compileVar(p plugin.Program, v envVar) string {
 	return wanted
 }
 
-// compileMoveUp is the first half of resolveReferences. The second has nothing to do for the settings that compile.
+// compileMoveUp is the CEL form of the first loop of resolveReferences. The second loop does nothing for settings that compile.
 func compileMoveUp(p plugin.Program, name, wanted string) {
 	moved := withEnv("c.env.transformList(i, e, i == user ? c.env[first] : user < i && i <= first ? c.env[i - 1] : e)")
 	editContainers(p, fmt.Sprintf("!%[1]s.exists(e, %[2]s) ? c : [%[1]s.map(e, %[2]s).indexOf(true)].map(user, [%[3]s].map(first, "+
@@ -73,13 +73,14 @@ func indexOfVarCEL(name string) string {
 	return fmt.Sprintf("%s.map(each, each.name).indexOf(%s)", ownEnv, plugin.Literal(name))
 }
 
-// refersToCEL is refersTo for the entry e. The first test spares most values the dearer second one.
+// refersToCEL is the CEL form of refersTo, for the entry e. The cheap contains
+// test avoids the regular expression for most values.
 func refersToCEL(name string) string {
 	return fmt.Sprintf(`(e.?value.orValue("").contains(%[1]s) && %[1]s in e.value.findAll(%[2]s))`,
 		plugin.Literal("$("+name+")"), plugin.Literal(envReference.String()))
 }
 
-// hasSourceCEL says whether sourcesOf finds any.
+// hasSourceCEL returns CEL that is true if sourcesOf would find a source.
 func hasSourceCEL(name string) string {
 	return fmt.Sprintf(`c.?envFrom.orValue([]).exists(source, %[1]s.startsWith(source.?prefix.orValue(""))`+
 		` && %[1]s.substring(size(source.?prefix.orValue(""))).matches(%[2]s) && !source.?configMapRef.?name.orValue("").startsWith(%[3]s))`,

@@ -41,19 +41,19 @@ func indexOfVar(env []corev1.EnvVar, name string) int {
 	return slices.IndexFunc(env, func(v corev1.EnvVar) bool { return v.Name == name })
 }
 
-func indexOfUser(env []corev1.EnvVar, name string) int {
+func indexOfReferrer(env []corev1.EnvVar, name string) int {
 	return slices.IndexFunc(env, func(v corev1.EnvVar) bool { return refersTo(v, name) })
 }
 
-// resolveReferences moves entries up, no further than it must, so that the references to and from ours expand.
-func resolveReferences(env, ours []corev1.EnvVar) {
-	// Backwards, since to move a variable up may leave behind an earlier one that it refers to.
-	for _, v := range slices.Backward(ours) {
-		if first, user := indexOfVar(env, v.Name), indexOfUser(env, v.Name); user >= 0 && user < first && sameVar(env[first], v) {
-			moveUp(env, first, user)
+// resolveReferences moves entries up, as little as possible, so that references to and from the forced variables expand.
+func resolveReferences(env, forced []corev1.EnvVar) {
+	// Iterate backwards, since moving a variable up may put it above an earlier one that it refers to.
+	for _, v := range slices.Backward(forced) {
+		if first, referrer := indexOfVar(env, v.Name), indexOfReferrer(env, v.Name); referrer >= 0 && referrer < first && sameVar(env[first], v) {
+			moveUp(env, first, referrer)
 		}
 	}
-	for _, v := range ours {
+	for _, v := range forced {
 		if len(references(v.Value)) == 0 {
 			continue
 		}
@@ -64,17 +64,17 @@ func resolveReferences(env, ours []corev1.EnvVar) {
 	}
 }
 
-// pullDefinitions moves what env[user] refers to from below it to just above it, with all that those entries need in turn.
-func pullDefinitions(env []corev1.EnvVar, user int) {
+// pullDefinitions moves the later entries that env[referrer] refers to, directly or indirectly, to just above it.
+func pullDefinitions(env []corev1.EnvVar, referrer int) {
 	needed := map[string]bool{}
 	need := func(v corev1.EnvVar) {
 		for _, name := range references(v.Value) {
-			needed[name] = indexOfVar(env, name) > user
+			needed[name] = indexOfVar(env, name) > referrer
 		}
 	}
-	need(env[user])
+	need(env[referrer])
 	var pulled, left []corev1.EnvVar
-	for _, v := range slices.Backward(env[user+1:]) {
+	for _, v := range slices.Backward(env[referrer+1:]) {
 		if needed[v.Name] {
 			need(v)
 			pulled = append(pulled, v)
@@ -82,9 +82,9 @@ func pullDefinitions(env []corev1.EnvVar, user int) {
 			left = append(left, v)
 		}
 	}
-	reordered := slices.Concat(left, env[user:user+1], pulled)
+	reordered := slices.Concat(left, env[referrer:referrer+1], pulled)
 	slices.Reverse(reordered)
-	copy(env[user:], reordered)
+	copy(env[referrer:], reordered)
 }
 
 func moveUp(env []corev1.EnvVar, from, to int) {

@@ -115,8 +115,8 @@ func celProblem(at *field.Path, err *cel.Error) *field.Error {
 		fmt.Sprintf("CEL line %d, column %d: %s", max(err.Location.Line(), 1), max(err.Location.Column(), 0)+1, err.Message))
 }
 
-// evaluate runs the expression on object. An error in CEL itself is a Refusal
-// about at, since it follows from the pod: a missing field, or too high a cost.
+// evaluate runs the expression on object. A CEL error is returned as a Refusal of the field
+// at, since the pod causes it, by a missing field or too high a cost.
 func (e *expression) evaluate(ctx context.Context, req *plugin.Request, object map[string]any, at *field.Path) (ref.Val, error) {
 	if e.reads[namespaceVar] && req.Namespace.LabelsUnknown {
 		return nil, plugin.ErrLabelsUnknown

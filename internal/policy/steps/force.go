@@ -76,7 +76,7 @@ func validEntries(at *field.Path, entries map[string]plugin.Value, checkValue fu
 	return errs
 }
 
-// class is the settings of a step that forces the name of a class.
+// class holds the settings of a step that forces the name of a runtime or priority class.
 type class struct {
 	Name       plugin.Value `json:"name"`
 	OnConflict onConflict   `json:"onConflict"`

@@ -54,11 +54,11 @@ func (s *images) Load(with *field.Path) field.ErrorList {
 func (s *images) Check(_ context.Context, _ *plugin.Request, pod *corev1.Pod) error {
 	var errs []error
 	for at, c := range plugin.Containers(pod) {
-		errs = append(errs, s.judge(at.Child("image"), c.Image))
+		errs = append(errs, s.checkImage(at.Child("image"), c.Image))
 	}
 	for _, v := range pod.Spec.Volumes {
 		if v.Image != nil {
-			errs = append(errs, s.judge(specPath.Child("volumes").Key(v.Name).Child("image", "reference"), v.Image.Reference))
+			errs = append(errs, s.checkImage(specPath.Child("volumes").Key(v.Name).Child("image", "reference"), v.Image.Reference))
 		}
 	}
 	return errors.Join(errs...)
@@ -70,12 +70,12 @@ func (s *images) notAllowed() string {
 	return "is not from an allowed source (" + strings.Join(s.Allow, ", ") + ")"
 }
 
-func (s *images) judge(at *field.Path, image string) error {
+func (s *images) checkImage(at *field.Path, image string) error {
 	name, err := reference.ParseNormalizedNamed(image)
 	if err != nil {
 		return plugin.Refuse(at, invalidImage)
 	}
-	if !slices.ContainsFunc(s.sources, func(source imageSource) bool { return source.holds(name) }) {
+	if !slices.ContainsFunc(s.sources, func(source imageSource) bool { return source.allows(name) }) {
 		return plugin.Refuse(at, "%q %s", image, s.notAllowed())
 	}
 	if _, pinned := name.(reference.Digested); s.RequireDigest && !pinned {
@@ -84,7 +84,7 @@ func (s *images) judge(at *field.Path, image string) error {
 	return nil
 }
 
-func (s imageSource) holds(name reference.Named) bool {
+func (s imageSource) allows(name reference.Named) bool {
 	host := strings.ToLower(reference.Domain(name))
 	sameHost := !s.subdomains && host == s.host || s.subdomains && strings.HasSuffix(host, "."+s.host)
 	return sameHost && strings.HasPrefix(reference.Path(name)+"/", s.path)

@@ -10,7 +10,7 @@ import (
 	"github.com/narthex-dev/narthex/plugin"
 )
 
-// These follow reference.ParseNormalizedNamed. Each is about the variable that the one before defines.
+// These are the CEL form of reference.ParseNormalizedNamed. withHost defines the variable hosted, and inFull the variable full.
 const (
 	withHost = `!image.matches("^(localhost|[^/]*[.:A-Z][^/]*)/") ? "docker.io/" + image : image.startsWith("index.docker.io/") ? image.substring(6) : image`
 	inFull   = `hosted.matches("^docker[.]io/[^/]*$") ? "docker.io/library/" + hosted.substring(10) : hosted`
@@ -36,18 +36,18 @@ func (s *images) CompileCheck(p plugin.Program) error {
 		sources = append(sources, source.pattern())
 	}
 	const quoted = `": \"" + image + `
-	verdict := fmt.Sprintf(`!(%s) ? %s : !full.matches(%s) ? %s : %t && !full.contains("@") ? %s : ""`,
+	message := fmt.Sprintf(`!(%s) ? %s : !full.matches(%s) ? %s : %t && !full.contains("@") ? %s : ""`,
 		fmt.Sprintf(isValid, plugin.Literal(reference.ReferenceRegexp.String())), plugin.Literal(": "+invalidImage),
 		plugin.Literal("^("+strings.Join(sources, "|")+")"), quoted+plugin.Literal(`" `+s.notAllowed()), s.RequireDigest,
 		quoted+plugin.Literal(`" `+notPinned))
-	judge := func(items, at, image string) {
-		judged := fmt.Sprintf("[string(%s)].map(image, [%s].map(hosted, [%s].map(full, %s)[0])[0])[0]", image, withHost, inFull, verdict)
-		p.Refuse(fmt.Sprintf(`%s.map(c, [%s, %s]).map(found, found[1] != "", found[0] + found[1])`, items, "string("+at+")", judged))
+	checkImage := func(items, at, image string) {
+		checked := fmt.Sprintf("[string(%s)].map(image, [%s].map(hosted, [%s].map(full, %s)[0])[0])[0]", image, withHost, inFull, message)
+		p.Refuse(fmt.Sprintf(`%s.map(c, [%s, %s]).map(found, found[1] != "", found[0] + found[1])`, items, "string("+at+")", checked))
 	}
 	for _, list := range containerLists {
-		judge(orElse(p.Get("spec", list), "[]"), containerField(list, "image"), `c.?image.orValue("")`)
+		checkImage(orElse(p.Get("spec", list), "[]"), containerField(list, "image"), `c.?image.orValue("")`)
 	}
-	judge(orElse(p.Get("spec", "volumes"), "[]")+".filter(v, has(v.image))", containerField("volumes", "image.reference"),
+	checkImage(orElse(p.Get("spec", "volumes"), "[]")+".filter(v, has(v.image))", containerField("volumes", "image.reference"),
 		`c.image.?reference.orValue("")`)
 	return nil
 }

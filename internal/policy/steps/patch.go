@@ -21,8 +21,8 @@ import (
 	"github.com/narthex-dev/narthex/plugin"
 )
 
-// mostCopiedBytes bounds "copy" operations, each of which can double the pod.
-const mostCopiedBytes = 3 << 20
+// maxCopiedBytes limits "copy" operations, each of which can double the pod.
+const maxCopiedBytes = 3 << 20
 
 // patch applies the JSON patch that a CEL expression gives.
 type patch struct {
@@ -54,10 +54,10 @@ func (s *patch) Mutate(ctx context.Context, req *plugin.Request, pod *corev1.Pod
 		return err
 	}
 	options := jsonpatch.NewApplyOptions()
-	options.AccumulatedCopySizeLimit, options.SupportNegativeIndices = mostCopiedBytes, false
+	options.AccumulatedCopySizeLimit, options.SupportNegativeIndices = maxCopiedBytes, false
 	data, err = operations.ApplyWithOptions(data, options)
 	if errors.Is(err, jsonpatch.ErrTestFailed) {
-		return nil // as in a MutatingAdmissionPolicy, a failed test calls the patch off
+		return nil // as in a MutatingAdmissionPolicy, a failed test cancels the patch
 	}
 	if err != nil {
 		return plugin.Refuse(nil, "the policy's patch does not fit this pod").WithDetail("%v", err)

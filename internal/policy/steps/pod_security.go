@@ -17,7 +17,7 @@ import (
 	"github.com/narthex-dev/narthex/plugin"
 )
 
-// podSecurity holds a pod to a level of the Pod Security Standards.
+// podSecurity checks a pod against a level of the Pod Security Standards.
 type podSecurity struct {
 	Level   string `json:"level"`
 	Version string `json:"version"`
@@ -25,7 +25,7 @@ type podSecurity struct {
 	standard api.LevelVersion
 }
 
-// checkedFields says where each upstream check looks, which its results do not.
+// checkedFields gives the field that each upstream check reads, since the checks' results do not name it.
 var checkedFields = map[policy.CheckID]string{
 	"allowPrivilegeEscalation":   "spec.containers[*].securityContext.allowPrivilegeEscalation",
 	"appArmorProfile":            "spec.containers[*].securityContext.appArmorProfile",
@@ -48,8 +48,7 @@ var checkedFields = map[policy.CheckID]string{
 	"windowsHostProcess":         "spec.containers[*].securityContext.windowsOptions.hostProcess",
 }
 
-// podSecurityEvaluator runs the upstream checks, with each result's reason led
-// by the check's field and a space.
+// podSecurityEvaluator runs the upstream checks, and prefixes each result's reason with the check's field and a space.
 var podSecurityEvaluator = sync.OnceValues(func() (policy.Evaluator, error) {
 	checks := policy.DefaultChecks()
 	for i, check := range checks {

@@ -33,7 +33,7 @@ func (s *priorityClass) CompileMutation(p plugin.Program) error {
 	return nil
 }
 
-// chosenClass is a Program that reads a priority class that nobody chose as absent.
+// chosenClass is a Program that treats the cluster's default priority class as unset, unless the pod's author named it.
 type chosenClass struct{ plugin.Program }
 
 func (p chosenClass) Get(path ...string) string      { return p.chosen(p.Program.Get(path...)) }

@@ -33,10 +33,10 @@ func (s *require) Load(with *field.Path) (errs field.ErrorList) {
 func (s *require) Check(ctx context.Context, req *plugin.Request, pod *corev1.Pod) error {
 	at := s.path()
 	if req.Operation == plugin.AddEphemeralContainers {
-		// Earlier debug containers were judged when they were added.
+		// Earlier debug containers were checked when they were added.
 		pod = pod.DeepCopy()
 		pod.Spec.EphemeralContainers = plugin.NewEphemeralContainers(req.Old, pod)
-		// Naming the container keeps an older breach of this rule from excusing it.
+		// Name the container, so that the failure is not mistaken for a violation that the pod already had.
 		if len(pod.Spec.EphemeralContainers) > 0 && strings.Contains(s.Expression, "ephemeralContainers") {
 			at = specPath.Child("ephemeralContainers").Key(pod.Spec.EphemeralContainers[0].Name)
 		}
@@ -60,14 +60,14 @@ func (s *require) Check(ctx context.Context, req *plugin.Request, pod *corev1.Po
 	}
 }
 
-// CompileCheck hides what the server would show an expression and the webhook does not. CEL cannot
-// catch an error, so a pod on which the expression fails is refused in the server's own words.
+// CompileCheck shadows the variables that are richer in the API server than in the webhook. CEL cannot catch an
+// error, so a pod on which the expression fails is refused with the API server's own message.
 func (s *require) CompileCheck(p plugin.Program) error {
 	if s.compiled.reads[tenantVar] {
 		return errors.New("the API server cannot read a Tenant")
 	}
 	if strings.Contains(s.Expression, "JSONPatch") || strings.Contains(s.Expression, "jsonpatch") {
-		return errors.New("the API server's checks know no JSON patches")
+		return errors.New("a ValidatingAdmissionPolicy has no JSON patch library")
 	}
 	met := "(\n" + s.Expression + "\n)"
 	for _, hidden := range [][2]string{

@@ -92,8 +92,8 @@ func rootContainers(pod *corev1.Pod) map[string]bool {
 	return root
 }
 
-// Check is for a root container that comes after the pod has got runAsNonRoot, from another webhook or to debug it.
-// Mutate cannot tell that setting from the author's, and so must not lift it.
+// Check refuses a root container that is added after the pod got runAsNonRoot, by another webhook or for debugging.
+// Mutate cannot tell whether the step or the author set runAsNonRoot, and so must not remove it.
 func (s *securityDefaults) Check(_ context.Context, _ *plugin.Request, pod *corev1.Pod) error {
 	if !ptr.Deref(s.Pod.RunAsNonRoot, false) {
 		return nil

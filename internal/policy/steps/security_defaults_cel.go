@@ -14,9 +14,10 @@ const runAsNonRoot = "runAsNonRoot"
 
 func membersOf[T any](object T) (members map[string]json.RawMessage, err error) {
 	data, err := json.Marshal(object)
-	if err == nil {
-		err = json.Unmarshal(data, &members)
+	if err != nil {
+		return nil, err
 	}
+	err = json.Unmarshal(data, &members)
 	return members, err
 }
 
@@ -71,7 +72,7 @@ func (s *securityDefaults) CompileMutation(p plugin.Program) error {
 	return nil
 }
 
-// compileIsRoot is rootContainers for the container c.
+// compileIsRoot is the CEL form of rootContainers, for the container c.
 func compileIsRoot(p plugin.Program) string {
 	return fmt.Sprintf(`(c.?securityContext.?runAsUser.orValue(%s) == 0`+
 		` || c.?securityContext.?windowsOptions.?runAsUserName.orValue(%s.?runAsUserName.orValue("")).lowerAscii() == %q)`,

@@ -56,48 +56,48 @@ func (s *sidecar) Load(with *field.Path) field.ErrorList {
 }
 
 func (s *sidecar) Mutate(_ context.Context, req *plugin.Request, pod *corev1.Pod) error {
-	ours := *s.Container.DeepCopy()
-	named := func(c corev1.Container) bool { return c.Name == ours.Name }
+	forced := *s.Container.DeepCopy()
+	named := func(c corev1.Container) bool { return c.Name == forced.Name }
 	if slices.ContainsFunc(pod.Spec.Containers, named) {
-		return plugin.Refuse(specPath.Child("containers").Key(ours.Name), "that name is reserved; rename the container")
+		return plugin.Refuse(specPath.Child("containers").Key(forced.Name), "that name is reserved; rename the container")
 	}
 	if i := slices.IndexFunc(pod.Spec.InitContainers, named); i >= 0 {
-		s.carryOver(&pod.Spec.InitContainers[i], &ours)
+		s.carryOver(&pod.Spec.InitContainers[i], &forced)
 	}
-	req.AddSidecar(pod, ours)
+	req.AddSidecar(pod, forced)
 	var errs []error
 	for _, v := range s.Volumes {
 		errs = append(errs, addVolume(req, pod, v))
 	}
 	if req.Operation == plugin.Create {
-		errs = append(errs, fitPodResources(pod, &ours))
+		errs = append(errs, fitPodResources(pod, &forced))
 	}
 	return errors.Join(errs...)
 }
 
 // carryOver keeps what is added to the sidecar between passes: the service
 // account token, a LimitRange's defaults, and whatever the policy lists.
-func (s *sidecar) carryOver(existing, ours *corev1.Container) {
+func (s *sidecar) carryOver(existing, forced *corev1.Container) {
 	for _, mount := range existing.VolumeMounts {
-		taken := slices.ContainsFunc(ours.VolumeMounts, func(m corev1.VolumeMount) bool { return m.MountPath == mount.MountPath })
+		taken := slices.ContainsFunc(forced.VolumeMounts, func(m corev1.VolumeMount) bool { return m.MountPath == mount.MountPath })
 		if !taken && (poddefault.IsTokenMount(mount) || slices.Contains(s.Keep.MountPaths, mount.MountPath)) {
-			ours.VolumeMounts = append(ours.VolumeMounts, mount)
+			forced.VolumeMounts = append(forced.VolumeMounts, mount)
 		}
 	}
 	for _, v := range existing.Env {
 		taken := slices.ContainsFunc(s.Container.Env, func(e corev1.EnvVar) bool { return e.Name == v.Name })
 		if !taken && slices.ContainsFunc(s.Keep.Env, func(pattern string) bool { ok, _ := path.Match(pattern, v.Name); return ok }) {
-			ours.Env = append(ours.Env, v)
+			forced.Env = append(forced.Env, v)
 		}
 	}
-	if ours.ImagePullPolicy == "" && existing.ImagePullPolicy == corev1.PullAlways {
-		ours.ImagePullPolicy = corev1.PullAlways // AlwaysPullImages admission sets it, and then insists
+	if forced.ImagePullPolicy == "" && existing.ImagePullPolicy == corev1.PullAlways {
+		forced.ImagePullPolicy = corev1.PullAlways // AlwaysPullImages admission sets it, and then requires it
 	}
-	carryResources(existing.Resources, &ours.Resources)
+	carryResources(existing.Resources, &forced.Resources)
 }
 
-// Check refuses a look-alike that differs from the sidecar only in fields newer
-// than this build. Mutate cannot see those, so they would outlive the replacement.
+// Check refuses a container or volume that has the sidecar's name and fields newer than this
+// build. Mutate cannot see those fields, so they would survive the replacement.
 func (s *sidecar) Check(_ context.Context, req *plugin.Request, pod *corev1.Pod) error {
 	object, err := req.Object(pod)
 	if err != nil {

@@ -15,11 +15,11 @@ import (
 // defaultable are the resources that a LimitRange commonly fills in.
 var defaultable = []corev1.ResourceName{corev1.ResourceCPU, corev1.ResourceMemory, corev1.ResourceEphemeralStorage}
 
-// carryResources keeps the figures that the policy leaves open. A stated limit
-// closes the request too, since the request defaults to it.
-func carryResources(existing corev1.ResourceRequirements, ours *corev1.ResourceRequirements) {
+// carryResources keeps the existing requests and limits that the policy does not set. A limit
+// in the policy fixes the request too, since the request defaults to it.
+func carryResources(existing corev1.ResourceRequirements, forced *corev1.ResourceRequirements) {
 	for _, name := range defaultable {
-		if _, stated := ours.Limits[name]; stated {
+		if _, stated := forced.Limits[name]; stated {
 			continue
 		}
 		carry := func(from corev1.ResourceList, to *corev1.ResourceList) {
@@ -31,8 +31,8 @@ func carryResources(existing corev1.ResourceRequirements, ours *corev1.ResourceR
 				(*to)[name] = quantity
 			}
 		}
-		carry(existing.Limits, &ours.Limits)
-		carry(existing.Requests, &ours.Requests)
+		carry(existing.Limits, &forced.Limits)
+		carry(existing.Requests, &forced.Requests)
 	}
 }
 

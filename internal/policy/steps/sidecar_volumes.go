@@ -11,23 +11,23 @@ import (
 )
 
 // addVolume replaces any volume of the same name. That is a conflict if the author would lose data by it.
-func addVolume(req *plugin.Request, pod *corev1.Pod, ours corev1.Volume) error {
-	named := func(v corev1.Volume) bool { return v.Name == ours.Name }
+func addVolume(req *plugin.Request, pod *corev1.Pod, forced corev1.Volume) error {
+	named := func(v corev1.Volume) bool { return v.Name == forced.Name }
 	if i := slices.IndexFunc(pod.Spec.Volumes, named); i >= 0 {
-		pod.Spec.Volumes[i] = *ours.DeepCopy()
+		pod.Spec.Volumes[i] = *forced.DeepCopy()
 	} else {
-		pod.Spec.Volumes = append(pod.Spec.Volumes, *ours.DeepCopy())
+		pod.Spec.Volumes = append(pod.Spec.Volumes, *forced.DeepCopy())
 	}
 	i := slices.IndexFunc(req.Original.Spec.Volumes, named)
-	if i < 0 || sameVolume(req.Original.Spec.Volumes[i], ours) {
+	if i < 0 || sameVolume(req.Original.Spec.Volumes[i], forced) {
 		return nil
 	}
-	at := specPath.Child("volumes").Key(ours.Name)
+	at := specPath.Child("volumes").Key(forced.Name)
 	if req.Original.Spec.Volumes[i].PersistentVolumeClaim != nil {
 		return plugin.Conflict(at, "that name is reserved; rename the volume, or the claim template that it comes from")
 	}
 	for _, c := range plugin.Containers(req.Original) {
-		if !slices.Contains(req.Sidecars, c.Name) && usesVolume(c, ours.Name) {
+		if !slices.Contains(req.Sidecars, c.Name) && usesVolume(c, forced.Name) {
 			return plugin.Conflict(at, "that name is reserved, and the container %s uses the volume; rename it", c.Name)
 		}
 	}

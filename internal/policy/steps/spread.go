@@ -30,7 +30,7 @@ const (
 	topologySpread spreadMethod = "TopologySpread"
 	antiAffinity   spreadMethod = "AntiAffinity"
 
-	heaviestPreference = 100
+	maxWeight = 100
 )
 
 func (s *spread) Load(with *field.Path) field.ErrorList {
@@ -63,33 +63,33 @@ func (s *spread) Mutate(_ context.Context, req *plugin.Request, pod *corev1.Pod)
 	}
 	switch {
 	case len(peers.MatchLabels) == 0 && s.Required:
-		return s.unlabelled()
+		return s.missingLabelsError()
 	case len(peers.MatchLabels) == 0:
 		req.Warn("not spread: the pod has none of the labels " + strings.Join(s.LabelKeys, ", "))
 	case s.Using == antiAffinity:
-		s.repel(ensure(&ensure(&pod.Spec.Affinity).PodAntiAffinity), peers)
+		s.addAntiAffinity(ensure(&ensure(&pod.Spec.Affinity).PodAntiAffinity), peers)
 	default:
-		return s.constrain(req, pod, peers)
+		return s.addConstraint(req, pod, peers)
 	}
 	return nil
 }
 
-func (s *spread) unlabelled() error {
+func (s *spread) missingLabelsError() error {
 	return plugin.Refuse(field.NewPath("metadata", "labels").Key(s.LabelKeys[0]), "the pod needs one of the labels %s to be spread by",
 		strings.Join(s.LabelKeys, ", "))
 }
 
-func (s *spread) repel(anti *corev1.PodAntiAffinity, peers *metav1.LabelSelector) {
+func (s *spread) addAntiAffinity(anti *corev1.PodAntiAffinity, peers *metav1.LabelSelector) {
 	term := corev1.PodAffinityTerm{LabelSelector: peers, TopologyKey: s.TopologyKey}
 	if s.Required {
 		anti.RequiredDuringSchedulingIgnoredDuringExecution = appendMissing(anti.RequiredDuringSchedulingIgnoredDuringExecution, term)
 		return
 	}
 	anti.PreferredDuringSchedulingIgnoredDuringExecution = appendMissing(anti.PreferredDuringSchedulingIgnoredDuringExecution,
-		corev1.WeightedPodAffinityTerm{Weight: heaviestPreference, PodAffinityTerm: term})
+		corev1.WeightedPodAffinityTerm{Weight: maxWeight, PodAffinityTerm: term})
 }
 
-func (s *spread) constrain(req *plugin.Request, pod *corev1.Pod, peers *metav1.LabelSelector) error {
+func (s *spread) addConstraint(req *plugin.Request, pod *corev1.Pod, peers *metav1.LabelSelector) error {
 	wanted := corev1.TopologySpreadConstraint{
 		MaxSkew: *s.MaxSkew, TopologyKey: s.TopologyKey, WhenUnsatisfiable: corev1.ScheduleAnyway, LabelSelector: peers,
 	}
@@ -113,14 +113,14 @@ func (s *spread) constrain(req *plugin.Request, pod *corev1.Pod, peers *metav1.L
 	case err == nil && selector.Matches(labels.Set(pod.Labels)):
 		own.MaxSkew = min(own.MaxSkew, wanted.MaxSkew)
 	case s.Required:
-		return s.otherPods()
+		return s.otherPodsError()
 	default:
-		req.Warn(s.otherPods().Error())
+		req.Warn(s.otherPodsError().Error())
 	}
 	return nil
 }
 
-func (s *spread) otherPods() error {
+func (s *spread) otherPodsError() error {
 	return plugin.Refuse(specPath.Child("topologySpreadConstraints").Key(s.TopologyKey),
 		"does not select the pod itself, and so cannot spread it; a pod has room for only one such constraint")
 }

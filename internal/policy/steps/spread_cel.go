@@ -11,7 +11,7 @@ import (
 	"github.com/narthex-dev/narthex/plugin"
 )
 
-// These are about the constraint c. The second takes the pod's labels.
+// These are CEL conditions on the constraint c. selectsCEL is a format that takes the pod's labels.
 const (
 	namesNoLabelCEL = `!has(c.matchLabelKeys) && !c.?labelSelector.?matchLabels.hasValue() && !c.?labelSelector.?matchExpressions.hasValue()`
 	selectsCEL      = `has(c.labelSelector) && c.labelSelector.?matchLabels.orValue({}).all(key, value, key in %[1]s && %[1]s[key] == value)` +
@@ -21,14 +21,14 @@ const (
 
 func (s *spread) CompileMutation(p plugin.Program) error {
 	if !s.Required {
-		return errors.New("unless it is required it may warn, which a mutation in the server cannot")
+		return errors.New("without required it may warn, and a mutation in the API server cannot")
 	}
 	var members []string
 	for _, key := range slices.Compact(slices.Sorted(slices.Values(s.LabelKeys))) {
 		members = append(members, plugin.Literal(key)+": dyn("+p.Get("metadata", "labels", key)+")")
 	}
 	labels := p.Let("{" + strings.Join(members, ", ") + "}.transformMap(key, value, value != null, value)")
-	p.Refuse(plugin.FailureIf("size("+labels+") == 0", nil, s.unlabelled().Error()))
+	p.Refuse(plugin.FailureIf("size("+labels+") == 0", nil, s.missingLabelsError().Error()))
 	peers := `{"matchLabels": ` + labels + "}"
 	if s.Using == antiAffinity {
 		path := []string{"spec", "affinity", "podAntiAffinity", "requiredDuringSchedulingIgnoredDuringExecution"}
@@ -43,7 +43,7 @@ func (s *spread) CompileMutation(p plugin.Program) error {
 	have := orElse(p.Get("spec", "topologySpreadConstraints"), "[]")
 	selects := fmt.Sprintf(selectsCEL, p.Let(orElse(p.Get("metadata", "labels"), "{}")))
 	p.Refuse(plugin.FailureIf(fmt.Sprintf("size(%s) > 0 && %s.exists(c, %s && !(%s) && !(%s))", labels, have, same, namesNoLabelCEL, selects),
-		nil, s.otherPods().Error()))
+		nil, s.otherPodsError().Error()))
 	tightened := plugin.Merge("c", fmt.Sprintf(
 		`{"maxSkew": dyn([int(c.maxSkew), %d].min()), "labelSelector": dyn(%s ? %s.labelSelector : c.labelSelector)}`,
 		*s.MaxSkew, namesNoLabelCEL, wanted))

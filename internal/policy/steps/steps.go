@@ -1,5 +1,5 @@
-// Package steps holds the built-in steps, one to a file. A step's form in CEL is at the end
-// of its file or, where it is long, in one beside it.
+// Package steps holds the built-in steps, one per file. A step's translation into CEL is at
+// the end of its file or, if it is long, in a file ending in _cel.go.
 package steps
 
 import (
@@ -13,7 +13,7 @@ import (
 	"github.com/narthex-dev/narthex/plugin"
 )
 
-// Builtin lists the steps that every build has.
+// Builtin lists the steps that every build has. To add a step, write its file and add one line here.
 func Builtin() []plugin.Plugin {
 	return []plugin.Plugin{
 		plugin.Of[nodeSelector]("nodeSelector"),
@@ -35,7 +35,7 @@ func Builtin() []plugin.Plugin {
 
 var specPath = field.NewPath("spec")
 
-// validText reports what check finds wrong with text.
+// validText returns a field error if check finds a problem with text.
 func validText(at *field.Path, text string, check func(string) []string) field.ErrorList {
 	if problems := check(text); len(problems) > 0 {
 		return field.ErrorList{field.Invalid(at, text, strings.Join(problems, "; "))}
@@ -43,7 +43,7 @@ func validText(at *field.Path, text string, check func(string) []string) field.E
 	return nil
 }
 
-// validChoice accepts an unset value too.
+// validChoice returns a field error unless value is empty or one of choices.
 func validChoice[T ~string](at *field.Path, value T, choices ...T) field.ErrorList {
 	if value != "" && !slices.Contains(choices, value) {
 		return field.ErrorList{field.NotSupported(at, value, choices)}
@@ -53,7 +53,7 @@ func validChoice[T ~string](at *field.Path, value T, choices ...T) field.ErrorLi
 
 func sortedKeys[V any](m map[string]V) []string { return slices.Sorted(maps.Keys(m)) }
 
-// ensure returns what p points to, after creating it if need be.
+// ensure returns *p, after allocating it if it is nil.
 func ensure[T any](p **T) *T {
 	if *p == nil {
 		*p = new(T)

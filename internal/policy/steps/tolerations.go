@@ -91,7 +91,7 @@ func (s *tolerations) Mutate(_ context.Context, req *plugin.Request, pod *corev1
 			if matchesTaintsOf(*t, w) && matchesTaintsOf(w, *t) {
 				t.TolerationSeconds = w.TolerationSeconds
 			}
-			// A broader one will do. RuntimeClass admission would merge ours into it anyway.
+			// A broader toleration is enough. RuntimeClass admission would merge the forced one into it anyway.
 			present = present || covers(*t, w)
 		}
 		if !present {
@@ -121,7 +121,7 @@ func (s *tolerations) Check(ctx context.Context, req *plugin.Request, pod *corev
 			allowed = append(allowed, class.Scheduling.Tolerations...)
 		}
 	}
-	allowed = append(allowed, unasked(pod)...)
+	allowed = append(allowed, addedByAdmission(pod)...)
 	isAllowed := func(t corev1.Toleration) bool {
 		return slices.ContainsFunc(allowed, func(a corev1.Toleration) bool { return covers(a, t) })
 	}
@@ -145,14 +145,15 @@ func (s *tolerations) Check(ctx context.Context, req *plugin.Request, pod *corev
 	return errors.Join(errs...)
 }
 
-// everyNoSchedule is what a pod that names its node has in effect, since only the scheduler heeds such taints.
+// everyNoSchedule tolerates every NoSchedule taint. A pod that sets nodeName has
+// that effect, since only the scheduler enforces such taints.
 var everyNoSchedule = poddefault.NoScheduleToleration("")
 
 const skipsTaints = "would get the pod past its node's taints; use node affinity"
 
-// unasked returns what admission plugins give a pod though its author asked for nothing special. The toleration
-// of a device, such as a GPU, is not among them: to keep pods off those nodes may be why there is an allow-list.
-func unasked(pod *corev1.Pod) (given []corev1.Toleration) {
+// addedByAdmission returns the tolerations that admission plugins add to an ordinary pod. It omits the tolerations of
+// devices such as GPUs, since keeping pods off those nodes may be the purpose of the allow-list.
+func addedByAdmission(pod *corev1.Pod) (given []corev1.Toleration) {
 	if !poddefault.IsBestEffort(pod) {
 		given = append(given, poddefault.NoScheduleToleration(corev1.TaintNodeMemoryPressure))
 	}

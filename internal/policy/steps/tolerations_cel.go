@@ -11,7 +11,7 @@ import (
 	"github.com/narthex-dev/narthex/plugin"
 )
 
-// These say matchesTaintsOf and covers of two tolerations.
+// These are the CEL forms of matchesTaintsOf and covers, as formats that take two tolerations.
 const (
 	matchesTaintsCEL = `(%[1]s.?effect.orValue("") in ["", string(%[2]s.?effect.orValue(""))] && (%[1]s.?operator.orValue("") == "Exists"` +
 		` ? %[1]s.?key.orValue("") in ["", string(%[2]s.?key.orValue(""))]` +
@@ -34,7 +34,7 @@ func (s *tolerations) CompileMutation(p plugin.Program) error {
 	for _, t := range s.Add {
 		wanted := t.compile(p, p.Resolve(t.Value, fieldsOf(tolerationsPath.Key(t.Key))))
 		have := orElse(p.Get("spec", "tolerations"), "[]")
-		// Nearly all of a pod's tolerations are for other keys, which is the quickest thing to see.
+		// Most of a pod's tolerations have other keys, so test the key first.
 		related := `t.?key.orValue("") in ["", ` + plugin.Literal(t.Key) + "]"
 		if t.Effect == "" || t.Effect == corev1.TaintEffectNoExecute { // no other has a time
 			timed := `t.transformMap(name, member, name != "tolerationSeconds", member)`
@@ -51,7 +51,7 @@ func (s *tolerations) CompileMutation(p plugin.Program) error {
 	return nil
 }
 
-// compileAll also returns whether every value can be had.
+// compileAll returns CEL for the list, and CEL that is true if every label that it refers to is present.
 func compileAll(p plugin.Program, list []toleration, valueOf func(toleration) string) (all, resolved string) {
 	items, conditions := []string{}, []string{"true"}
 	for _, t := range list {
@@ -88,11 +88,11 @@ func (s *tolerations) CompileCheck(p plugin.Program) error {
 		` + ", value: \"" + t.?value.orValue("") + "\", effect: \"" + t.?effect.orValue("") + "\"} is not allowed"`
 	have := p.Let(orElse(p.Get("spec", "tolerations"), "[]"))
 	p.Refuse(fmt.Sprintf("%s.map(t, %s && !(%s) && !%s.exists(a, %[6]s) && !%[5]s.exists(a, %[6]s), %[7]s)",
-		have, allowResolved, forFailure, allowed, compileUnasked(p), fmt.Sprintf(coversCEL, "a", "t"), fmt.Sprintf(text, have)))
+		have, allowResolved, forFailure, allowed, compileAddedByAdmission(p), fmt.Sprintf(coversCEL, "a", "t"), fmt.Sprintf(text, have)))
 	return nil
 }
 
-func compileUnasked(p plugin.Program) string {
+func compileAddedByAdmission(p plugin.Program) string {
 	resources := p.Let(fmt.Sprintf("%s.map(c, c.?resources.orValue({})) + [%s]", allContainers(p), orElse(p.Get("spec", "resources"), "{}")))
 	givenFor := func(key string, lists []string, names ...corev1.ResourceName) string {
 		return fmt.Sprintf(`(%s.exists(r, %s.exists(list, %s.exists(name, r[?list][?name].orValue("0") != "0"))) ? %s : [])`,

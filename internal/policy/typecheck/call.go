@@ -78,7 +78,7 @@ func flatten(item *valueType) union {
 	return union{item}
 }
 
-// index takes a constant key for the name of a field.
+// index treats a constant key as the name of a field.
 func (c *checker) index(at ast.Expr, operand, keys union) union {
 	return keys.flatMap(func(key *valueType) union {
 		if key.constant != nil {
@@ -88,7 +88,7 @@ func (c *checker) index(at ast.Expr, operand, keys union) union {
 	})
 }
 
-// compare reports what would be no error when it runs, but would give the same answer for every pod.
+// compare reports a comparison that is valid at run time, but gives the same result for every pod.
 func (c *checker) compare(at ast.Expr, a, b union) {
 	if !a.mayEqual(b) {
 		c.report(at, "%s is never equal to %s", a, b)
@@ -102,7 +102,7 @@ func (c *checker) search(at ast.Expr, item, collection union) {
 	c.compare(at, item, collection.flatMap((*valueType).items))
 }
 
-// hasOverload reports whether any overload that CEL's checker left open fits the operands that it took for dynamic.
+// hasOverload reports whether any of the call's candidate overloads fits the operands that CEL's checker treated as dynamic.
 func (c *checker) hasOverload(call ast.Expr, operands []ast.Expr, args []union) bool {
 	candidates := c.ast.GetOverloadIDs(call.ID())
 	return slices.ContainsFunc(c.functions[call.AsCall().FunctionName()].OverloadDecls(), func(overload *decls.OverloadDecl) bool {

@@ -45,7 +45,7 @@ type checker struct {
 // scope holds the type of each variable.
 type scope map[string]union
 
-// report returns dynamic, so that one mistake causes no others.
+// report records an error. It returns the dynamic type, so that one mistake does not cause further errors.
 func (c *checker) report(at ast.Expr, format string, args ...any) union {
 	c.errors = append(c.errors, &cel.Error{Location: c.ast.SourceInfo().GetStartLocation(at.ID()), Message: fmt.Sprintf(format, args...)})
 	return dynamic
@@ -87,7 +87,7 @@ func (c *checker) typeOf(e ast.Expr, names scope) union {
 	return fromCEL(c.ast.GetType(e.ID()))
 }
 
-// field reports a name that no alternative of operand has, unless all are maps that the expression wrote out.
+// field returns the type of a field. It reports a field that none of the operand's types has, unless they are all map literals.
 func (c *checker) field(at ast.Expr, operand union, name string) union {
 	found := operand.flatMap(func(t *valueType) union { return t.field(name) })
 	if len(found) > 0 {

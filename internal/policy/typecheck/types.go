@@ -103,7 +103,7 @@ func (u union) flatMap(f func(*valueType) union) (all union) {
 	return all
 }
 
-// mayBe reports whether a value may be of a kind. With no value to go by, it may.
+// mayBe reports whether a value may be of a kind. It is true for the empty union.
 func (u union) mayBe(kind types.Kind) bool {
 	return len(u) == 0 || slices.ContainsFunc(u, func(t *valueType) bool { return t.kind == kind || t.kind == types.DynKind })
 }
@@ -144,7 +144,7 @@ func (t *valueType) values() union {
 	}
 }
 
-// items are what a macro with one variable walks, and what "in" searches.
+// items returns the type that a macro with one variable iterates over, and that "in" searches.
 func (t *valueType) items() union {
 	if t.kind == types.ListKind {
 		return t.elements

@@ -16,8 +16,7 @@ import (
 // The API server has already copied the old class's values into the pod. It
 // copies the new class's after the webhook, and refuses the pod if they clash.
 //
-// It returns the original pod without those values and the step that made them
-// stale, or nil if there are none.
+// It returns the original pod without those values, and the step that changed the class. The pod is nil if nothing is stale.
 func (r *pass) clearStale(ctx context.Context, result Result) (*corev1.Pod, StepRef, error) {
 	runtimeChanged := func(a, b *corev1.Pod) bool { return !ptr.Equal(a.Spec.RuntimeClassName, b.Spec.RuntimeClassName) }
 	priorityChanged := func(a, b *corev1.Pod) bool { return a.Spec.PriorityClassName != b.Spec.PriorityClassName }

@@ -21,8 +21,8 @@ import (
 	"github.com/narthex-dev/narthex/plugin"
 )
 
-// facts is what a cluster would know, as far as the files tell.
-type facts struct {
+// clusterState holds the cluster's objects that steps can read, as far as the files describe them.
+type clusterState struct {
 	namespaces     map[string]plugin.Namespace
 	tenants        map[string]map[string]string
 	runtimeClasses map[string]*nodev1.RuntimeClass
@@ -30,8 +30,8 @@ type facts struct {
 	fallbackLabels map[string]string
 }
 
-func gatherFacts(objects []*manifest.Object, fallbackLabels map[string]string) (*facts, error) {
-	f := &facts{
+func readClusterState(objects []*manifest.Object, fallbackLabels map[string]string) (*clusterState, error) {
+	s := &clusterState{
 		namespaces:     map[string]plugin.Namespace{},
 		tenants:        map[string]map[string]string{},
 		runtimeClasses: map[string]*nodev1.RuntimeClass{},
@@ -41,41 +41,41 @@ func gatherFacts(objects []*manifest.Object, fallbackLabels map[string]string) (
 	for _, o := range objects {
 		switch o.GroupKind() {
 		case schema.GroupKind{Kind: "Namespace"}:
-			errs = append(errs, f.addNamespace(o))
+			errs = append(errs, s.addNamespace(o))
 		case v1alpha1.GroupVersion.WithKind(v1alpha1.TenantKind).GroupKind():
 			var labels map[string]string
 			errs = append(errs, decodeField(o, &labels, "metadata", "labels"))
-			f.tenants[o.Name] = labels
+			s.tenants[o.Name] = labels
 		case schema.GroupKind{Group: nodev1.GroupName, Kind: "RuntimeClass"}:
 			class := &nodev1.RuntimeClass{Handler: o.Text("handler")}
 			class.Name = o.Name
 			errs = append(errs, decodeField(o, &class.Scheduling, "scheduling"), decodeField(o, &class.Overhead, "overhead"))
-			f.runtimeClasses[o.Name] = class
+			s.runtimeClasses[o.Name] = class
 		}
 	}
-	return f, errors.Join(errs...)
+	return s, errors.Join(errs...)
 }
 
 // addNamespace joins the annotations of a repeated Namespace, since tools add their own to each copy.
-func (f *facts) addNamespace(o *manifest.Object) error {
+func (s *clusterState) addNamespace(o *manifest.Object) error {
 	var namespace plugin.Namespace
 	if err := errors.Join(decodeField(o, &namespace.Labels, "metadata", "labels"),
 		decodeField(o, &namespace.Annotations, "metadata", "annotations")); err != nil {
 		return err
 	}
-	earlier, repeated := f.namespaces[o.Name]
+	earlier, repeated := s.namespaces[o.Name]
 	if repeated && !maps.Equal(earlier.Labels, namespace.Labels) {
 		return o.Position("metadata.labels").Errorf("%s was given before with other labels", o)
 	}
 	namespace.Annotations = labels.Merge(earlier.Annotations, namespace.Annotations)
-	f.namespaces[o.Name] = namespace
+	s.namespaces[o.Name] = namespace
 	return nil
 }
 
-// RuntimeClasses returns those among objects.
+// RuntimeClasses returns the RuntimeClasses among objects.
 func RuntimeClasses(objects []*manifest.Object) ([]*nodev1.RuntimeClass, error) {
-	known, err := gatherFacts(objects, nil)
-	return slices.Collect(maps.Values(known.runtimeClasses)), err
+	state, err := readClusterState(objects, nil)
+	return slices.Collect(maps.Values(state.runtimeClasses)), err
 }
 
 // CompileTarget describes the cluster that has the RuntimeClasses and PriorityClasses among objects.
@@ -102,22 +102,22 @@ func decodeField[T any](o *manifest.Object, target *T, path ...string) error {
 	return o.FieldErrors(typedjson.Decode(data, target, field.NewPath(path[0], path[1:]...)))
 }
 
-func (f *facts) namespace(name string, fallbackAnnotations map[string]string) plugin.Namespace {
-	namespace, declared := f.namespaces[name]
+func (s *clusterState) namespace(name string, fallbackAnnotations map[string]string) plugin.Namespace {
+	namespace, declared := s.namespaces[name]
 	if !declared {
-		namespace = plugin.Namespace{Labels: f.fallbackLabels, Annotations: fallbackAnnotations, LabelsUnknown: f.fallbackLabels == nil}
+		namespace = plugin.Namespace{Labels: s.fallbackLabels, Annotations: fallbackAnnotations, LabelsUnknown: s.fallbackLabels == nil}
 	}
 	namespace.Name, namespace.Labels = name, labels.Merge(namespace.Labels, labels.Set{corev1.LabelMetadataName: name})
 	return namespace
 }
 
-func (f *facts) tenantOf(namespace plugin.Namespace) *plugin.Tenant {
+func (s *clusterState) tenantOf(namespace plugin.Namespace) *plugin.Tenant {
 	if name := namespace.Labels[v1alpha1.TenantLabel]; name != "" {
-		return &plugin.Tenant{Name: name, Labels: f.tenants[name]}
+		return &plugin.Tenant{Name: name, Labels: s.tenants[name]}
 	}
 	return nil
 }
 
-func (f *facts) runtimeClass(_ context.Context, name string) (*nodev1.RuntimeClass, error) {
-	return f.runtimeClasses[name], nil
+func (s *clusterState) runtimeClass(_ context.Context, name string) (*nodev1.RuntimeClass, error) {
+	return s.runtimeClasses[name], nil
 }

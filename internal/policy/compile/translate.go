@@ -1,7 +1,6 @@
 package compile
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -12,15 +11,15 @@ import (
 	"github.com/narthex-dev/narthex/plugin"
 )
 
-// written is a chain in CEL. patch is empty if it edits nothing.
-type written struct {
+// celChain is a chain translated into CEL. patch is empty if it edits nothing.
+type celChain struct {
 	variables       *variables
 	patch, failures string
 	// exempted lists the steps that an exemption skips.
 	exempted string
-	// reactive is set if the edits depend on what other webhooks commonly add, such as containers or labels.
-	reactive   bool
-	setsLabels bool
+	// needsReinvocation is set if the edits depend on what other webhooks commonly add, such as containers or labels.
+	needsReinvocation bool
+	setsLabels        bool
 }
 
 type step struct {
@@ -28,14 +27,14 @@ type step struct {
 	applies, exempted string
 }
 
-// write compiles policies for the pods in given, leaving out those in spared.
-func (s *Split) write(policies []*policy.Policy, given scope.Scope, spared []scope.Scope) (w written, err error) {
+// translate compiles policies for the pods in given, except those in skipped.
+func (s *Split) translate(policies []*policy.Policy, given scope.Scope, skipped []scope.Scope) (w celChain, err error) {
 	w.variables = &variables{byText: map[string]string{}}
-	steps, err := stepsOf(policies, w.variables, given, spared)
+	steps, err := stepsOf(policies, w.variables, given, skipped)
 	if err != nil {
 		return w, err
 	}
-	begin := func() *run {
+	newRun := func() *run {
 		return &run{
 			variables: w.variables,
 			target:    s.target,
@@ -45,21 +44,21 @@ func (s *Split) write(policies []*policy.Policy, given scope.Scope, spared []sco
 		}
 	}
 	// As in the webhook, a first pass finds out whether a class changes.
-	trial, edits, checks := begin(), begin(), begin()
+	trial, edits, checks := newRun(), newRun(), newRun()
 	mutation := func(s step) func(plugin.Program) error { return s.Mutation }
-	if err := trial.through(steps, mutation); err != nil {
+	if err := trial.runSteps(steps, mutation); err != nil {
 		return w, err
 	}
-	trial.leaveControllersLabels()
+	trial.protectControllerLabels()
 	edits.clearStale(trial)
-	if err := edits.through(steps, mutation); err != nil {
+	if err := edits.runSteps(steps, mutation); err != nil {
 		return w, err
 	}
-	if err := edits.overlap(); err != nil {
+	if err := edits.checkOverlap(); err != nil {
 		return w, err
 	}
-	edits.leaveControllersLabels()
-	if err := checks.through(steps, func(s step) func(plugin.Program) error { return s.Check }); err != nil {
+	edits.protectControllerLabels()
+	if err := checks.runSteps(steps, func(s step) func(plugin.Program) error { return s.Check }); err != nil {
 		return w, err
 	}
 	if len(checks.values) > 0 {
@@ -71,9 +70,9 @@ func (s *Split) write(policies []*policy.Policy, given scope.Scope, spared []sco
 		}
 		w.setsLabels = w.setsLabels || at.inside(labelsPointer)
 	}
-	w.reactive = edits.readsLabels
+	w.needsReinvocation = edits.readsLabels
 	for at := range edits.read {
-		w.reactive = w.reactive || edits.values[at] == "" || wholeLists[at] || at.inside("/spec/affinity")
+		w.needsReinvocation = w.needsReinvocation || edits.values[at] == "" || containerLists[at] || at.inside("/spec/affinity")
 	}
 	w.exempted = none
 	for _, s := range steps {
@@ -100,31 +99,31 @@ func (s *Split) checkEdit(at pointer) error {
 // HasController is CEL that is true of an object that has a controller.
 const HasController = `object.metadata.?ownerReferences.orValue([]).exists(owner, owner.?controller.orValue(false))`
 
-// leaveControllersLabels makes it a conflict to override a label of a controller's pod, since its selector may need
+// protectControllerLabels makes it a conflict to override a label of a controller's pod, since the selector may need
 // that label. The webhook, which can read the selector, then overrides the label or refuses the pod.
-func (r *run) leaveControllersLabels() {
+func (r *run) protectControllerLabels() {
 	for _, at := range slices.Sorted(maps.Keys(r.values)) {
 		if !at.inside(labelsPointer) {
 			continue
 		}
 		original := r.Original(at.parts()...)
 		text := r.writers[at] + " + " + plugin.Literal("metadata.labels["+at.parts()[2]+"]: "+
-			"the step changes a label that the workload's selector may need, and Narthex's webhook did not answer to tell")
+			"the step changes a label that the workload's selector may need, and Narthex's webhook was not available to check")
 		overrides := allOf(differs(original, null), differs(r.values[at], original), HasController)
 		r.failures = append(r.failures, failure{r.Let(choose(overrides, "["+text+"]", none)), at})
 	}
 }
 
-func stepsOf(policies []*policy.Policy, v *variables, given scope.Scope, spared []scope.Scope) (steps []step, err error) {
-	var handedOver []string
-	for _, s := range spared {
+func stepsOf(policies []*policy.Policy, v *variables, given scope.Scope, skipped []scope.Scope) (steps []step, err error) {
+	var inWebhook []string
+	for _, s := range skipped {
 		if s.Overlaps(given) {
-			handedOver = append(handedOver, inScope(s, given))
+			inWebhook = append(inWebhook, inScope(s, given))
 		}
 	}
-	here := v.Let(not(anyOf(handedOver...)))
+	inServer := v.Let(not(anyOf(inWebhook...)))
 	for _, p := range policies {
-		matches := v.Let(allOf(here, inScope(scope.OnHost(p.Scope), given)))
+		matches := v.Let(allOf(inServer, inScope(scope.OnHost(p.Scope), given)))
 		for _, source := range p.Sources() {
 			var accounts []string
 			for _, e := range source.Exemptions {
@@ -144,22 +143,24 @@ func stepsOf(policies []*policy.Policy, v *variables, given scope.Scope, spared 
 	return steps, nil
 }
 
-func (r *run) through(steps []step, half func(step) func(plugin.Program) error) error {
+func (r *run) runSteps(steps []step, part func(step) func(plugin.Program) error) error {
 	for _, s := range steps {
-		if half(s) == nil {
+		if part(s) == nil {
 			continue
 		}
 		p := &program{run: r, edits: map[pointer]string{}}
-		err := half(s)(p)
+		if err := part(s)(p); err != nil {
+			return fmt.Errorf("step %q: %w", s.Step, err)
+		}
 		p.commit(s.String(), s.applies)
-		if cmp.Or(err, p.err) != nil {
-			return fmt.Errorf("step %q: %w", s.Step, cmp.Or(err, p.err))
+		if p.err != nil {
+			return fmt.Errorf("step %q: %w", s.Step, p.err)
 		}
 	}
 	return nil
 }
 
-// clearStale starts r from a pod without what the API server copied from a class that trial replaces.
+// clearStale removes the values that the API server copied from a runtime or priority class, if trial changes that class.
 func (r *run) clearStale(trial *run) {
 	remove := func(condition string, path ...string) {
 		at := pointerTo(path...)
@@ -182,9 +183,9 @@ func (r *run) clearStale(trial *run) {
 			remove(allOf(left, r.Original("spec", "nodeSelector", key)+" == "+plugin.Literal(class.Scheduling.NodeSelector[key])), "spec",
 				"nodeSelector", key)
 		}
-		if theirs, have := class.Scheduling.Tolerations, r.get("/spec/tolerations"); len(theirs) > 0 {
+		if ofClass, have := class.Scheduling.Tolerations, r.get("/spec/tolerations"); len(ofClass) > 0 {
 			r.values["/spec/tolerations"] = r.Let(choose(allOf(left, differs(have, null)),
-				have+".filter(each, !(each in "+plugin.Literal(theirs)+"))", have))
+				have+".filter(each, !(each in "+plugin.Literal(ofClass)+"))", have))
 		}
 	}
 }
