@@ -67,14 +67,14 @@ spec:
               them.
             properties:
               exemptions:
-                description: exemptions spare one service account's pods from one
-                  step.
+                description: exemptions each skip one step for the pods of one service
+                  account.
                 items:
-                  description: Exemption spares the pods that run as one service account
-                    from one step.
+                  description: Exemption skips one step for the pods that run as one
+                    service account.
                   properties:
                     expires:
-                      description: expires ends the exemption.
+                      description: expires is when the exemption ends.
                       format: date-time
                       type: string
                     namespace:
@@ -158,9 +158,8 @@ spec:
                     x-kubernetes-map-type: atomic
                     x-kubernetes-preserve-unknown-fields: true
                   podSelector:
-                    description: |-
-                      podSelector matches the pod's labels. A pod's author picks those, so a
-                      mandatory rule should match namespaces instead.
+                    description: podSelector matches the pod's labels. The pod's author
+                      chooses those, so a mandatory rule should match namespaces instead.
                     properties:
                       matchExpressions:
                         description: matchExpressions is a list of label selector
@@ -373,8 +372,8 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               lastGood:
-                description: lastGood is the newest spec that loaded. It stands in
-                  for an invalid one.
+                description: lastGood is the newest spec that loaded. It stays in
+                  force while the current spec is invalid.
                 properties:
                   generation:
                     description: generation is the policy's generation when it had

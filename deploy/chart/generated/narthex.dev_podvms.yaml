@@ -48,9 +48,8 @@ spec:
     schema:
       openAPIV3Schema:
         description: |-
-          PodVM is the record of one sandbox's VM. It is written before the cloud is
-          called, and goes only when the cloud says that the VM is gone. Creating one
-          asks for a VM, and deleting it stops the VM.
+          PodVM is the record of one sandbox's VM. Narthex writes it before it calls the cloud, and removes it only once the
+          cloud reports that the VM is gone. Creating a PodVM requests a VM, and deleting it terminates the VM.
         properties:
           apiVersion:
             description: |-
@@ -77,8 +76,8 @@ spec:
                   the VM gets no pod VM configuration.
                 properties:
                   clientCertificate:
-                    description: clientCertificate is the only one that the VM accepts,
-                      in PEM. Its key never leaves the worker.
+                    description: clientCertificate is the only client certificate
+                      that the VM accepts, in PEM. Its key never leaves the worker.
                     maxLength: 4096
                     type: string
                   initdataSHA256:
@@ -91,32 +90,33 @@ spec:
                       over.
                     properties:
                       address:
-                        description: address is the pod's, with its prefix length.
+                        description: address is the pod's IP address, with its prefix
+                          length.
                         maxLength: 18
                         type: string
                       interface:
-                        description: interface is its name.
+                        description: interface is the interface's name.
                         maxLength: 15
                         type: string
                       mac:
-                        description: mac is its hardware address.
+                        description: mac is the interface's hardware address.
                         maxLength: 17
                         type: string
                       mtu:
-                        description: mtu is what it has on the worker.
+                        description: mtu is the interface's MTU on the worker.
                         format: int32
                         type: integer
                       neighbors:
-                        description: neighbors are its permanent ARP entries.
+                        description: neighbors are the interface's permanent ARP entries.
                         items:
                           description: PodNeighbor is one ARP entry of a pod.
                           properties:
                             address:
-                              description: address is the neighbor's.
+                              description: address is the neighbor's IP address.
                               maxLength: 15
                               type: string
                             mac:
-                              description: mac is its hardware address.
+                              description: mac is the neighbor's hardware address.
                               maxLength: 17
                               type: string
                           required:
@@ -128,20 +128,22 @@ spec:
                         type: array
                         x-kubernetes-list-type: atomic
                       routes:
-                        description: routes go through it.
+                        description: routes are the routes through the interface.
                         items:
                           description: PodRoute is one route of a pod.
                           properties:
                             destination:
-                              description: destination is a prefix.
+                              description: destination is the route's destination,
+                                in CIDR notation.
                               maxLength: 18
                               type: string
                             gateway:
-                              description: gateway is empty for a route on the link.
+                              description: gateway is the next hop. It is empty for
+                                a route on the link.
                               maxLength: 15
                               type: string
                             protocol:
-                              description: protocol says what made the route.
+                              description: protocol says what created the route.
                               enum:
                               - static
                               - boot
@@ -149,7 +151,7 @@ spec:
                               - kernel
                               type: string
                             scope:
-                              description: scope is the route's.
+                              description: scope is the route's scope.
                               enum:
                               - universe
                               - site
@@ -206,17 +208,17 @@ spec:
                 description: pod is the pod that the sandbox belongs to.
                 properties:
                   name:
-                    description: name is the pod's.
+                    description: name is the pod's name.
                     maxLength: 253
                     pattern: ^[a-z0-9][-.a-z0-9]*$
                     type: string
                   namespace:
-                    description: namespace is the pod's.
+                    description: namespace is the pod's namespace.
                     maxLength: 63
                     pattern: ^[a-z0-9][-a-z0-9]*$
                     type: string
                   uid:
-                    description: uid is the pod's.
+                    description: uid is the pod's UID.
                     maxLength: 64
                     type: string
                 required:
@@ -231,7 +233,7 @@ spec:
                 format: date-time
                 type: string
               sandboxID:
-                description: sandboxID is the container runtime's.
+                description: sandboxID is the container runtime's ID for the sandbox.
                 maxLength: 128
                 pattern: ^[a-z0-9]+$
                 type: string
@@ -246,28 +248,30 @@ spec:
             - message: is immutable
               rule: self == oldSelf
           status:
-            description: status is the controller's account of the VM.
+            description: status is the observed state of the VM.
             properties:
               address:
                 description: address is the VM's private IP address.
                 type: string
               agentReport:
-                description: agentReport is the last of the agent's reports that the
-                  pod has been told of.
+                description: agentReport is the agent's last report that was recorded
+                  as an event on the pod.
                 type: string
               cloudIdentity:
                 description: |-
-                  cloudIdentity stands for the credentials with which the running VM was last seen. Others may be of
-                  another account, so their failure to find the VM does not show that it is gone.
+                  cloudIdentity identifies the credentials with which the running VM was last seen. Other credentials may belong
+                  to another account, so if they cannot find the VM, that does not show that it is gone.
                 type: string
               instanceID:
-                description: instanceID is the cloud's name for the VM.
+                description: instanceID is the cloud's ID for the VM.
                 type: string
               message:
-                description: message says why the VM waits, fails or goes.
+                description: message says why the VM is waiting, has failed or is
+                  being deleted.
                 type: string
               nodeBootID:
-                description: nodeBootID tells whether the worker has rebooted since.
+                description: nodeBootID is the worker's boot ID when the VM was requested.
+                  A different one means that the worker has rebooted.
                 type: string
               phase:
                 description: phase is Pending, Reserved, Creating, Running, Deleting
@@ -277,28 +281,31 @@ spec:
                 description: pool is the VMPool that the VM counts against.
                 type: string
               serverCertificate:
-                description: serverCertificate is what the VM proves itself with,
-                  in PEM. Its key is only in the user data.
+                description: serverCertificate is the VM's TLS certificate, in PEM.
+                  Its key is only in the user data.
                 type: string
               shape:
-                description: shape is what was asked of the cloud.
+                description: shape is the size and type that Narthex requested from
+                  the cloud.
                 properties:
                   gpus:
-                    description: gpus is how many it has.
+                    description: gpus is the number of GPUs.
                     format: int64
                     type: integer
                   image:
-                    description: image is empty for the provider's own.
+                    description: image is the VM's image. It is empty for the provider's
+                      default image.
                     type: string
                   instanceType:
-                    description: instanceType is empty for a pool without types.
+                    description: instanceType is the cloud's instance type. It is
+                      empty for a pool without instanceTypes.
                     type: string
                   memoryMiB:
-                    description: memoryMiB is how much it has.
+                    description: memoryMiB is the amount of memory, in MiB.
                     format: int64
                     type: integer
                   vcpus:
-                    description: vcpus is how many it has.
+                    description: vcpus is the number of vCPUs.
                     format: int64
                     type: integer
                 required:

@@ -39,8 +39,7 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: Tenant is an API server of somebody else's, whose pods run in
-          this cluster.
+        description: Tenant is a team's own API server, whose pods run in this cluster.
         properties:
           apiVersion:
             description: |-
@@ -64,12 +63,13 @@ spec:
             properties:
               adopt:
                 description: |-
-                  adopt chooses which earlier Tenant of this name to take over, by its status.origin. The default is
-                  the last one that left host namespaces. A value that none had starts afresh.
+                  adopt chooses which earlier Tenant of this name to take over, by its status.origin. The default is the last
+                  one that left host namespaces. A value that no earlier Tenant had takes over nothing.
                 maxLength: 64
                 type: string
               allow:
-                description: allow lists the host's things that the tenant may name.
+                description: allow lists the host's classes, taints and addresses
+                  that the tenant may use.
                 properties:
                   endpointCIDRs:
                     description: endpointCIDRs are the addresses that a Service without
@@ -83,16 +83,17 @@ spec:
                       keep their type on the host.
                     type: boolean
                   loadBalancerClasses:
-                    description: loadBalancerClasses may be named by its LoadBalancer
-                      Services. One that names another is refused.
+                    description: loadBalancerClasses are the classes that the tenant's
+                      LoadBalancer Services may name. A Service that names another
+                      is refused.
                     items:
                       type: string
                     type: array
                     x-kubernetes-list-type: set
                   loadBalancerMetaPrefixes:
                     description: |-
-                      loadBalancerMetaPrefixes are label and annotation keys, or their domains, that go down with a LoadBalancer
-                      Service. One with any other key that could choose or configure its balancer is refused.
+                      loadBalancerMetaPrefixes are label and annotation keys, or their domains, that are copied to the host with a
+                      LoadBalancer Service. A Service with any other key that could choose or configure its load balancer is refused.
                     items:
                       type: string
                     type: array
@@ -104,21 +105,22 @@ spec:
                     minimum: 1
                     type: integer
                   nodeLabels:
-                    description: nodeLabels are published beside the host name, system,
-                      architecture, zone and region.
+                    description: nodeLabels are shown on the tenant's nodes, in addition
+                      to the host name, OS, architecture, zone and region.
                     items:
                       type: string
                     type: array
                     x-kubernetes-list-type: set
                   priorityClasses:
-                    description: priorityClasses are passed down, unless they start
-                      with "system-". Others are dropped.
+                    description: priorityClasses are kept on the host pod, unless
+                      they start with "system-". Other classes are dropped.
                     items:
                       type: string
                     type: array
                     x-kubernetes-list-type: set
                   runtimeClasses:
-                    description: runtimeClasses may be named by its pods.
+                    description: runtimeClasses are the RuntimeClasses that the tenant's
+                      pods may name.
                     items:
                       type: string
                     type: array
@@ -131,8 +133,8 @@ spec:
                     type: array
                     x-kubernetes-list-type: atomic
                   tolerationKeys:
-                    description: tolerationKeys are the taints that its pods may tolerate.
-                      Other tolerations are dropped.
+                    description: tolerationKeys are the keys of the taints that the
+                      tenant's pods may tolerate. Other tolerations are dropped.
                     items:
                       type: string
                     type: array
@@ -147,12 +149,12 @@ spec:
                 - Delete
                 type: string
               isolation:
-                description: isolation is what each host namespace gets before its
-                  first pod.
+                description: isolation is applied to each host namespace before its
+                  first pod is created.
                 properties:
                   egress:
-                    description: egress is allowed beside the tenant's own pods and
-                      API server.
+                    description: egress rules allow traffic in addition to that to
+                      the tenant's own pods and API server.
                     items:
                       description: |-
                         NetworkPolicyEgressRule describes a particular set of traffic that is allowed out of pods
@@ -351,7 +353,8 @@ spec:
                     type: array
                     x-kubernetes-list-type: atomic
                   ingress:
-                    description: ingress is allowed beside the tenant's own pods.
+                    description: ingress rules allow traffic in addition to that from
+                      the tenant's own pods.
                     items:
                       description: |-
                         NetworkPolicyIngressRule describes a particular set of traffic that is allowed to the pods
@@ -551,12 +554,12 @@ spec:
                   namespaceLabels:
                     additionalProperties:
                       type: string
-                    description: namespaceLabels go on each host namespace.
+                    description: namespaceLabels are added to each host namespace.
                     type: object
                   podSecurity:
                     description: |-
-                      podSecurity is the level that the host enforces on the finished pod. The default is
-                      baseline. What the tenant itself writes is always held to baseline.
+                      podSecurity is the Pod Security level that the host enforces on the pod after the policies have run.
+                      The default is baseline. The pod as the tenant wrote it must always meet baseline.
                     enum:
                     - privileged
                     - baseline
@@ -570,7 +573,7 @@ spec:
                   kubeconfig, admin.conf, value or config. Its credentials must be inline.
                 properties:
                   name:
-                    description: name is the Secret's.
+                    description: name is the Secret's name.
                     maxLength: 253
                     minLength: 1
                     type: string
@@ -579,20 +582,21 @@ spec:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               network:
-                description: network says how the two sides reach each other.
+                description: network says how the tenant's API server and the host
+                  reach each other.
                 properties:
                   apiServerAddress:
                     description: apiServerAddress is the IP:PORT at which pods reach
                       the tenant's API server. The default is the kubeconfig's.
                     type: string
                   clusterDomain:
-                    description: clusterDomain is that of the tenant's DNS. The default
-                      is cluster.local.
+                    description: clusterDomain is the domain of the tenant's DNS.
+                      The default is cluster.local.
                     type: string
                   kubeletClientCA:
                     description: |-
-                      kubeletClientCA is the CA, in PEM, of the certificate that the tenant's API server shows
-                      to kubelets. Without it there are no logs, exec, attach or port-forward.
+                      kubeletClientCA is the CA, in PEM, of the client certificate that the tenant's API server
+                      presents to kubelets. Without it there are no logs, exec, attach or port-forward.
                     type: string
                   kubeletClientName:
                     description: |-
@@ -605,14 +609,14 @@ spec:
                     type: string
                   serviceCIDR:
                     description: |-
-                      serviceCIDR is the tenant's Service range, which must be a slice of the host's and no
-                      other tenant's. Without it, only headless Services are synced.
+                      serviceCIDR is the tenant's Service range. It must be a subnet of the host's range, and
+                      overlap no other tenant's. Without it, only headless Services are synced.
                     type: string
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               opaqueMetaPrefixes:
                 description: opaqueMetaPrefixes are label and annotation keys, or
-                  their domains, that never cross.
+                  their domains, that are never synced in either direction.
                 items:
                   type: string
                 type: array
@@ -629,15 +633,16 @@ spec:
                   namespaces (50), configmaps (1000), secrets (1000), bytes (64Mi), requests.NAME and limits.NAME.
                 type: object
               requiredPolicies:
-                description: requiredPolicies hold each new pod back until these PodPolicies
-                  enforce on it.
+                description: requiredPolicies are PodPolicies that must match a new
+                  pod, in Enforce mode, before the pod is created on the host.
                 items:
                   type: string
                 type: array
                 x-kubernetes-list-type: set
               transparentMetaPrefixes:
-                description: transparentMetaPrefixes are those that go only from the
-                  host pod up to the tenant's.
+                description: |-
+                  transparentMetaPrefixes are label and annotation keys, or their domains, that
+                  are synced only from the host pod to the tenant's pod.
                 items:
                   type: string
                 type: array
@@ -651,7 +656,8 @@ spec:
               rule: has(self.adopt) == has(oldSelf.adopt) && (!has(self.adopt) ||
                 self.adopt == oldSelf.adopt)
           status:
-            description: status says whether it is being synced, and what it uses.
+            description: status says whether the tenant is being synced, and what
+              it uses.
             properties:
               checkpoint:
                 description: |-
@@ -661,10 +667,10 @@ spec:
                 type: string
               cluster:
                 description: cluster is the UID of the tenant's kube-system namespace.
-                  An API server with another puts the Tenant on hold.
+                  If the API server reports another UID, the Tenant goes on hold.
                 type: string
               conditions:
-                description: conditions has Ready, and ServiceRangeReserved if the
+                description: conditions are Ready, and ServiceRangeReserved if the
                   tenant has a Service range.
                 items:
                   description: Condition contains details for one aspect of the current
@@ -737,8 +743,8 @@ spec:
                     format: int32
                     type: integer
                   differences:
-                    description: differences has the first 500 of them, with claims
-                      and namespaces first.
+                    description: differences lists the first 500 objects that differ,
+                      with claims and namespaces first.
                     items:
                       description: TenantDifference is an object that the tenant and
                         the host disagree on.
@@ -748,10 +754,11 @@ spec:
                             or Service.
                           type: string
                         name:
-                          description: name is the object's.
+                          description: name is the object's name.
                           type: string
                         namespace:
-                          description: namespace is the tenant's.
+                          description: namespace is the object's namespace in the
+                            tenant.
                           type: string
                         state:
                           description: state is OnlyOnHost, OnlyInTenant, or Replaced
@@ -766,8 +773,9 @@ spec:
                     type: array
                     x-kubernetes-list-type: atomic
                   id:
-                    description: id changes with the claims and namespaces that differ,
-                      so a decision applies only to those that it was made for.
+                    description: id identifies the set of claims and namespaces that
+                      differ, so that a decision applies only to the set that it was
+                      made for.
                     type: string
                 required:
                 - cause
@@ -775,8 +783,8 @@ spec:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               origin:
-                description: origin is what the names of its host namespaces derive
-                  from.
+                description: origin is the value from which the names of the tenant's
+                  host namespaces are derived.
                 type: string
               quota:
                 additionalProperties:
@@ -785,7 +793,7 @@ spec:
                   - type: string
                   pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                   x-kubernetes-int-or-string: true
-                description: quota is the one in force, with its defaults.
+                description: quota is the quota in force, including the defaults.
                 type: object
               used:
                 additionalProperties:
@@ -794,7 +802,7 @@ spec:
                   - type: string
                   pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                   x-kubernetes-int-or-string: true
-                description: used is counted against the quota.
+                description: used is the usage that counts against the quota.
                 type: object
             type: object
             x-kubernetes-preserve-unknown-fields: true

@@ -66,8 +66,8 @@ spec:
           metadata:
             type: object
           spec:
-            description: spec says which pods the pool serves, its limits, and who
-              makes the VMs.
+            description: spec says which pods the pool serves, its limits, and which
+              provider creates the VMs.
             properties:
               bootDeadlineSeconds:
                 description: bootDeadlineSeconds is how long a VM may take to get
@@ -84,7 +84,7 @@ spec:
                     maxLength: 262144
                     type: string
                   scratchSpace:
-                    description: scratchSpace has each VM keep images and writable
+                    description: scratchSpace makes each VM keep images and writable
                       layers on an encrypted disk.
                     type: boolean
                 type: object
@@ -105,27 +105,28 @@ spec:
                         anyOf:
                         - type: integer
                         - type: string
-                        description: perNamespace is for each namespace.
+                        description: perNamespace is the limit for each namespace.
                         pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                         x-kubernetes-int-or-string: true
                       perTenant:
                         anyOf:
                         - type: integer
                         - type: string
-                        description: perTenant is for each tenant.
+                        description: perTenant is the limit for each tenant.
                         pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                         x-kubernetes-int-or-string: true
                       total:
                         anyOf:
                         - type: integer
                         - type: string
-                        description: total is for the whole pool.
+                        description: total is the limit for the whole pool.
                         pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                         x-kubernetes-int-or-string: true
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                   perNamespace:
-                    description: perNamespace is the most VMs for one namespace.
+                    description: perNamespace is the maximum number of VMs for one
+                      namespace.
                     format: int32
                     minimum: 0
                     type: integer
@@ -136,13 +137,13 @@ spec:
                     minimum: 0
                     type: integer
                   perTenant:
-                    description: perTenant is the most VMs for all the namespaces
-                      of one tenant.
+                    description: perTenant is the maximum number of VMs for all the
+                      namespaces of one tenant.
                     format: int32
                     minimum: 0
                     type: integer
                   total:
-                    description: total is the most VMs in the pool.
+                    description: total is the maximum number of VMs in the pool.
                     format: int32
                     minimum: 0
                     type: integer
@@ -153,21 +154,21 @@ spec:
                         anyOf:
                         - type: integer
                         - type: string
-                        description: perNamespace is for each namespace.
+                        description: perNamespace is the limit for each namespace.
                         pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                         x-kubernetes-int-or-string: true
                       perTenant:
                         anyOf:
                         - type: integer
                         - type: string
-                        description: perTenant is for each tenant.
+                        description: perTenant is the limit for each tenant.
                         pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                         x-kubernetes-int-or-string: true
                       total:
                         anyOf:
                         - type: integer
                         - type: string
-                        description: total is for the whole pool.
+                        description: total is the limit for the whole pool.
                         pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                         x-kubernetes-int-or-string: true
                     type: object
@@ -185,15 +186,15 @@ spec:
               nodeSelector:
                 additionalProperties:
                   type: string
-                description: nodeSelector picks the workers that carry the pool. Empty
-                  means all nodes.
+                description: nodeSelector selects the workers that run the pool's
+                  pods. Empty means all nodes.
                 maxProperties: 32
                 type: object
               provider:
-                description: provider makes the VMs.
+                description: provider creates the VMs.
                 properties:
                   aws:
-                    description: aws makes them in EC2.
+                    description: aws creates the VMs in EC2.
                     properties:
                       confidential:
                         description: confidential turns on AMD SEV-SNP, which every
@@ -211,7 +212,7 @@ spec:
                           AWS_SESSION_TOKEN. Without it Narthex uses its pod's own identity.
                         properties:
                           name:
-                            description: name is the Secret's.
+                            description: name is the Secret's name.
                             maxLength: 253
                             minLength: 1
                             type: string
@@ -236,7 +237,7 @@ spec:
                         - message: is immutable
                           rule: self == oldSelf
                       rootDiskGiB:
-                        description: rootDiskGiB is the least size of a VM's disk.
+                        description: rootDiskGiB is the minimum size of a VM's disk.
                           The default is 30.
                         format: int32
                         minimum: 1
@@ -255,8 +256,8 @@ spec:
                       tags:
                         additionalProperties:
                           type: string
-                        description: tags go on every instance, volume and interface,
-                          beside Narthex's own.
+                        description: tags are added to every instance, volume and
+                          network interface, in addition to Narthex's own.
                         maxProperties: 40
                         type: object
                     required:
@@ -281,14 +282,14 @@ spec:
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                   libvirt:
-                    description: libvirt makes them on one hypervisor.
+                    description: libvirt creates the VMs on one hypervisor.
                     properties:
                       credentialsSecretRef:
                         description: credentialsSecretRef has ssh-privatekey and known_hosts,
                           or tls.crt, tls.key and ca.crt.
                         properties:
                           name:
-                            description: name is the Secret's.
+                            description: name is the Secret's name.
                             maxLength: 253
                             minLength: 1
                             type: string
@@ -317,7 +318,7 @@ spec:
                           The default is "default".
                         type: string
                       rootDiskGiB:
-                        description: rootDiskGiB is the least size of a VM's disk.
+                        description: rootDiskGiB is the minimum size of a VM's disk.
                           The default is 10.
                         format: int32
                         minimum: 1
@@ -402,8 +403,8 @@ spec:
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                   images:
-                    description: images are those that a pod may name in place of
-                      the provider's own.
+                    description: images are the VM images that a pod may name instead
+                      of the provider's default image.
                     items:
                       type: string
                     maxItems: 100
@@ -415,11 +416,11 @@ spec:
                       without prices the smallest, unless it names one. Empty means that a pod may name none.
                     items:
                       description: |-
-                        InstanceType is one of a cloud's shapes. It is spelt out so that admission and
-                        "narthex render" need no cloud; the controller checks it against the cloud.
+                        InstanceType describes one of a cloud's instance types. Its size is listed here so that admission and
+                        "narthex render" need not call the cloud. The controller checks it against the cloud.
                       properties:
                         gpus:
-                          description: gpus is how many it has.
+                          description: gpus is the number of GPUs.
                           format: int32
                           minimum: 0
                           type: integer
@@ -427,11 +428,11 @@ spec:
                           anyOf:
                           - type: integer
                           - type: string
-                          description: memory is how much it has.
+                          description: memory is the amount of memory.
                           pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                           x-kubernetes-int-or-string: true
                         name:
-                          description: name is the cloud's.
+                          description: name is the cloud's name for the type.
                           maxLength: 128
                           minLength: 1
                           type: string
@@ -443,7 +444,7 @@ spec:
                           pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                           x-kubernetes-int-or-string: true
                         vcpus:
-                          description: vcpus is how many it has.
+                          description: vcpus is the number of vCPUs.
                           format: int32
                           minimum: 1
                           type: integer
@@ -459,14 +460,14 @@ spec:
                     - name
                     x-kubernetes-list-type: map
                   maxGPUs:
-                    description: maxGPUs is the most GPUs in one VM. The default is
-                      8.
+                    description: maxGPUs is the maximum number of GPUs in one VM.
+                      The default is 8.
                     format: int32
                     minimum: 0
                     type: integer
                   maximum:
-                    description: maximum is the largest. The default is 64 CPUs and
-                      512Gi.
+                    description: maximum is the largest VM. The default is 64 CPUs
+                      and 512Gi.
                     properties:
                       cpu:
                         anyOf:
@@ -577,7 +578,7 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               nodes:
-                description: nodes counts the workers that carry the pool.
+                description: nodes counts the workers that advertise the pool's capacity.
                 format: int32
                 type: integer
               observedGeneration:
@@ -587,8 +588,8 @@ spec:
                 type: integer
               unknownVMs:
                 description: |-
-                  unknownVMs counts the VMs that have this cluster's mark, but that it cannot show it asked for.
-                  Narthex never deletes them by itself; "narthex sweep" does.
+                  unknownVMs counts the VMs that are tagged for this cluster, but that the cluster has no record of
+                  requesting. Narthex never deletes them automatically; "narthex sweep" does.
                 format: int32
                 type: integer
               used:
@@ -604,7 +605,7 @@ spec:
                     format: int64
                     type: integer
                   vms:
-                    description: vms is how many there are.
+                    description: vms is the number of VMs.
                     format: int64
                     type: integer
                 required:
@@ -614,7 +615,8 @@ spec:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               waiting:
-                description: waiting counts the pods at the gate.
+                description: waiting counts the pods that are waiting at the scheduling
+                  gate.
                 format: int32
                 type: integer
             type: object
