@@ -14,7 +14,6 @@ import (
 func TestEachKindOfLockoutAndAHarmlessVariant(t *testing.T) {
 	const ignore, day = "failurePolicy: Ignore", 24 * time.Hour
 	all, spared := Guard(NewPods, Except("guard")), Guard(NewPods, Except("guard", "kube-system"))
-	dns := Workload("Deployment", "kube-system", "kube-dns") + Service("kube-system", "kube-dns")
 	policy := Doc(`{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingAdmissionPolicy, metadata: {name: p}, spec: {paramKind: {apiVersion: v1, kind: ConfigMap},
   matchConstraints: {resourceRules: [{operations: [CREATE], apiGroups: [""], apiVersions: [v1], resources: [pods]}]}}}`) +
 		Doc(`{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingAdmissionPolicyBinding, metadata: {name: b},
