@@ -26,8 +26,8 @@ func drillCommand() *cobra.Command {
 	var o drillOptions
 	cmd := &cobra.Command{
 		Use:   "drill -f INPUT",
-		Short: "Play the loss of every node on a throwaway real control plane",
-		Long: `Play the loss of every node on a throwaway real control plane, and print the timeline.
+		Short: "Rehearse the loss of every node on a throwaway real control plane",
+		Long: `Rehearse the loss of every node on a throwaway real control plane, and print the timeline.
 
 Each webhook is replaced by a fake on loopback that answers only while its workload has a ready
 pod. No address in the input is called, no image runs, and none of your clusters is touched.
@@ -81,7 +81,7 @@ func (o *drillOptions) run(cmd *cobra.Command, _ []string) error {
 func printDrill(out io.Writer, result *drill.Result) {
 	fmt.Fprintf(out, "\n%s: %s.\n", result.Verdict, map[simulate.Verdict]string{
 		simulate.Recovers: "everything came back",
-		simulate.Unknown:  "everything that could be played came back",
+		simulate.Unknown:  "everything that the drill could cover came back",
 		simulate.AtRisk:   "the cluster came back only once calls to dead webhooks stopped hanging",
 		simulate.Locks:    "the cluster did not come back. For the reason, run narthex check on the same input",
 	}[result.Verdict])
@@ -89,6 +89,6 @@ func printDrill(out io.Writer, result *drill.Result) {
 		fmt.Fprintln(out, "  Stayed down:", report.Printable(ref.String()))
 	}
 	for _, text := range result.NotCovered {
-		fmt.Fprintln(out, "  Not played:", report.Printable(text))
+		fmt.Fprintln(out, "  Not covered:", report.Printable(text))
 	}
 }

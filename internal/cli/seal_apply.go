@@ -43,7 +43,7 @@ func (o *sealOptions) runApply(cmd *cobra.Command, c client.Client, plan *cure.P
 	if err := (amend.Record{Cluster: string(clusterID), Changes: changes}).Write(file); err != nil {
 		return fmt.Errorf("nothing was changed, since the record could not be written (see --record): %w", err)
 	}
-	fmt.Fprintf(out, "To take this back, run: narthex seal --undo %s\n", file)
+	fmt.Fprintf(out, "To undo these changes, run: narthex seal --undo %s\n", file)
 	return live.Applier{Client: c, Clock: clock.RealClock{}, Out: out, Timeout: o.wait}.Apply(cmd.Context(), plan)
 }
 

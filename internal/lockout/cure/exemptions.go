@@ -76,25 +76,26 @@ func workloadExemption(owner *model.Workload, w *simulate.Write, request seal.Re
 		return exemption{
 			request.Skip(byUser(user.KubeScheduler), isNamedAfter(owner)),
 			"the scheduler's bindings of " + pods,
-			"It has no say in where they run. " + anyone,
+			"The webhook cannot control where they run. " + anyone,
 		}, true
 	case "pods/status":
 		writers := "(" + byUser(simulate.PodCollectorUser) + " || " + byKubeletOf(`object.spec.?nodeName.orValue("")`) + ")"
 		return exemption{
 			request.Skip(writers, isNamedAfter(owner)),
 			"the status that a kubelet or the pod collector writes for " + pods,
-			"It no longer sees those writes. " + anyone,
+			"The webhook does not see those writes. " + anyone,
 		}, true
 	case "pods":
 		return exemption{
 			request.Skip(byUser(simulate.PodCollectorUser), isNamedAfter(owner)),
 			"the pod collector's deletion of " + pods,
-			"It cannot keep such a pod once that has ended or lost its node.",
+			"The webhook cannot prevent the deletion of a pod that has ended or lost its node.",
 		}, true
 	case "serviceaccounts/token":
 		covers := "kubelets' requests for a token of the service account " + owner.Namespace + "/" + w.GetName()
 		return exemption{
-			request.Skip(byGroup(user.NodesGroup), isNamed(w.GetName())), covers, "It has no say in those tokens' audience or lifetime.",
+			request.Skip(byGroup(user.NodesGroup), isNamed(w.GetName())), covers,
+			"The webhook cannot control those tokens' audience or lifetime.",
 		}, true
 	default:
 		return exemption{}, false
@@ -104,28 +105,30 @@ func workloadExemption(owner *model.Workload, w *simulate.Write, request seal.Re
 func componentExemption(n *simulate.Node, w *simulate.Write, request seal.Request) (exemption, bool) {
 	writer := w.GetUserInfo().GetName()
 	forKubelet := fmt.Sprintf(`object.spec.?signerName.orValue("") == %q`, certificatesv1.KubeAPIServerClientKubeletSignerName)
-	const joining = "It can neither refuse nor edit a joining node; authentication and the NodeRestriction plugin still apply."
+	const joining = "The webhook can neither refuse nor edit a joining node; authentication and the NodeRestriction plugin still apply."
 	switch resource := w.GetResource().Resource; {
 	case resource == "endpointslices":
 		ofService := fmt.Sprintf(`object.metadata.?labels[?%q].orValue("") == %q`, discoveryv1.LabelServiceName, n.Name)
 		return exemption{
 			request.Skip(byUser(writer), ofService),
 			"the EndpointSlices that the controller writes for " + n.String(),
-			"It no longer sees that Service's addresses.",
+			"The webhook does not see that Service's addresses.",
 		}, true
 	case resource == "serviceaccounts":
 		return exemption{
-			request.Skip(byUser(writer)), "the controller manager's requests for its controllers' tokens", "It has no say in those tokens.",
+			request.Skip(byUser(writer)), "the controller manager's requests for its controllers' tokens",
+			"The webhook cannot control those tokens.",
 		}, true
 	case resource == "leases" && writer != simulate.KubeletUser:
 		return exemption{
 			request.Skip(byUser(writer), isNamed(w.GetName())),
 			"updates by " + writer + " to its own Lease",
-			"It no longer sees that election.",
+			"The webhook does not see that leader election.",
 		}, true
 	case resource == "leases":
 		return exemption{
-			request.Skip(byKubeletOf(requestName)), "each kubelet's writes to its own Lease", "It no longer sees the nodes' heartbeats.",
+			request.Skip(byKubeletOf(requestName)), "each kubelet's writes to its own Lease",
+			"The webhook does not see the nodes' heartbeats.",
 		}, true
 	case resource == "nodes" && writer == simulate.KubeletUser:
 		return exemption{
@@ -136,12 +139,12 @@ func componentExemption(n *simulate.Node, w *simulate.Write, request seal.Reques
 	case resource == "nodes":
 		return exemption{
 			request.Skip(byUser(writer)), "the node controller's updates of Nodes",
-			"It no longer sees the taints that follow a node's health.",
+			"The webhook does not see the taints that follow a node's health.",
 		}, true
 	case resource == "subjectaccessreviews":
 		return exemption{
 			request.Skip(byUser(writer)), "the access reviews with which the controller manager approves certificates",
-			"Nothing is stored by such a review.",
+			"The webhook does not see those reviews, which store nothing.",
 		}, true
 	case resource == "certificatesigningrequests" && writer == simulate.BootstrapUser:
 		return exemption{

@@ -59,7 +59,7 @@ type Exemption struct {
 // existing seals, such as those whose pod a webhook now refuses.
 func NewPlan(ctx context.Context, c *model.Cluster, o Options) (*Plan, error) {
 	if len(c.Unreadable) > 0 {
-		return nil, errors.New("a cure needs the whole picture, and these could not be listed:\n" + strings.Join(c.Unreadable, "\n"))
+		return nil, errors.New("planning a cure needs every resource, and these could not be listed:\n" + strings.Join(c.Unreadable, "\n"))
 	}
 	p := &planner{
 		Options:   o,

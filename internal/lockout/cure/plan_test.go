@@ -135,9 +135,11 @@ func TestWhatHasNoSafeCure(t *testing.T) {
 func TestASealGoesStaleWithWhateverChangesThePod(t *testing.T) {
 	_, sealed := sealFiles(t, Server("guard")+Guard(NewPods), false)
 	for name, change := range map[string]string{
-		"the template":            Server("guard", "containers: [{name: c, image: newer}]"),
-		"a LimitRange":            Doc("{apiVersion: v1, kind: LimitRange, metadata: {namespace: guard, name: l}, spec: {limits: [{type: Container, default: {cpu: 1}}]}}"),
-		"a pull secret":           Doc("{apiVersion: v1, kind: ServiceAccount, metadata: {namespace: guard, name: default}, imagePullSecrets: [{name: s}]}"),
+		"the template": Server("guard", "containers: [{name: c, image: newer}]"),
+		"a LimitRange": Doc(`{apiVersion: v1, kind: LimitRange, metadata: {namespace: guard, name: l},
+  spec: {limits: [{type: Container, default: {cpu: 1}}]}}`),
+		"a pull secret": Doc(`{apiVersion: v1, kind: ServiceAccount, metadata: {namespace: guard, name: default},
+  imagePullSecrets: [{name: s}]}`),
 		"a default PriorityClass": Doc("{apiVersion: scheduling.k8s.io/v1, kind: PriorityClass, metadata: {name: p}, value: 1, globalDefault: true}"),
 	} {
 		if got := Check(t, sealed+change); got.Verdict != simulate.Locks {
@@ -160,7 +162,7 @@ func TestWebhooksThatAllBlockEachOtherNeedAllButOneSealed(t *testing.T) {
 			source += Server(name) + Webhook("Validating", name, NewPods, Except(name))
 		}
 		p, _ := sealFiles(t, source, false)
-		if gaveUp := strings.Contains(strings.Join(p.Notes, ""), "too tangled"); len(p.Exemptions) != n-1 || gaveUp != (n == 14) {
+		if gaveUp := strings.Contains(strings.Join(p.Notes, ""), "too many possible cures"); len(p.Exemptions) != n-1 || gaveUp != (n == 14) {
 			t.Errorf("%d webhooks: got %d seals; the search gave up: %t", n, len(p.Exemptions), gaveUp)
 		}
 	}

@@ -68,7 +68,7 @@ func (p *planner) verifiedSolution(ctx context.Context) (*simulate.Graph, *solut
 			continue
 		}
 		if !optimal {
-			p.note("the loops are too tangled to compare every cure, so a smaller one may exist")
+			p.note("there are too many possible cures to compare them all, so a smaller one may exist")
 		}
 		return g, found
 	}
@@ -168,7 +168,7 @@ func (p *planner) recordChanges() {
 			continue
 		}
 		if names := rewriters(p.draft, g, change.Configuration.Ref); len(names) > 0 {
-			p.note("%s may be rewritten by %s, which would drop the cure; put it in that one's settings too, and keep the check running",
+			p.note("%s may be rewritten by %s, which would drop the cure; add the conditions to that controller's settings too, and keep running the check",
 				change.Configuration, prose.List(names, 4))
 		}
 	}

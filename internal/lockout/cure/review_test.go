@@ -1,38 +1,21 @@
 package cure_test
 
 import (
-	"context"
-	"errors"
 	"os"
 	"strings"
 	"testing"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/narthex-dev/narthex/internal/kube/poddefault"
 	"github.com/narthex-dev/narthex/internal/lockout/cure"
 	. "github.com/narthex-dev/narthex/internal/lockout/lockouttest" //nolint:revive // the fixtures read as a language
-	"github.com/narthex-dev/narthex/internal/seal"
 	"github.com/narthex-dev/narthex/test/harness"
 )
 
-// dryRunner is a cluster whose webhooks edit nothing.
-type dryRunner struct {
-	plugins bool
-	err     error
-}
-
-func (d dryRunner) DryRun(_ context.Context, w seal.Workload, i seal.Instance) (*corev1.Pod, error) {
-	pod := w.Pod(i)
-	if d.plugins {
-		pod.Spec.Tolerations = poddefault.MergeTolerations(pod.Spec.Tolerations, poddefault.PluginTolerations(pod))
-	}
-	return pod, d.err
-}
-
-func (dryRunner) SurvivingPod(context.Context, seal.Workload, time.Time) (*corev1.Pod, error) {
-	return nil, nil
+func addPluginTolerations(pod *corev1.Pod) error {
+	pod.Spec.Tolerations = poddefault.MergeTolerations(pod.Spec.Tolerations, poddefault.PluginTolerations(pod))
+	return nil
 }
 
 func TestASealOfTheFirstReleaseStaysUnlessItDoesNotMatch(t *testing.T) {
@@ -44,9 +27,9 @@ func TestASealOfTheFirstReleaseStaysUnlessItDoesNotMatch(t *testing.T) {
 	}{
 		"files":             {},
 		"pruned":            {options: cure.Options{Prune: true}},
-		"a plain cluster":   {options: cure.Options{Prober: dryRunner{}}},
-		"admission plugins": {options: cure.Options{Prober: dryRunner{plugins: true}}, replaced: true},
-		"a locked cluster":  {options: cure.Options{Prober: dryRunner{err: errors.New("failed calling webhook")}}, replaced: true},
+		"a plain cluster":   {options: cure.Options{Prober: fakeProber{admit: allow}}},
+		"admission plugins": {options: cure.Options{Prober: fakeProber{admit: addPluginTolerations}}, replaced: true},
+		"a locked cluster":  {options: cure.Options{Prober: fakeProber{admit: isDown}}, replaced: true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			p, err := cure.NewPlan(t.Context(), Load(t, string(sealed)), test.options)

@@ -81,7 +81,7 @@ func (p *planner) verify(ctx context.Context, g *simulate.Graph, w *model.Worklo
 		return
 	}
 	if varying := sealable.Differences(admitted, second); len(varying) > 0 {
-		p.refuse(w, "a webhook gives each pod its own %s, which a template cannot", prose.List(varying, 4))
+		p.refuse(w, "a webhook gives each pod its own %s, which a template cannot do", prose.List(varying, 4))
 		return
 	}
 	again, err := p.Prober.DryRun(ctx, p.draft.Sealable(p.draft.Workloads[w.Ref]), firstProbe)
@@ -164,7 +164,7 @@ func (p *planner) noteUnverified(g *simulate.Graph, s skip, planned []skip) {
 	case pod != "":
 		p.note("the webhooks are down, so their answer for %s was taken from its pod %s", w, pod)
 	case !asked && s.webhook.Mutating():
-		p.note("not baked: the edits of the %s to the pod of %s; it will start without them, in normal times too", s.webhook.Subject(), w)
+		p.note("not baked: the edits of the %s to the pod of %s; the pod will start without them, even while the webhook is up", s.webhook.Subject(), w)
 	}
 	if !asked {
 		p.note("not verified: whether the %s admits the pod of %s", s.webhook.Subject(), w)
@@ -172,7 +172,7 @@ func (p *planner) noteUnverified(g *simulate.Graph, s skip, planned []skip) {
 	for _, hook := range otherMutators(g, s, planned) {
 		runsFirst := !s.webhook.Mutating() || hook.Configuration.Name <= s.webhook.Configuration.Name
 		if runsFirst && !p.wasAsked(hook, w.Ref) {
-			p.note("not baked: the edits of the %s to the pod of %s; if it makes any, the seal will not fit while it is up", hook.Subject(), w)
+			p.note("not baked: the edits of the %s to the pod of %s; if it makes any, the seal will not match while that webhook is up", hook.Subject(), w)
 		}
 	}
 }

@@ -59,7 +59,7 @@ func (d *drill) loseEveryNode(ctx context.Context) error {
 	if err := d.client.DeleteAllOf(ctx, &corev1.Node{}); err != nil {
 		return err
 	}
-	// A real cluster has these already: its leaders' Leases, and the rights with which a node joins.
+	// A real cluster has these already: its leaders' Leases, and the permissions that a joining node needs.
 	var existing []client.Object
 	for name := range leaders {
 		existing = append(existing, &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, Name: name}})

@@ -141,7 +141,7 @@ func (d *drill) run(ctx context.Context, dir string, prerequisites simulate.Prer
 	}
 	defer r.stop()
 	if result.Down = r.await(ctx, expected); len(result.Down) > 0 && d.backends.hasHung() {
-		d.timeline.progress("Nothing more happens. From now on, calls to dead webhooks fail at once")
+		d.timeline.progress("The recovery has stalled. From now on, calls to dead webhooks fail at once")
 		d.backends.setMode(failing)
 		result.Verdict = simulate.AtRisk
 		if still := r.await(ctx, expected); len(still) > 0 {
@@ -163,7 +163,7 @@ func (d *drill) baseline(ctx context.Context) (up []model.Ref, notCovered []stri
 	defer r.stop()
 	down := r.await(ctx, d.fixture.expected)
 	for _, ref := range down {
-		notCovered = append(notCovered, fmt.Sprintf("%s does not start on the drill's node even with no webhook in the way.", ref))
+		notCovered = append(notCovered, fmt.Sprintf("%s does not start on the drill's node even without any webhook.", ref))
 	}
 	up = slices.DeleteFunc(slices.Clone(d.fixture.expected), func(ref model.Ref) bool { return slices.Contains(down, ref) })
 	return append([]model.Ref{controllerManager, scheduler, newNode}, up...), notCovered, ctx.Err()

@@ -61,10 +61,10 @@ func validateAssumption(a model.Assumption, at *field.Path) (problems field.Erro
 		problems = append(problems, field.Required(at.Child("about"), ""))
 	}
 	if strings.TrimSpace(a.Reason) == "" {
-		problems = append(problems, field.Required(at.Child("reason"), "say how you know"))
+		problems = append(problems, field.Required(at.Child("reason"), "say why the assumption holds"))
 	}
 	if (a.That == model.Needs) != (a.Other != "") {
-		problems = append(problems, typedjson.Problem(at.Child("other"), "goes with Needs, and only with it"))
+		problems = append(problems, typedjson.Problem(at.Child("other"), "is required with Needs, and not allowed with any other claim"))
 	}
 	return problems
 }

@@ -24,7 +24,8 @@ func Doc(format string, args ...any) string { return "---\n" + fmt.Sprintf(forma
 
 // Workload has two replicas with the label app=name. spec holds members of its pod spec.
 func Workload(kind, namespace, name string, spec ...string) string {
-	return Doc(`{apiVersion: apps/v1, kind: %s, metadata: {namespace: %s, name: %s}, spec: {replicas: 2, template: {metadata: {labels: {app: %[3]s}}, spec: {%s}}}}`,
+	return Doc(`{apiVersion: apps/v1, kind: %s, metadata: {namespace: %s, name: %s}, `+
+		`spec: {replicas: 2, template: {metadata: {labels: {app: %[3]s}}, spec: {%s}}}}`,
 		kind, namespace, name, strings.Join(withDefault(spec, "containers: [{name: c, image: i}]"), ", "))
 }
 
@@ -49,7 +50,8 @@ func Server(name string, spec ...string) string {
 
 // Webhook is a Mutating or Validating configuration with one webhook. Server(name) serves it, unless members say otherwise.
 func Webhook(kind, name string, members ...string) string {
-	return Doc("{apiVersion: admissionregistration.k8s.io/v1, kind: %sWebhookConfiguration, metadata: {name: %s}, webhooks: [{name: %[2]s.example.com, %s}]}",
+	return Doc("{apiVersion: admissionregistration.k8s.io/v1, kind: %sWebhookConfiguration, metadata: {name: %s}, "+
+		"webhooks: [{name: %[2]s.example.com, %s}]}",
 		kind, name, strings.Join(withDefault(members, fmt.Sprintf("clientConfig: {service: {namespace: %s, name: %[1]s}}", name)), ", "))
 }
 

@@ -8,8 +8,8 @@ import (
 )
 
 var sealLimits = []string{
-	"Whoever may create pods in that namespace can make more copies of the exact pod; of a DaemonSet's, on any node.",
-	"It holds the names of images, ConfigMaps and Secrets, not their contents.",
+	"Whoever may create pods in that namespace can create more copies of the exact pod. A copy of a DaemonSet's pod can run on any node.",
+	"A seal fixes the names of images, ConfigMaps and Secrets, not their contents.",
 	"The webhook is skipped while it is healthy too. To ask it again, run: narthex seal --prune",
 	"Only creation is sealed. Changes to the pod still go to the webhook.",
 }
@@ -50,7 +50,7 @@ func Plan(plan *cure.Plan) []byte {
 		section("What a seal still trusts:", sealLimits)
 	}
 	if plan.After.Verdict == simulate.Unknown {
-		p.heading("No seal settles what cannot be seen. For what that is, run: narthex check")
+		p.heading("The verdict is still unknown, and no seal can change that. For the reasons, run: narthex check")
 	}
 	return []byte(p.String())
 }

@@ -9,8 +9,8 @@ import (
 	"github.com/narthex-dev/narthex/internal/lockout/simulate"
 )
 
-// The boxes stand in one column, and each arrow has a row of its own beside its
-// box and a lane of its own further right. Nothing can overlap, whatever the graph.
+// The boxes are in one column. Each arrow has its own row beside its box, and its own vertical lane further right,
+// so no labels overlap in any graph.
 const (
 	margin     = 20
 	charWidth  = 8 // of the 13px monospace font, rounded up
@@ -69,12 +69,14 @@ func SVG(r *simulate.Result) ([]byte, error) {
 		y += height + margin
 	}
 	for i, a := range p.arrows {
-		fmt.Fprintf(&body, "<path d=\"M%d %dH%dV%dH%d\" fill=\"none\" stroke=\"%s\" stroke-width=\"1.5\"/>\n<path d=\"M%[1]d %[4]dl10 -5v10z\" fill=\"%[6]s\"/>\n",
+		fmt.Fprintf(&body, "<path d=\"M%d %dH%dV%dH%d\" fill=\"none\" stroke=\"%s\" stroke-width=\"1.5\"/>\n"+
+			"<path d=\"M%[1]d %[4]dl10 -5v10z\" fill=\"%[6]s\"/>\n",
 			right, exit[i], right+labelWidth+i*laneWidth, entry[a.to], right+8, accent)
 	}
 	body.text(margin, margin+lineHeight, `font-weight="bold" fill="`+accent+`"`, headline(r))
 	width := max(right+labelWidth+len(p.arrows)*laneWidth, margin+widthOf(headline(r))) + margin
-	return fmt.Appendf(nil, `<svg xmlns="http://www.w3.org/2000/svg" width="%d" height="%d" viewBox="0 0 %[1]d %[2]d" font-family="monospace" font-size="13" role="img">
+	return fmt.Appendf(nil, `<svg xmlns="http://www.w3.org/2000/svg" width="%d" height="%d" viewBox="0 0 %[1]d %[2]d" `+
+		`font-family="monospace" font-size="13" role="img">
 <title>%s</title>
 <rect width="100%%" height="100%%" fill="#ffffff"/>
 %s</svg>

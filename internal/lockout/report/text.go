@@ -26,7 +26,7 @@ func headline(r *simulate.Result) string {
 	return fmt.Sprintf(map[simulate.Verdict]string{
 		simulate.Locks:    "locks: the cluster does not come back after losing %s.",
 		simulate.AtRisk:   "at-risk: after losing %s, the cluster locks if calls to dead webhooks hang.",
-		simulate.Unknown:  "unknown: whether the cluster comes back after losing %s depends on what cannot be seen.",
+		simulate.Unknown:  "unknown: whether the cluster comes back after losing %s depends on something that the objects do not show.",
 		simulate.Recovers: "recovers: the cluster comes back by itself after losing %s.",
 	}[r.Verdict], r.Loss)
 }

@@ -31,5 +31,6 @@ func (a *assumptions) has(about model.Ref, claim model.Claim) bool {
 }
 
 func suggestAssumption(about model.Ref, claim model.Claim) string {
-	return fmt.Sprintf("If you know better, add this to an --assume file: {about: %q, that: %s, reason: ...}", about.String(), claim)
+	return fmt.Sprintf("If you know that this cannot block a restart, add this to an --assume file: {about: %q, that: %s, reason: ...}",
+		about.String(), claim)
 }

@@ -9,7 +9,7 @@ func checkFirstInstall(a *analysis) []Finding {
 	for i := range findings {
 		findings[i].Kind = "install-loop"
 		findings[i].Next = "Install or restore the issuer and the Secret before the webhook configuration."
-		findings[i].Message += " That is so only at a first install or a restore, when the Secret is missing."
+		findings[i].Message += " This happens only at a first install or a restore, when the Secret is missing."
 	}
 	return findings
 }

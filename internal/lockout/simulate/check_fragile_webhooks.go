@@ -29,7 +29,7 @@ func checkFragileWebhooks(a *analysis) (findings []Finding) {
 				w.Subject(), expiry.UTC().Format(time.DateOnly)))
 		}
 		if w.server.broken != "" && firstVisit(w.server) {
-			findings = append(findings, warning("dead-webhook", w.Subject(), "the %s refuses all that it matches, because of %s: %s",
+			findings = append(findings, warning("dead-webhook", w.Subject(), "the %s refuses every request that it matches, because of %s: %s",
 				w.Subject(), w.server, w.server.broken))
 		}
 		for _, n := range w.server.backends {

@@ -23,7 +23,7 @@ func checkHiddenWebhooks(a *analysis) (findings []Finding) {
 			!serverAccounts[account{w.Namespace, w.ServiceAccount()}] && !a.assumptions.has(w.Ref, model.RegistersNoWebhooks) {
 			findings = append(findings, Finding{
 				Level: Unknown, Kind: "hidden-webhooks", Subject: w.Subject, Next: suggestAssumption(w.Ref, model.RegistersNoWebhooks),
-				Message: prose.Sentence("%s may create webhook configurations, and no given webhook points at it", w),
+				Message: prose.Sentence("%s may create webhook configurations, and it serves no webhook in the input", w),
 			})
 		}
 	}

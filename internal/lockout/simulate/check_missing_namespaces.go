@@ -16,7 +16,7 @@ func checkMissingNamespaces(a *analysis) (findings []Finding) {
 	for _, name := range slices.Sorted(maps.Keys(a.namespaces.requested)) {
 		if !slices.Contains(builtIn, name) && a.cluster.Namespace(name) == nil {
 			findings = append(findings, warning("missing-namespace", model.Subject{Ref: model.Ref{Kind: "Namespace", Name: name}},
-				"the Namespace %s is not given, so it was taken to have no labels", name))
+				"the Namespace %s is not in the input, so it is assumed to have no labels", name))
 		}
 	}
 	return findings

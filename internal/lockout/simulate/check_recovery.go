@@ -96,9 +96,9 @@ func (e *explainer) cycle(cycle []Wait) Finding {
 		f.Message = prose.Sentence("%s waits for itself", f.Subject)
 	}
 	if c := cycle[0].call; c != nil && f.Next == "" {
-		f.Next = "Let this one request past the webhook, and no other: narthex seal --apply"
+		f.Next = "To skip the webhook for this request only, run: narthex seal --apply"
 		if c.Configuration.FromFile() {
-			f.Next = "Let this one request past the webhook, and no other: run narthex seal with the same -f flags"
+			f.Next = "To skip the webhook for this request only, run narthex seal with the same -f flags"
 		}
 	}
 	return f
@@ -107,17 +107,17 @@ func (e *explainer) cycle(cycle []Wait) Finding {
 func (e *explainer) deadEnd(w Wait) Finding {
 	f := Finding{
 		Level: e.level, Kind: "dead-end", Subject: w.On.Subject, Steps: []Step{newStep(w, e.waitsOf(w.from))},
-		Message: prose.Sentence("%s is in the way and never comes up: %s", w.On, w.On.broken),
+		Message: prose.Sentence("%s is needed but never comes up: %s", w.On, w.On.broken),
 	}
 	switch {
 	case w.On.broken == "":
 		f.Kind, f.Message = "unseen-backend", prose.Sentence("%s must be up: %s", w.On, w.On.unknown)
 		f.Next = suggestAssumption(w.On.Ref, model.StaysUp)
 	case w.call != nil:
-		f.Next = "Repair it, or if the webhook is left over: kubectl delete " + kubectlArguments(w.call.Configuration.Ref)
+		f.Next = "Repair it. If the webhook is not in use, run: kubectl delete " + kubectlArguments(w.call.Configuration.Ref)
 	case len(w.need.denials) > 0:
-		f.Kind, f.Message = "policy-parameter", prose.Sentence("%s denies what it matches: %s", w.On, w.On.broken)
-		f.Next = "Create the parameter, or: kubectl delete " + kubectlArguments(w.On.Ref)
+		f.Kind, f.Message = "policy-parameter", prose.Sentence("%s denies every request that it matches: %s", w.On, w.On.broken)
+		f.Next = "Create the parameter, or run: kubectl delete " + kubectlArguments(w.On.Ref)
 	}
 	return f
 }

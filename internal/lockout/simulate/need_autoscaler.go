@@ -20,7 +20,7 @@ func inferAutoscaler(g *Graph, n *Node) (needs []Need) {
 			continue
 		}
 		reason := autoscaler.String() + " may delete Nodes, as an autoscaler does"
-		needs = append(needs, Need{what: "a node made for it", anyOf: []*Node{g.workloadNode(autoscaler)}, uncertain: true, reason: reason})
+		needs = append(needs, Need{what: "a node created for it", anyOf: []*Node{g.workloadNode(autoscaler)}, uncertain: true, reason: reason})
 		for _, write := range g.autoscalerWrites(autoscaler) {
 			needs = append(needs, Need{Write: write, uncertain: true, reason: reason})
 		}

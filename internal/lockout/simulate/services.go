@@ -153,7 +153,7 @@ func (g *Graph) endpointsOf(port model.ServicePort) (e endpoints) {
 		e.unknown = "it selects no pods, and nothing shows whether its addresses depend on this cluster"
 	case len(e.workloads) > 0:
 	case scaledToZero:
-		e.broken = "its workload is not meant to have running pods"
+		e.broken = "its workload is scaled to zero or is a Job"
 	default:
 		return endpointsWithoutWorkload(g.cluster, serves, port, lacksPort)
 	}
@@ -170,7 +170,7 @@ func endpointsWithoutWorkload(c *model.Cluster, serves func(*model.Pod) bool, po
 	}
 	for _, pod := range model.Sorted(pods) {
 		if pod.Controller != nil {
-			return endpoints{unknown: "its pods belong to a " + pod.Controller.Kind + ", and nothing shows what that needs in order to make them"}
+			return endpoints{unknown: "its pods belong to a " + pod.Controller.Kind + ", and nothing shows what its controller needs to create them"}
 		}
 	}
 	switch {
@@ -179,7 +179,7 @@ func endpointsWithoutWorkload(c *model.Cluster, serves func(*model.Pod) bool, po
 	case lacksPort:
 		return endpoints{broken: "none of the pods that it selects has a port named " + strconv.Quote(port.TargetPort)}
 	default:
-		return endpoints{broken: "no workload makes the pods that it selects"}
+		return endpoints{broken: "no workload creates the pods that it selects"}
 	}
 }
 

@@ -14,14 +14,17 @@ import (
 func TestEachKindOfLockoutAndAHarmlessVariant(t *testing.T) {
 	const ignore, day = "failurePolicy: Ignore", 24 * time.Hour
 	all, spared := Guard(NewPods, Except("guard")), Guard(NewPods, Except("guard", "kube-system"))
-	policy := Doc(`{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingAdmissionPolicy, metadata: {name: p}, spec: {paramKind: {apiVersion: v1, kind: ConfigMap},
+	policy := Doc(`{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingAdmissionPolicy, metadata: {name: p},
+  spec: {paramKind: {apiVersion: v1, kind: ConfigMap},
   matchConstraints: {resourceRules: [{operations: [CREATE], apiGroups: [""], apiVersions: [v1], resources: [pods]}]}}}`) +
 		Doc(`{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingAdmissionPolicyBinding, metadata: {name: b},
   spec: {policyName: p, validationActions: [Warn], paramRef: {namespace: guard, name: limits, parameterNotFoundAction: Deny}}}`)
 	converted := Server("converter") + Grant("guard", "{apiGroups: [example.com], resources: [things], verbs: [list]}") +
-		Doc(`{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: things.example.com}, spec: {group: example.com, names: {plural: things},
+		Doc(`{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: things.example.com},
+  spec: {group: example.com, names: {plural: things},
   conversion: {webhook: {clientConfig: {service: {namespace: converter, name: converter}}}}}}`)
-	aggregated := Doc("{apiVersion: apiregistration.k8s.io/v1, kind: APIService, metadata: {name: v1.example.com}, spec: {group: example.com, version: v1, service: {namespace: guard, name: guard}}}")
+	aggregated := Doc(`{apiVersion: apiregistration.k8s.io/v1, kind: APIService, metadata: {name: v1.example.com},
+  spec: {group: example.com, version: v1, service: {namespace: guard, name: guard}}}`)
 	const viaAPIServer = "clientConfig: {service: {namespace: default, name: kubernetes, path: /apis/example.com/v1/reviews}}"
 	scaler := Server("scaler") + Grant("scaler",
 		`{apiGroups: [""], resources: [nodes], verbs: [delete]}, {apiGroups: [example.com], resources: [claims], verbs: [create]}`)
@@ -114,10 +117,11 @@ func TestEachKindOfLockoutAndAHarmlessVariant(t *testing.T) {
 		},
 
 		"certain DNS": {
-			dns + Server("guard", "containers: [{name: c, args: [--db=db.app.svc]}]"), all, spared, simulate.Locks, "needs cluster DNS",
+			dns + Server("guard", "containers: [{name: c, args: [--db=db.app.svc]}]"), all, spared, simulate.Locks,
+			"needs cluster DNS, from Service kube-system/kube-dns. This need is inferred because its arguments or variables name a Service.",
 		},
 		"uncertain DNS":        {dns + all, "", Server("guard", "dnsPolicy: Default"), simulate.Unknown, "may need cluster DNS"},
-		"the autoscaler's pod": {scaler, all, Guard(NewPods, Except("guard", "scaler")), simulate.Unknown, "may need a node made for it"},
+		"the autoscaler's pod": {scaler, all, Guard(NewPods, Except("guard", "scaler")), simulate.Unknown, "may need a node created for it"},
 		"the autoscaler's write": {
 			scaler, Guard(On("CREATE", "claims")), Guard(On("CREATE", "others")), simulate.Unknown, "create claims to get a node",
 		},
@@ -128,10 +132,10 @@ func TestEachKindOfLockoutAndAHarmlessVariant(t *testing.T) {
 			Webhook("Validating", "gone", NewPods, Except("guard")),
 			Webhook("Validating", "gone", NewPods, ignore),
 			simulate.Locks,
-			"Service gone/gone is in the way and never comes up: it does not exist",
+			"Service gone/gone is needed but never comes up: it does not exist",
 		},
 		"scaled to zero": {
-			all, strings.Replace(Server("guard"), "replicas: 2", "replicas: 0", 1), "", simulate.Locks, "not meant to have running pods",
+			all, strings.Replace(Server("guard"), "replicas: 2", "replicas: 0", 1), "", simulate.Locks, "scaled to zero",
 		},
 		"expiry": {
 			"",
@@ -258,7 +262,8 @@ func TestAssumptions(t *testing.T) {
 
 func TestLosingSomeNodes(t *testing.T) {
 	pod := func(node, ready string) string {
-		return Doc(`{apiVersion: v1, kind: Pod, metadata: {namespace: guard, name: %s, labels: {app: guard}}, spec: {nodeName: %[1]s, containers: [{name: c}]},
+		return Doc(`{apiVersion: v1, kind: Pod, metadata: {namespace: guard, name: %s, labels: {app: guard}},
+  spec: {nodeName: %[1]s, containers: [{name: c}]},
   status: {conditions: [{type: Ready, status: %q}]}}`, node, ready)
 	}
 	cluster := Node("a", "east") + Node("b", "east") + Node("c", "west") + pod("a", "True") + pod("b", "True") + pod("c", "False")
@@ -282,7 +287,8 @@ func TestLosingSomeNodes(t *testing.T) {
 
 func TestWarnings(t *testing.T) {
 	cluster := Server("guard") + Guard(NewPods, Except("guard"))
-	budget := Doc("{apiVersion: policy/v1, kind: PodDisruptionBudget, metadata: {namespace: guard, name: b}, spec: {selector: {matchLabels: {app: guard}}}}")
+	budget := Doc(`{apiVersion: policy/v1, kind: PodDisruptionBudget, metadata: {namespace: guard, name: b},
+  spec: {selector: {matchLabels: {app: guard}}}}`)
 	for want, source := range map[string]string{
 		"":                       cluster + budget,
 		"[no-disruption-budget]": cluster,

@@ -25,12 +25,15 @@ func newStep(w Wait, all []Wait) Step {
 	case w.need.Write == nil:
 		step.Message = prose.Sentence("%s, from %s", needs, w.On)
 	case w.Delay > 0:
-		step.Message = prose.Sentence("%s within %s, but if calls to dead webhooks hang, they take %s; one goes to %s",
+		step.Message = prose.Sentence("%s within %s, but if calls to dead webhooks hang, they take %s in total; one of them goes to %s",
 			needs, w.need.Write.timeout, w.Delay, w.On)
 	case w.call != nil && w.call.uncertain:
-		step.Message = prose.Sentence("%s, which may take an answer from %s, depending on the requester's rights", needs, w.On)
+		step.Message = prose.Sentence("%s, which may have to be admitted by %s, depending on the requester's rights", needs, w.On)
 	default:
-		step.Message = prose.Sentence("%s, which takes a yes from %s", needs, w.On)
+		step.Message = prose.Sentence("%s, which must be admitted by %s", needs, w.On)
+	}
+	if w.need.reason != "" {
+		step.Message += " " + prose.Sentence("this need is inferred because %s", w.need.reason)
 	}
 	return step
 }

@@ -10,7 +10,7 @@ import (
 	"github.com/narthex-dev/narthex/internal/lockout/simulate"
 )
 
-func TestNamesStayText(t *testing.T) {
+func TestEveryFormatEscapesNames(t *testing.T) {
 	const name = "</text><b>&\"];\\\x1b\nx"
 	subject := model.Subject{Ref: model.Ref{Kind: "Deployment", Name: name}, Position: model.Position{File: "a b#.yaml", Line: 1}}
 	steps := []simulate.Step{{From: subject, To: subject, Needs: name, Message: name, Webhooks: []simulate.Blocker{{Name: name}}}}
