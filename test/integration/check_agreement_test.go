@@ -61,7 +61,7 @@ func configurationOf(kind string, webhooks []generatedWebhook, moreConditions st
 	return fmt.Sprintf("{apiVersion: admissionregistration.k8s.io/v1, kind: %sWebhookConfiguration, metadata: {name: generated}, webhooks: [%s]}", kind, strings.Join(more, ", "))
 }
 
-// oracle plays a recovery on the real API server, with dry runs. The lab reaches no
+// oracle runs a recovery on the real API server, with dry runs. The lab reaches no
 // Service, so every registered webhook is dead. One that is up is left unregistered.
 type oracle struct {
 	*fixture
@@ -118,7 +118,7 @@ func (o *oracle) recovers(webhooks []generatedWebhook) bool {
 	up := map[string]bool{}
 	for {
 		// A condition that raises an error refuses requests even when its webhook is up. So an
-		// up webhook keeps its conditions, and gains one that is false whenever they are sound.
+		// up webhook keeps its conditions, and gains one that is false unless they raise an error.
 		registered := slices.Clone(webhooks)
 		for i, w := range registered {
 			if up[w.team] {

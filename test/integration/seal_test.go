@@ -55,7 +55,7 @@ func TestASealAdmitsItsOwnPodAndNoOther(t *testing.T) {
 				w.Claims = []string{"data", "logs"}
 			}
 			w.Template.Spec.RuntimeClassName = &f.name
-			w.Surroundings = f.surround()
+			w.Surroundings = f.addPodInputs()
 			f.trySeal(w)
 		})
 	}
@@ -96,23 +96,23 @@ func TestTheCorpusWorkloadsCanBeSealed(t *testing.T) {
 	}
 }
 
-// surround creates every sort of object from which the API server fills in a pod.
-func (f *fixture) surround() (around poddefault.Inputs) {
+// addPodInputs creates every kind of object from which the API server fills in a pod.
+func (f *fixture) addPodInputs() (inputs poddefault.Inputs) {
 	add := func(into client.Object, format string) {
 		f.must(yaml.UnmarshalStrict(fmt.Appendf(nil, format, f.name), into))
 		f.Add(f, into.DeepCopyObject().(client.Object))
 	}
-	around = poddefault.Inputs{
+	inputs = poddefault.Inputs{
 		LimitRanges: []*corev1.LimitRange{{}},
 		Account:     &corev1.ServiceAccount{},
 		Priority:    &schedulingv1.PriorityClass{},
 		Runtime:     &nodev1.RuntimeClass{},
 	}
-	add(around.LimitRanges[0], "{metadata: {namespace: %s, name: l}, spec: {limits: [{type: Container, max: {cpu: 2}, min: {ephemeral-storage: 1Mi}, default: {memory: 1Gi}, defaultRequest: {cpu: 10m}}]}}")
-	add(around.Account, "{metadata: {namespace: %s, name: sealed}, imagePullSecrets: [{name: pull}]}")
-	add(around.Priority, "{metadata: {name: %s}, value: 7, globalDefault: true}")
-	add(around.Runtime, "{metadata: {name: %s}, handler: h, overhead: {podFixed: {cpu: 1m}}, scheduling: {nodeSelector: {pool: sandbox}, tolerations: [{key: k, value: narrower}, {key: r, operator: Exists}]}}")
-	return around
+	add(inputs.LimitRanges[0], "{metadata: {namespace: %s, name: l}, spec: {limits: [{type: Container, max: {cpu: 2}, min: {ephemeral-storage: 1Mi}, default: {memory: 1Gi}, defaultRequest: {cpu: 10m}}]}}")
+	add(inputs.Account, "{metadata: {namespace: %s, name: sealed}, imagePullSecrets: [{name: pull}]}")
+	add(inputs.Priority, "{metadata: {name: %s}, value: 7, globalDefault: true}")
+	add(inputs.Runtime, "{metadata: {name: %s}, handler: h, overhead: {podFixed: {cpu: 1m}}, scheduling: {nodeSelector: {pool: sandbox}, tolerations: [{key: k, value: narrower}, {key: r, operator: Exists}]}}")
+	return inputs
 }
 
 func (f *fixture) workloadOf(w seal.Workload) *unstructured.Unstructured {
@@ -135,7 +135,7 @@ func (f *fixture) workloadOf(w seal.Workload) *unstructured.Unstructured {
 }
 
 // trySeal seals w against a dead webhook of each phase. Both match nearly every
-// request, so that one which made the seal raise an error would show.
+// request, so the test fails if any request makes the seal raise an error.
 func (f *fixture) trySeal(w seal.Workload) {
 	expression, err := w.Seal()
 	f.must(err)
@@ -173,7 +173,7 @@ func (f *fixture) trySeal(w seal.Workload) {
 	elsewhere.Namespace = other.name
 	f.wantCalled("a copy in another namespace", f.Create(f.Context(), elsewhere, client.DryRunAll))
 
-	// A controller is no way around the seal.
+	// A pod that a controller creates from another template does not match the seal either.
 	impostor := w
 	impostor.Kind, impostor.Name, impostor.Template = "Deployment", "impostor", *w.Template.DeepCopy()
 	impostor.Template.Spec.HostPID = !impostor.Template.Spec.HostPID

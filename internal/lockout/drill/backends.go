@@ -76,7 +76,7 @@ func startFakeBackends(ctx context.Context, c *model.Cluster, prerequisites simu
 	b.server = &http.Server{
 		Handler: b.routes, TLSConfig: &tls.Config{Certificates: []tls.Certificate{*certificate}}, ErrorLog: log.New(io.Discard, "", 0),
 	}
-	go func() { _ = b.server.ServeTLS(listener, "", "") }() // it ends with stop
+	go func() { _ = b.server.ServeTLS(listener, "", "") }() // stop ends it
 	return b, nil
 }
 
@@ -166,7 +166,7 @@ func (b *fakeBackends) converter(backend simulate.Backend) http.HandlerFunc {
 				Objects []map[string]any `json:"objects"`
 			} `json:"request"`
 		}
-		_ = json.NewDecoder(r.Body).Decode(&review) // then the UID is wrong, and the API server says so
+		_ = json.NewDecoder(r.Body).Decode(&review) // after an error the UID is wrong, which the API server reports
 		for _, object := range review.Request.Objects {
 			object["apiVersion"] = review.Request.Version
 		}

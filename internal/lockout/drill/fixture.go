@@ -88,7 +88,7 @@ func newFixture(c client.Client, o Options, backends *fakeBackends) (*fixture, e
 		schedulers: map[string]bool{corev1.DefaultSchedulerName: true},
 	}
 	parameters, seen := o.Cluster.ParameterKinds(), map[string]bool{}
-	for _, source := range slices.Backward(o.Objects) { // the last of a name wins
+	for _, source := range slices.Backward(o.Objects) { // of several objects with one name, the last wins
 		inPhase, needed := phases[source.GroupKind().String()]
 		if !needed {
 			inPhase = supporting
