@@ -53,8 +53,8 @@ func (p *planner) run(ctx context.Context) (*Plan, error) {
 	return &uncured, nil
 }
 
-// verifiedSolution returns a solution in which every pod to seal has been verified, or nil. It searches again after
-// each verification, because that may rule the workload out, or give its pod a label that another webhook selects.
+// verifiedSolution returns a solution in which every pod to seal has been verified, or nil. It searches again
+// whenever a verification rules a workload out or bakes its template, which may add a label that another webhook selects.
 func (p *planner) verifiedSolution(ctx context.Context) (*simulate.Graph, *solution) {
 	for {
 		g := p.simulator.Graph(p.draft)
@@ -62,9 +62,7 @@ func (p *planner) verifiedSolution(ctx context.Context) (*simulate.Graph, *solut
 		if found == nil {
 			return nil, nil
 		}
-		next := slices.IndexFunc(found.skips, func(s skip) bool { return s.write.CreatesPod() && p.probes[s.node.Ref] == nil })
-		if next >= 0 {
-			p.verify(ctx, g, found.skips[next].node.Workload)
+		if !p.verifyAll(ctx, g, found.skips) {
 			continue
 		}
 		if !optimal {
@@ -72,6 +70,20 @@ func (p *planner) verifiedSolution(ctx context.Context) (*simulate.Graph, *solut
 		}
 		return g, found
 	}
+}
+
+// verifyAll verifies the pods that the skips seal. It stops and returns false at the first result that calls for a new search.
+func (p *planner) verifyAll(ctx context.Context, g *simulate.Graph, skips []skip) bool {
+	for _, s := range skips {
+		if !s.write.CreatesPod() || p.probes[s.node.Ref] != nil {
+			continue
+		}
+		p.verify(ctx, g, s.node.Workload)
+		if p.refused[s.node.Ref] || p.isBaked(s.node.Ref) {
+			return false
+		}
+	}
+	return true
 }
 
 // addExemptions adds a match condition for each skip, and reports whether the webhooks had room for them all.
