@@ -18,6 +18,7 @@ const PodVMKind = "PodVM"
 // +kubebuilder:subresource:status
 // +kubebuilder:validation:XValidation:rule="self.metadata.name == self.spec.pod.uid + '-' + (size(self.spec.sandboxID) > 12 ? self.spec.sandboxID.substring(0, 12) : self.spec.sandboxID)",message="the name must be the pod's UID, a dash, and the first 12 characters of the sandbox id"
 // +kubebuilder:selectablefield:JSONPath=`.spec.nodeName`
+// +kubebuilder:selectablefield:JSONPath=`.status.pool`
 // +kubebuilder:printcolumn:name=Namespace,type=string,JSONPath=`.spec.pod.namespace`
 // +kubebuilder:printcolumn:name=Pod,type=string,JSONPath=`.spec.pod.name`
 // +kubebuilder:printcolumn:name=Phase,type=string,JSONPath=`.status.phase`

@@ -40,9 +40,10 @@ func agentCommand() *cobra.Command {
 		operator.TuneMemory()
 		operator.FollowMemoryLimit(cmd.Context(), log)
 		config, err := cluster.config()
-		if err == nil {
-			err = agent.Run(cmd.Context(), config, o, log)
+		if err != nil {
+			return stopped(log, err)
 		}
+		err = agent.Run(cmd.Context(), config, o, log)
 		if errors.Is(err, context.Canceled) {
 			return nil
 		}

@@ -35,8 +35,8 @@ func sweepCommand() *cobra.Command {
 	var o removalOptions
 	cmd := &cobra.Command{
 		Use:   "sweep [POOL...]",
-		Short: "Delete the VMs that have this cluster's mark, but that it cannot show it asked for",
-		Long: `Delete the VMs that have this cluster's mark, but that it cannot show it asked for.
+		Short: "Delete the VMs that are tagged as this cluster's, but that it has no record of requesting",
+		Long: `Delete the VMs that are tagged as this cluster's, but that it has no record of requesting.
 
 A cluster that was restored from a snapshot has such VMs, and so has a second copy of a
 cluster. Narthex counts them against the limit, and leaves them to you: if another copy
@@ -80,7 +80,7 @@ func (o *removalOptions) sweep(cmd *cobra.Command, pools []string) error {
 	return o.stages.Run(cmd.Context(), c, cmd.OutOrStdout(), stages...)
 }
 
-const unknownVMsHeading = "These VMs have this cluster's mark, but it cannot show that it asked for them:"
+const unknownVMsHeading = "These VMs are tagged as this cluster's, but it has no record of requesting them:"
 
 func printVMs(out io.Writer, heading string, all []peerpod.PoolVMs) error {
 	if len(all) == 0 {

@@ -1,7 +1,6 @@
 package peerpod
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -20,21 +19,31 @@ import (
 	"github.com/narthex-dev/narthex/internal/peerpod/pool"
 )
 
+// guardName names the chart's admission policy that lets only Narthex remove the scheduling gate.
 const guardName = "narthex-peer-pods"
 
-// Health names whatever a cluster's peer pods lack. It reads the cluster itself
-// where it can, since a status may be as old as the controller's last breath.
-func (o Options) Health(ctx context.Context, c client.Reader) (checks []health.Check) {
-	pools, classes, nodes := &v1alpha1.VMPoolList{}, &nodev1.RuntimeClassList{}, &corev1.NodeList{}
-	err := cmp.Or(c.List(ctx, pools), c.List(ctx, classes))
-	if meta.IsNoMatchError(err) {
-		return nil
-	}
-	if err == nil && len(pools.Items) > 0 {
-		err = c.List(ctx, nodes)
-	}
-	if err != nil {
+// Health reports what a cluster's peer pods lack. Where it can, it reads the objects
+// themselves, because a status is stale while no controller is running.
+func (o Options) Health(ctx context.Context, c client.Reader) []health.Check {
+	checks, err := o.checkPools(ctx, c)
+	if err != nil && !meta.IsNoMatchError(err) {
 		return []health.Check{health.Of("peer pods", health.Failed, err.Error())}
+	}
+	return checks
+}
+
+func (o Options) checkPools(ctx context.Context, c client.Reader) (checks []health.Check, err error) {
+	pools, classes, nodes := &v1alpha1.VMPoolList{}, &nodev1.RuntimeClassList{}, &corev1.NodeList{}
+	if err := c.List(ctx, pools); err != nil {
+		return nil, err
+	}
+	if err := c.List(ctx, classes); err != nil {
+		return nil, err
+	}
+	if len(pools.Items) > 0 {
+		if err := c.List(ctx, nodes); err != nil {
+			return nil, err
+		}
 	}
 	exists := map[string]bool{}
 	for _, class := range classes.Items {
@@ -59,19 +68,19 @@ func (o Options) Health(ctx context.Context, c client.Reader) (checks []health.C
 	if slices.ContainsFunc(pools.Items, func(p v1alpha1.VMPool) bool { return p.Spec.Provider.External == nil }) {
 		checks = append(checks, checkAgents(ctx, c))
 	}
-	return checks
+	return checks, nil
 }
 
 func checkAgents(ctx context.Context, c client.Reader) health.Check {
-	var sets appsv1.DaemonSetList
-	if err := c.List(ctx, &sets, client.MatchingLabels{"app.kubernetes.io/name": "narthex-agent"}); err != nil {
+	var daemonSets appsv1.DaemonSetList
+	if err := c.List(ctx, &daemonSets, client.MatchingLabels{"app.kubernetes.io/name": "narthex-agent"}); err != nil {
 		return health.Of("agents", health.Failed, err.Error())
 	}
-	if len(sets.Items) == 0 || sets.Items[0].Status.DesiredNumberScheduled == 0 {
+	if len(daemonSets.Items) == 0 || daemonSets.Items[0].Status.DesiredNumberScheduled == 0 {
 		return health.Of("agents", health.Warning,
-			"no worker has one, so no shim can ask for a VM; see agent.enabled and agent.nodeSelector")
+			"no worker runs the agent, so no shim can ask for a VM; see agent.enabled and agent.nodeSelector")
 	}
-	status, state := sets.Items[0].Status, health.OK
+	status, state := daemonSets.Items[0].Status, health.OK
 	if status.NumberReady < status.DesiredNumberScheduled {
 		state = health.Failed
 	}
@@ -79,27 +88,30 @@ func checkAgents(ctx context.Context, c client.Reader) health.Check {
 }
 
 func (o Options) checkWebhook(ctx context.Context, c client.Reader, p *v1alpha1.VMPool) health.Check {
-	if admits, err := o.Admits(ctx, c, p.Spec.RuntimeClassName); !admits {
-		return health.Of("webhook", health.Failed,
-			fmt.Sprint(cmp.Or(err, fmt.Errorf("the pods of %s are not sent to Narthex", p.Spec.RuntimeClassName))))
+	admits, err := o.Admits(ctx, c, p.Spec.RuntimeClassName)
+	if err != nil {
+		return health.Of("webhook", health.Failed, err.Error())
+	}
+	if !admits {
+		return health.Of("webhook", health.Failed, "the pods of "+p.Spec.RuntimeClassName+" are not sent to Narthex")
 	}
 	return health.Of("webhook", health.OK, "the pods of "+p.Spec.RuntimeClassName+" are sized and queued")
 }
 
-func fromCondition(name string, p *v1alpha1.VMPool, kind, good string) health.Check {
-	switch condition := meta.FindStatusCondition(p.Status.Conditions, kind); {
+func fromCondition(name string, p *v1alpha1.VMPool, conditionType, okMessage string) health.Check {
+	switch condition := meta.FindStatusCondition(p.Status.Conditions, conditionType); {
 	case condition == nil || condition.ObservedGeneration != p.Generation:
 		ready := meta.FindStatusCondition(p.Status.Conditions, v1alpha1.ConditionReady)
 		if ready != nil && ready.ObservedGeneration == p.Generation {
 			return health.Of(name, health.Failed, ready.Message)
 		}
 		return health.Of(name, health.Failed, "no controller has reported on the pool's latest version; is peerPods.enabled set?")
-	case !meta.IsStatusConditionTrue(p.Status.Conditions, kind):
+	case !meta.IsStatusConditionTrue(p.Status.Conditions, conditionType):
 		return health.Of(name, health.Failed, condition.Message)
-	case kind == v1alpha1.ConditionProvider && p.Spec.Provider.External != nil:
+	case conditionType == v1alpha1.ConditionProvider && p.Spec.Provider.External != nil:
 		return health.Of(name, health.OK, "not needed: a cloud-api-adaptor makes the VMs")
 	default:
-		return health.Of(name, health.OK, good)
+		return health.Of(name, health.OK, okMessage)
 	}
 }
 
@@ -113,14 +125,14 @@ func checkClass(p *v1alpha1.VMPool, exists bool) health.Check {
 func checkCapacity(p *v1alpha1.VMPool, nodes []corev1.Node) health.Check {
 	var workers, slots int64
 	for i, node := range nodes {
-		if !capacity.Carries(p, &nodes[i]) {
+		if !capacity.SelectsNode(p, &nodes[i]) {
 			continue
 		}
-		offered := node.Status.Allocatable[v1alpha1.VMResource]
-		if offered.IsZero() && capacity.PerNode(p) > 0 {
+		allocatable := node.Status.Allocatable[v1alpha1.VMResource]
+		if allocatable.IsZero() && capacity.PerNode(p) > 0 {
 			return health.Of("capacity", health.Failed, fmt.Sprintf("%s does not advertise %s", node.Name, v1alpha1.VMResource))
 		}
-		workers, slots = workers+1, slots+offered.Value()
+		workers, slots = workers+1, slots+allocatable.Value()
 	}
 	if workers == 0 {
 		return health.Of("capacity", health.Warning, "no node matches the pool's nodeSelector")
@@ -129,15 +141,14 @@ func checkCapacity(p *v1alpha1.VMPool, nodes []corev1.Node) health.Check {
 }
 
 func checkLimit(ctx context.Context, c client.Reader, p *v1alpha1.VMPool) health.Check {
-	use := fmt.Sprintf("%d of %d VMs in use, %d pods waiting", p.Status.Used.VMs, ptr.Deref(p.Spec.Limits.Total, 0), p.Status.Waiting)
-	key := client.ObjectKey{Name: guardName}
-	policy, binding := &admissionv1.ValidatingAdmissionPolicy{}, &admissionv1.ValidatingAdmissionPolicyBinding{}
-	switch err := cmp.Or(c.Get(ctx, key, policy), c.Get(ctx, key, binding)); {
-	case err != nil:
-		return health.Of("limit", health.Failed, "a pod could lift its own gate: "+err.Error())
-	case p.Spec.Mode == v1alpha1.VMPoolObserve:
-		return health.Of("limit", health.Warning, use+"; the pool only observes, so nothing is held back")
-	default:
-		return health.Of("limit", health.OK, use)
+	usage := fmt.Sprintf("%d of %d VMs in usage, %d pods waiting", p.Status.Used.VMs, ptr.Deref(p.Spec.Limits.Total, 0), p.Status.Waiting)
+	for _, guard := range []client.Object{&admissionv1.ValidatingAdmissionPolicy{}, &admissionv1.ValidatingAdmissionPolicyBinding{}} {
+		if err := c.Get(ctx, client.ObjectKey{Name: guardName}, guard); err != nil {
+			return health.Of("limit", health.Failed, "a pod could lift its own gate: "+err.Error())
+		}
 	}
+	if p.Spec.Mode == v1alpha1.VMPoolObserve {
+		return health.Of("limit", health.Warning, usage+"; the pool only observes, so nothing is held back")
+	}
+	return health.Of("limit", health.OK, usage)
 }

@@ -1,224 +1,121 @@
-// Package peerpod sizes, queues and limits the pods that run in cloud VMs of their
-// own, and makes those VMs. This file starts its controllers on the leader.
+// Package peerpod is the peer-pods role. It queues and limits the pods that run in cloud VMs of their own, and creates those VMs.
 package peerpod
 
 import (
 	"context"
 	"errors"
-	"log/slog"
-	"time"
 
-	"golang.org/x/sync/errgroup"
-	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/meta"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/util/wait"
-	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/healthz"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
 
-	"github.com/narthex-dev/narthex/api/v1alpha1"
 	"github.com/narthex-dev/narthex/internal/operator"
-	"github.com/narthex-dev/narthex/internal/peerpod/provider"
-	"github.com/narthex-dev/narthex/internal/peerpod/providers/aws"
-	"github.com/narthex-dev/narthex/internal/peerpod/providers/libvirt"
+	"github.com/narthex-dev/narthex/internal/peerpod/capacity"
+	"github.com/narthex-dev/narthex/internal/peerpod/pool"
 	"github.com/narthex-dev/narthex/internal/peerpod/queue"
 	"github.com/narthex-dev/narthex/internal/peerpod/vm"
 )
 
-const (
-	fenceName = "narthex-vm-slots"
-	// adaptorSearch is how often to look for a cloud-api-adaptor that is installed later.
-	adaptorSearch = 30 * time.Second
-	restartPause  = time.Second
-	// fencedPause is long enough for a deposed leader to learn of the election and exit.
-	fencedPause = 15 * time.Second
-)
+const fenceName = "narthex-vm-slots"
 
-// Options configure the controllers.
-type Options struct {
-	// Namespace holds the fence's Lease, and SecretNamespace credentials, user data and intents.
-	Namespace, SecretNamespace string
-	// Admits reports whether the API server sends the pods of a class to Narthex.
-	Admits func(ctx context.Context, reader client.Reader, class string) (bool, error)
-
-	CloudTimeout, PollInterval, SweepInterval time.Duration
-	CloudRate                                 float64
-}
-
-// Validate reports options that are out of range.
-func (o Options) Validate() error {
-	if min(o.CloudTimeout, o.PollInterval, o.SweepInterval) <= 0 || o.CloudRate <= 0 {
-		return errors.New("the cloud's timeout, rate, poll interval and sweep interval must be above zero")
-	}
-	return nil
-}
-
-func connect(ctx context.Context, s provider.Settings) (provider.Provider, error) {
-	switch p := s.Pool.Spec.Provider; {
-	case p.AWS != nil:
-		return aws.New(ctx, s)
-	case p.Libvirt != nil:
-		return libvirt.New(ctx, s)
-	default:
-		return nil, errors.New("the pool's provider makes no VMs")
-	}
-}
-
-// newClouds knows the cluster by the UID of its namespace kube-system.
-func (o Options) newClouds(ctx context.Context, live client.Reader) (*vm.Clouds, error) {
-	var system corev1.Namespace
-	if err := live.Get(ctx, client.ObjectKey{Name: metav1.NamespaceSystem}, &system); err != nil {
-		return nil, err
-	}
-	return &vm.Clouds{
-		Secrets:         live,
-		SecretNamespace: o.SecretNamespace,
-		Cluster:         string(system.UID),
-		Connect:         connect,
-		Timeout:         o.CloudTimeout,
-		Rate:            o.CloudRate,
-		Calls:           vm.NewCallCounter(),
-	}, nil
-}
-
-// leader is what the controllers share. Each term has its own fence, cache, books and clouds.
-type leader struct {
+// role is what lasts from one term of leadership to the next.
+type role struct {
 	Options
-	mgr    manager.Manager
-	log    *slog.Logger
-	live   client.Client
-	events podEvents
-	fence  *queue.Fence
-	cached cache.Cache
-	books  *queue.Books
-	clouds *vm.Clouds
+	env operator.Env
+	// fence is the one that this process took last, or nil.
+	fence *queue.Fence
 }
 
 // Run runs the peer-pods role until ctx ends.
 func (o Options) Run(ctx context.Context, env operator.Env) error {
-	o.Namespace, o.SecretNamespace = env.Namespace, env.SecretNamespace
+	o.SecretNamespace = env.SecretNamespace
+	r := &role{Options: o, env: env}
 	env.SetReadyCheck(healthz.Ping)
-	return env.Lead(ctx, func(ctx context.Context) error { return o.lead(ctx, env) })
+	return env.Lead(ctx, r.lead)
 }
 
-func (o Options) lead(ctx context.Context, env operator.Env) error {
-	mgr, err := env.NewManager(cache.Options{})
+// lead runs one term. If the fence's Lease is deleted or restored, it starts again without
+// ending the term, because only this process still knows the grants that are in flight.
+func (r *role) lead(ctx context.Context) error {
+	for {
+		err := r.runManager(ctx)
+		if !errors.Is(err, queue.ErrFenceReset) || ctx.Err() != nil {
+			return err
+		}
+		r.env.Log.Warn("counting the VM slots again", "reason", err)
+	}
+}
+
+func (r *role) runManager(ctx context.Context) error {
+	options, err := cacheOptions(r.SecretNamespace)
 	if err != nil {
 		return err
 	}
-	live, err := client.New(mgr.GetConfig(), client.Options{
-		HTTPClient: mgr.GetHTTPClient(), Scheme: mgr.GetScheme(), Mapper: mgr.GetRESTMapper(), FieldOwner: "narthex",
-	})
+	mgr, err := r.env.NewManager(options)
 	if err != nil {
 		return err
 	}
-	l := &leader{Options: o, mgr: mgr, log: env.Log, live: live, events: make(podEvents, mostUnsent)}
-	if err := mgr.Add(manager.RunnableFunc(l.run)); err != nil {
+	if err := mgr.Add(manager.RunnableFunc(func(ctx context.Context) error { return r.runControllers(ctx, mgr) })); err != nil {
 		return err
 	}
 	return mgr.Start(ctx)
 }
 
-// run starts a new term whenever one fails, since that must not take the webhooks down with it.
-func (l *leader) run(ctx context.Context) error {
-	for {
-		err := l.runTerm(ctx)
-		if ctx.Err() != nil {
-			return nil //nolint:nilerr // the process is stopping
-		}
-		pause := restartPause
-		if errors.Is(err, queue.ErrFenced) {
-			pause = fencedPause
-		}
-		l.log.Error("the peer pod controllers have stopped, and will start again", "error", err, "after", pause)
-		select {
-		case <-ctx.Done():
-			return nil
-		case <-time.After(pause):
-		}
-	}
-}
-
-// runTerm takes the fence, counts everything anew, and runs the controllers until something fails.
-func (l *leader) runTerm(ctx context.Context) error {
-	// A cluster without a pool pays for none of this.
-	if err := wait.PollUntilContextCancel(ctx, 100*time.Millisecond, true, func(ctx context.Context) (bool, error) {
-		var pools v1alpha1.VMPoolList
-		return l.mgr.GetCache().List(ctx, &pools) == nil && len(pools.Items) > 0, nil
-	}); err != nil {
+// runControllers adds the controllers to a running manager, whose cache starts an informer only on first use. So a
+// cluster without a pool watches no pods, and everything that holds a slot is first listed after the fence is taken.
+func (r *role) runControllers(ctx context.Context, mgr manager.Manager) error {
+	if err := waitForPool(ctx, mgr.GetCache()); err != nil {
 		return err
 	}
-	fence, err := queue.TakeFence(ctx, l.live, client.ObjectKey{Namespace: l.Namespace, Name: fenceName}, l.fence)
+	live, err := client.New(mgr.GetConfig(), client.Options{
+		HTTPClient: mgr.GetHTTPClient(), Scheme: mgr.GetScheme(), Mapper: mgr.GetRESTMapper(), FieldOwner: operator.FieldOwner,
+	})
 	if err != nil {
 		return err
 	}
-	l.fence, l.books = fence, queue.NewBooks()
-	if l.clouds, err = l.newClouds(ctx, l.live); err != nil {
+	fence, err := queue.TakeFence(ctx, live, client.ObjectKey{Namespace: r.env.Namespace, Name: fenceName}, r.fence)
+	if err != nil {
 		return err
 	}
-	if l.cached, err = newCache(l.mgr, l.SecretNamespace); err != nil {
+	r.fence = fence
+	quota, err := fillQuotaCache(ctx, mgr, r.env.Clock)
+	if err != nil {
 		return err
 	}
-	if err := metrics.Registry.Register(l.clouds.Calls); err != nil {
+	clouds, err := r.newClouds(ctx, live, r.env.Clock)
+	if err != nil {
 		return err
 	}
-	defer metrics.Registry.Unregister(l.clouds.Calls)
-	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error { return l.cached.Start(ctx) })
-	group.Go(func() error { return l.sendEvents(ctx) })
-	group.Go(func() error {
-		if err := l.fillBooks(ctx, group); err != nil {
-			return err
-		}
-		group.Go(func() error { return l.runControllers(ctx) })
-		group.Go(func() error { return l.books.Meter(ctx, metrics.Registry) })
-		return (&queue.Gatekeeper{Books: l.books, Fence: fence, Client: l.live, Events: l.events, Log: l.log}).Run(ctx)
-	})
-	return group.Wait()
-}
+	if err := metrics.Registry.Register(clouds.Calls); err != nil {
+		return err
+	}
+	defer metrics.Registry.Unregister(clouds.Calls)
+	events := newPodEventRecorder(live, r.env.Clock, r.env.Log)
 
-func metadataOf(group, version, kind string) *metav1.PartialObjectMetadata {
-	object := &metav1.PartialObjectMetadata{}
-	object.SetGroupVersionKind(schema.GroupVersionKind{Group: group, Version: version, Kind: kind})
-	return object
-}
-
-// fillBooks returns once the books hold everything that takes a slot.
-func (l *leader) fillBooks(ctx context.Context, group *errgroup.Group) error {
-	l.cached.WaitForCacheSync(ctx)
-	followAdaptor := func() error {
-		return follow(ctx, l.cached, metadataOf("confidentialcontainers.org", "v1alpha1", "PeerPod"), l.books.PeerPod)
+	nodes := capacity.Reconciler{Client: mgr.GetClient(), Backoff: vm.NewBackoff(r.PollInterval)}
+	if err := nodes.SetupWithManager(mgr); err != nil {
+		return err
 	}
-	for _, step := range []func() error{
-		func() error { return follow(ctx, l.cached, metadataOf("", "v1", "Namespace"), l.books.Namespace) },
-		func() error { return follow(ctx, l.cached, &v1alpha1.VMPool{}, l.books.Pool) },
-		func() error { return follow(ctx, l.cached, &corev1.Pod{}, l.books.Pod) },
-		func() error { return follow(ctx, l.cached, &v1alpha1.PodVM{}, l.books.PodVM) },
-		func() error {
-			return follow(ctx, l.cached, &corev1.ConfigMap{}, func(intent *corev1.ConfigMap, gone bool) {
-				record, open := vm.RecordOf(intent)
-				l.books.Intent(record, open && !gone)
-			})
-		},
-		func() error {
-			if err := followAdaptor(); !meta.IsNoMatchError(err) {
-				return err
-			}
-			group.Go(func() error {
-				return wait.PollUntilContextCancel(ctx, adaptorSearch, false, func(context.Context) (bool, error) {
-					return followAdaptor() == nil, nil
-				})
-			})
-			return nil
-		},
-	} {
-		if err := step(); err != nil {
+	pools := &pool.Reconciler{
+		Live: live, Cached: mgr.GetCache(), Quota: quota, Clouds: clouds, Events: mgr.GetEventRecorder("narthex"), Clock: r.env.Clock,
+		Admits: r.Admits, PollInterval: r.PollInterval, SweepInterval: r.SweepInterval,
+	}
+	if err := pools.SetupWithManager(mgr); err != nil {
+		return err
+	}
+	vms := &vm.Reconciler{
+		Live: live, Cached: mgr.GetCache(), Clouds: clouds, OtherVMs: quota, Events: events, Clock: r.env.Clock, PollInterval: r.PollInterval,
+	}
+	if err := vms.SetupWithManager(ctx, mgr); err != nil {
+		return err
+	}
+	exportMetrics := func(ctx context.Context) error { return quota.ExportMetrics(ctx, metrics.Registry, r.env.Clock) }
+	for _, runnable := range []manager.RunnableFunc{events.Start, exportMetrics} {
+		if err := mgr.Add(runnable); err != nil {
 			return err
 		}
 	}
-	return nil
+	ungater := &queue.Ungater{Quota: quota, Fence: fence, Client: live, Events: events, Clock: r.env.Clock, Log: r.env.Log}
+	return ungater.Run(ctx)
 }

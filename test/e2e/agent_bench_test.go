@@ -30,8 +30,8 @@ func (w worker) bootAlone() (agent *ttrpc.Client, remove func()) {
 	settings := libvirtSubject(nil, "qemu:///system", func(p *v1alpha1.LibvirtProvider) { p.Image = "podvm.img" }).Settings
 	settings.Cluster = "alone"
 	cloud, err := libvirt.New(w.Context(), settings)
-	own, ownErr := guest.NewKeyPair(x509.ExtKeyUsageClientAuth)
-	server, serverErr := guest.NewKeyPair(x509.ExtKeyUsageServerAuth)
+	own, ownErr := guest.NewKeyPair(x509.ExtKeyUsageClientAuth, time.Now())
+	server, serverErr := guest.NewKeyPair(x509.ExtKeyUsageServerAuth, time.Now())
 	data, dataErr := guest.Boot{
 		Server: server, Connection: v1alpha1.VMConnection{ClientCertificate: own.Certificate, Network: v1alpha1.PodNetwork{
 			Interface:     "eth0",

@@ -40,14 +40,14 @@ func TestSizingAmongTheOtherAdmissionPlugins(t *testing.T) {
 	f.addPool(external, "limits: {total: 5}, sizing: {guest: {memory: 0}}")
 	f.awaitSize("4 8192", f.pod("p", large))
 	f.awaitSize("3 3072", f.pod("p", "resources: {limits: {cpu: 3, memory: 3Gi}}"))
-	for says, spec := range map[string]string{
+	for message, spec := range map[string]string{
 		"must be less than or equal to cpu limit": "containers: [{name: app, image: i, resources: {requests: {cpu: 2}, limits: {cpu: 1}}}]",
 		"spec.containers: Required value":         "containers: []",
 	} {
 		if err := f.Create(t.Context(), f.pod("p", spec)); !apierrors.IsInvalid(err) {
 			t.Errorf("got %v, want the API server's own error", err)
 		} else {
-			harness.Contains(t, err.Error(), says)
+			harness.Contains(t, err.Error(), message)
 		}
 	}
 
@@ -84,7 +84,7 @@ func TestAPodCannotGetAroundItsGate(t *testing.T) {
 	f.addPool(external, "limits: {total: 0, perNode: 5}")
 	pod := f.create("p")
 	binding := &corev1.Binding{ObjectMeta: metav1.ObjectMeta{Name: "p"}, Target: corev1.ObjectReference{Name: "node-1"}}
-	for says, errs := range map[string][]error{
+	for message, errs := range map[string][]error{
 		"only Narthex lifts": {f.Patch(t.Context(), pod.DeepCopy(), f.merge("spec: {schedulingGates: null}"))},
 		"cannot change": {
 			f.Patch(t.Context(), pod.DeepCopy(), f.merge("metadata: {labels: null}")),
@@ -97,7 +97,7 @@ func TestAPodCannotGetAroundItsGate(t *testing.T) {
 		"non-empty .spec.scheduling": {f.SubResource("binding").Create(t.Context(), pod, binding)},
 	} {
 		for _, err := range errs {
-			harness.Contains(t, fmt.Sprint(err), says)
+			harness.Contains(t, fmt.Sprint(err), message)
 		}
 	}
 	f.must(f.Patch(t.Context(), pod, f.merge("metadata: {labels: {a: b}, annotations: {a: b}}")))
@@ -115,14 +115,14 @@ func TestOrdinaryPodsDoNotNeedTheController(t *testing.T) {
 
 func TestTheAPIServerRefusesABadPool(t *testing.T) {
 	f := newFixture(t)
-	for says, spec := range map[string]string{
+	for message, spec := range map[string]string{
 		"spec.limits.total: Required": "limits: {perNode: 1}, " + external,
 		"exactly one":                 "limits: {total: 1}, provider: {external: {}, libvirt: {uri: 'qemu:///system', image: i}}",
 		"spec.provider.libvirt.uri":   "limits: {total: 1}, provider: {libvirt: {uri: 'qemu+tcp://host/system', image: i}}",
 	} {
 		pool := harness.Parse(t,
 			"{apiVersion: narthex.dev/v1alpha1, kind: VMPool, metadata: {name: p}, spec: {runtimeClassName: c, %s}}", spec)
-		harness.Contains(t, fmt.Sprint(f.Create(t.Context(), pool)), says)
+		harness.Contains(t, fmt.Sprint(f.Create(t.Context(), pool)), message)
 	}
 }
 

@@ -48,17 +48,17 @@ func (f *fixture) removeByForce(object client.Object) {
 	f.must(client.IgnoreNotFound(f.Patch(f.Context(), object, f.merge("metadata: {finalizers: null}"))))
 }
 
-func TestWhatIsDeletedComesBack(t *testing.T) {
+func TestDeletedObjectsAreRecreated(t *testing.T) {
 	f := newFixture(t)
 	cloud := f.addCloudPool("limits: {total: 1, perNode: 3}")
 	first, second := f.run("first"), f.create("second")
-	record := f.boot(first)
+	podVM := f.boot(first)
 	pool := &v1alpha1.VMPool{ObjectMeta: metav1.ObjectMeta{Name: f.name}}
 
 	f.deleteAndAwaitReturn(&coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: "kube-system", Name: "narthex-vm-slots"}})
 	f.deleteAndAwaitReturn(&nodev1.RuntimeClass{ObjectMeta: metav1.ObjectMeta{Name: f.name}})
-	f.deleteAndAwaitReturn(intentOf(record))
-	userData := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: "narthex-secrets", Name: record.UserDataSecret()}}
+	f.deleteAndAwaitReturn(intentOf(podVM))
+	userData := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: "narthex-secrets", Name: podVM.UserDataSecret()}}
 	f.Reload(t, userData)
 	restored := userData.DeepCopy()
 	f.deleteAndAwaitReturn(restored)
@@ -67,7 +67,7 @@ func TestWhatIsDeletedComesBack(t *testing.T) {
 	}
 	f.setCapacity("null", "")
 	f.awaitCapacity("node-1", "3")
-	for _, object := range []client.Object{pool, record} {
+	for _, object := range []client.Object{pool, podVM} {
 		f.must(f.Patch(t.Context(), object, f.merge("metadata: {finalizers: null}")))
 		harness.Eventually(t, "the finalizer", func() error {
 			object.SetFinalizers(nil)
@@ -75,7 +75,7 @@ func TestWhatIsDeletedComesBack(t *testing.T) {
 			return harness.Expect(slices.Contains(object.GetFinalizers(), v1alpha1.VMFinalizer), object.GetFinalizers())
 		})
 	}
-	f.awaitPhase(record, v1alpha1.VMRunning, "")
+	f.awaitPhase(podVM, v1alpha1.VMRunning, "")
 	f.awaitUse(1, 1)
 
 	// The same process goes on granting slots.
@@ -85,24 +85,24 @@ func TestWhatIsDeletedComesBack(t *testing.T) {
 	f.wantOneAtATime(cloud, 2)
 }
 
-// The agent answers a lost record by ending the sandbox, and the kubelet's next sandbox asks again.
-func TestAVMWhoseRecordIsRemovedByForceKeepsItsSlotUntilItHasGone(t *testing.T) {
+// The agent answers a lost PodVM by ending the sandbox, and the kubelet's next sandbox asks again.
+func TestAVMKeepsItsSlotAfterItsPodVMIsRemovedByForce(t *testing.T) {
 	f := newFixture(t)
 	cloud := f.addCloudPool("limits: {total: 1}")
 	pod := f.run("p")
-	record := f.boot(pod)
+	podVM := f.boot(pod)
 	for _, whileDown := range []bool{false, true} {
 		cloud.Behave(failing("TerminateInstances", fakeec2.FailBefore, -1))
 		if whileDown {
 			replica.Kill()
 		}
-		f.removeByForce(record)
+		f.removeByForce(podVM)
 		if whileDown {
 			replica = harness.Depose(f, cluster, serveFlags...)
 		}
 		next := f.awaitPhase(f.request(pod), v1alpha1.VMPending, "has not gone yet")
 		cloud.Behave(fakeec2.Behaviour{Shutdown: 200 * time.Millisecond})
-		record = f.awaitPhase(next, v1alpha1.VMRunning, "")
+		podVM = f.awaitPhase(next, v1alpha1.VMRunning, "")
 	}
 	f.awaitUnknown(0)
 	f.wantOneAtATime(cloud, 3)
@@ -112,7 +112,7 @@ func TestVMsAreNeitherLostNorLeakedWithTheirCRDs(t *testing.T) {
 	f := newFixture(t)
 	cloud := f.addCloudPool("limits: {total: 1}")
 	first, second := f.run("first"), f.create("second")
-	record := f.boot(first)
+	podVM := f.boot(first)
 
 	// The pool goes by force. Its VM stays, and counts again when the pool is applied again.
 	pool := &v1alpha1.VMPool{ObjectMeta: metav1.ObjectMeta{Name: f.name}}
@@ -124,16 +124,16 @@ func TestVMsAreNeitherLostNorLeakedWithTheirCRDs(t *testing.T) {
 	pool.ObjectMeta = metav1.ObjectMeta{Name: f.name}
 	harness.Eventually(t, "the pool", func() error { return f.Create(t.Context(), pool) })
 	f.awaitUse(1, 1)
-	f.awaitPhase(record, v1alpha1.VMRunning, "")
+	f.awaitPhase(podVM, v1alpha1.VMRunning, "")
 
-	// The records go with their CRD, each after its VM.
+	// The PodVMs go with their CRD, each after its VM.
 	f.must(f.Delete(t.Context(), f.crd("podvms")))
 	f.awaitDeleted(f.crd("podvms"))
-	f.awaitGone(cloud, record)
+	f.awaitGone(cloud, podVM)
 	f.must(cluster.Install(t.Context()))
 	f.remove(first)
-	record = lab.PodVM(f.awaitRunning(second))
-	harness.Eventually(t, "the record", func() error { return f.Create(t.Context(), record) })
-	f.awaitPhase(record, v1alpha1.VMRunning, "")
+	podVM = lab.PodVM(f.awaitRunning(second))
+	harness.Eventually(t, "the PodVM", func() error { return f.Create(t.Context(), podVM) })
+	f.awaitPhase(podVM, v1alpha1.VMRunning, "")
 	f.wantOneAtATime(cloud, 2)
 }

@@ -40,15 +40,15 @@ func TestNoFaultBreaksTheLimitOrLeaksAVM(t *testing.T) {
 	}
 	cloud := f.addCloudPool(fmt.Sprintf("limits: {total: %d}, bootDeadlineSeconds: 8", limit))
 
-	crashes, faults := misbehave(cloud)
+	crashes, faults := injectFaults(cloud)
 
 	var requesters sync.WaitGroup
-	var seen sightings
+	var seen observations
 	for i, pod := range all {
 		requesters.Go(func() {
-			dice := rand.New(rand.NewPCG(*faultSeed, uint64(i+1)))
+			random := rand.New(rand.NewPCG(*faultSeed, uint64(i+1)))
 			for made, _ := cloud.Counts(); made < *faultVMs && !t.Failed(); made, _ = cloud.Counts() {
-				f.useOnce(pod, dice, &seen)
+				f.useOnce(pod, random, &seen)
 			}
 			// Its last VM may still run, and those who are not done yet need the slot.
 			if err := f.Delete(f.Context(), pod, client.GracePeriodSeconds(0)); err != nil {
@@ -74,10 +74,10 @@ func TestNoFaultBreaksTheLimitOrLeaksAVM(t *testing.T) {
 		}
 	}
 
-	harness.Eventually(t, "the records to go", func() error {
-		var records v1alpha1.PodVMList
-		f.must(f.List(t.Context(), &records))
-		return harness.Expect(len(records.Items) == 0, len(records.Items))
+	harness.Eventually(t, "the PodVMs to go", func() error {
+		var podVMs v1alpha1.PodVMList
+		f.must(f.List(t.Context(), &podVMs))
+		return harness.Expect(len(podVMs.Items) == 0, len(podVMs.Items))
 	})
 	left := cloud.Live()
 	cloud.Behave(fakeec2.Behaviour{})
@@ -94,10 +94,10 @@ func TestNoFaultBreaksTheLimitOrLeaksAVM(t *testing.T) {
 	}
 }
 
-// misbehave sets off each crash from a cloud call, so that it lands in the middle of a step.
+// injectFaults triggers each crash from a cloud call, so that it lands in the middle of a step.
 // True is a kill, and false a stall.
-func misbehave(cloud *fakeec2.Cloud) (<-chan bool, map[fakeec2.Fault]int) {
-	dice, crashes, faults := rand.New(rand.NewPCG(*faultSeed, 0)), make(chan bool, 1), map[fakeec2.Fault]int{}
+func injectFaults(cloud *fakeec2.Cloud) (<-chan bool, map[fakeec2.Fault]int) {
+	random, crashes, faults := rand.New(rand.NewPCG(*faultSeed, 0)), make(chan bool, 1), map[fakeec2.Fault]int{}
 	cloud.Behave(fakeec2.Behaviour{
 		Lag:      700 * time.Millisecond,
 		Boot:     200 * time.Millisecond,
@@ -106,11 +106,11 @@ func misbehave(cloud *fakeec2.Cloud) (<-chan bool, map[fakeec2.Fault]int) {
 			odds := 25
 			if !strings.HasPrefix(action, "Describe") {
 				odds = 8
-				if dice.IntN(12) == 0 && len(crashes) == 0 {
-					crashes <- dice.IntN(2) == 0
+				if random.IntN(12) == 0 && len(crashes) == 0 {
+					crashes <- random.IntN(2) == 0
 				}
 			}
-			fault := fakeec2.Fault(dice.IntN(odds))
+			fault := fakeec2.Fault(random.IntN(odds))
 			if fault > fakeec2.HangAfter {
 				fault = fakeec2.None
 			}
@@ -121,35 +121,35 @@ func misbehave(cloud *fakeec2.Cloud) (<-chan bool, map[fakeec2.Fault]int) {
 	return crashes, faults
 }
 
-type sightings struct{ running, atLimit atomic.Int32 }
+type observations struct{ running, atLimit atomic.Int32 }
 
-// useOnce asks for a VM. It may give up at any phase, and may not say stop.
-func (f *fixture) useOnce(pod *corev1.Pod, dice *rand.Rand, seen *sightings) {
-	record, impatient := lab.PodVM(pod), dice.IntN(3) == 0
-	if err := f.Create(f.Context(), record); err != nil {
+// useOnce asks for a VM. It may give up at any phase, and may leave the PodVM undeleted.
+func (f *fixture) useOnce(pod *corev1.Pod, random *rand.Rand, seen *observations) {
+	podVM, givesUpEarly := lab.PodVM(pod), random.IntN(3) == 0
+	if err := f.Create(f.Context(), podVM); err != nil {
 		f.Error(err)
 		return
 	}
 	if err := harness.Await(f.Context(), func() error {
-		err := f.Get(f.Context(), client.ObjectKeyFromObject(record), record)
-		phase := record.Status.Phase
-		if strings.Contains(record.Status.Message, "limits.total") {
+		err := f.Get(f.Context(), client.ObjectKeyFromObject(podVM), podVM)
+		phase := podVM.Status.Phase
+		if strings.Contains(podVM.Status.Message, "limits.total") {
 			seen.atLimit.Add(1)
 		}
 		return errors.Join(err, harness.Expect(phase == v1alpha1.VMRunning || phase == v1alpha1.VMFailed ||
-			impatient && record.Status.UnsureUntil != nil, record.Status))
+			givesUpEarly && podVM.Status.UnsureUntil != nil, podVM.Status))
 	}); err != nil {
 		f.Error(err)
 	}
-	if record.Status.Phase == v1alpha1.VMRunning {
+	if podVM.Status.Phase == v1alpha1.VMRunning {
 		seen.running.Add(1)
 		// The first VMs are kept until the pool is full, which on a slow machine it would otherwise never be.
 		if err := harness.Await(f.Context(), func() error { return harness.Expect(seen.atLimit.Load() > 0, "nobody at the limit") }); err != nil {
 			f.Error(err)
 		}
 	}
-	if dice.IntN(2) == 0 {
-		if err := f.Delete(f.Context(), record); err != nil {
+	if random.IntN(2) == 0 {
+		if err := f.Delete(f.Context(), podVM); err != nil {
 			f.Error(err)
 		}
 	}

@@ -1,5 +1,5 @@
 // Package peerpods tests VMPools against a real etcd, API server, scheduler and
-// controller manager, with simulated nodes and a simulated EC2. The tests take turns.
+// controller manager, with simulated nodes and a simulated EC2. The tests run one at a time.
 package peerpods
 
 import (

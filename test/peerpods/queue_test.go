@@ -22,7 +22,7 @@ import (
 	"github.com/narthex-dev/narthex/test/harness"
 )
 
-func TestEachLimitHoldsAPodBackAndSaysSo(t *testing.T) {
+func TestEachLimitHoldsAPodBackWithAnEvent(t *testing.T) {
 	f := newFixture(t)
 	tenant := map[string]string{v1alpha1.TenantLabel: "t"}
 	a, b := f.namespace("a", tenant), f.namespace("b", tenant)
@@ -59,13 +59,13 @@ func TestAPodThatCannotUseASlotDoesNotKeepOne(t *testing.T) {
 	f := newFixture(t)
 	f.addPool(external, "limits: {total: 1}, schedulingDeadlineSeconds: 3")
 	elsewhere := f.create("gated-elsewhere", "schedulingGates: [{name: example.com/queue}]")
-	homeless := f.create("homeless", "nodeSelector: {pool: nowhere}")
-	f.awaitEvent(homeless, "SlotHeldWithoutNode")
-	f.Reload(t, homeless)
+	unschedulable := f.create("homeless", "nodeSelector: {pool: nowhere}")
+	f.awaitEvent(unschedulable, "SlotHeldWithoutNode")
+	f.Reload(t, unschedulable)
 	next := f.create("next")
-	f.awaitEvent(homeless, "SchedulingDeadline")
+	f.awaitEvent(unschedulable, "SchedulingDeadline")
 	f.awaitRunning(next)
-	if err := f.Get(t.Context(), client.ObjectKeyFromObject(homeless), homeless); !apierrors.IsNotFound(err) {
+	if err := f.Get(t.Context(), client.ObjectKeyFromObject(unschedulable), unschedulable); !apierrors.IsNotFound(err) {
 		t.Errorf("got %v, want the pod gone", err)
 	}
 	f.must(f.Patch(t.Context(), elsewhere, f.merge("spec: {schedulingGates: [{name: "+v1alpha1.VMGate+"}]}")))
@@ -89,24 +89,24 @@ func TestAPodThatCannotUseASlotDoesNotKeepOne(t *testing.T) {
 	f.awaitRunning(other)
 }
 
-// addAdaptorsVM writes the record that a cloud-api-adaptor would.
+// addAdaptorsVM writes the PeerPod that a cloud-api-adaptor would.
 func (f *fixture) addAdaptorsVM(pod *corev1.Pod) client.Object {
 	f.must(client.IgnoreAlreadyExists(f.Create(f.Context(), harness.Parse(f, `{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition,
   metadata: {name: peerpods.confidentialcontainers.org}, spec: {group: confidentialcontainers.org, scope: Namespaced, names: {kind: PeerPod, plural: peerpods},
   versions: [{name: v1alpha1, served: true, storage: true, schema: {openAPIV3Schema: {type: object}}}]}}`))))
-	record := harness.Parse(f, `{apiVersion: confidentialcontainers.org/v1alpha1, kind: PeerPod, metadata: {namespace: %s, name: r, finalizers: [peer.pod/finalizer],
+	peerPod := harness.Parse(f, `{apiVersion: confidentialcontainers.org/v1alpha1, kind: PeerPod, metadata: {namespace: %s, name: r, finalizers: [peer.pod/finalizer],
   ownerReferences: [{apiVersion: v1, kind: Pod, name: %s, uid: %s}]}}`, f.name, pod.Name, pod.UID)
-	harness.Eventually(f, "the PeerPod", func() error { return f.Create(f.Context(), record) })
+	harness.Eventually(f, "the PeerPod", func() error { return f.Create(f.Context(), peerPod) })
 	f.crash() // or it would take half a minute to notice the new kind
-	return record
+	return peerPod
 }
 
-func TestWhatAdmissionNeverSawStillCounts(t *testing.T) {
+func TestPodsThatBypassedAdmissionStillCount(t *testing.T) {
 	f := newFixture(t)
 	f.Add(t, &nodev1.RuntimeClass{ObjectMeta: metav1.ObjectMeta{Name: f.name}, Handler: "kata-remote"})
 	f.awaitStatus(0, "warning limit no VMPool limits the VMs")
 	earlier := f.run("earlier", large)
-	record := f.addAdaptorsVM(earlier)
+	peerPod := f.addAdaptorsVM(earlier)
 
 	f.addPool(external, "limits: {total: 1}")
 	next := f.create("next")
@@ -123,7 +123,7 @@ func TestWhatAdmissionNeverSawStillCounts(t *testing.T) {
 	if len(next.Spec.SchedulingGates) == 0 {
 		t.Error("the slot was handed on while the adaptor's VM was still there")
 	}
-	f.must(f.Patch(t.Context(), record, f.merge("metadata: {finalizers: null}")))
+	f.must(f.Patch(t.Context(), peerPod, f.merge("metadata: {finalizers: null}")))
 	f.awaitRunning(next)
 	f.removePool()
 	f.Reload(t, &nodev1.RuntimeClass{ObjectMeta: metav1.ObjectMeta{Name: f.name}})
@@ -132,19 +132,19 @@ func TestWhatAdmissionNeverSawStillCounts(t *testing.T) {
 func TestANewLeaderHonoursTheOldOnesGrant(t *testing.T) {
 	f := newFixture(t)
 	f.addPool(external, "limits: {total: 0, perNode: 5}")
-	older, promised := f.create("older"), f.create("promised")
+	older, granted := f.create("older"), f.create("promised")
 	replica.Kill()
 	f.must(f.changePool("limits: {total: 1}"))
 	fence := &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: "kube-system", Name: "narthex-vm-slots"}}
-	f.must(f.Patch(t.Context(), fence, f.merge("metadata: {annotations: {narthex.dev/granted: "+string(promised.UID)+"}}")))
+	f.must(f.Patch(t.Context(), fence, f.merge("metadata: {annotations: {narthex.dev/granted: "+string(granted.UID)+"}}")))
 	replica = harness.Depose(f, cluster, serveFlags...)
-	f.awaitRunning(promised)
+	f.awaitRunning(granted)
 	f.awaitEvent(older, "limits.total")
 	f.awaitUse(1, 1)
 }
 
-// follow sees every change to the pool's pods in the order of the API server's own history.
-func (f *fixture) follow() <-chan watch.Event {
+// watchPods sees every change to the pool's pods in the order of the API server's own history.
+func (f *fixture) watchPods() <-chan watch.Event {
 	f.Helper()
 	pods := cache.NewFilteredListWatchFromClient(cluster.Client.CoreV1().RESTClient(), "pods", "",
 		func(o *metav1.ListOptions) { o.LabelSelector = v1alpha1.VMPoolLabel + "=" + f.name })
@@ -159,7 +159,7 @@ func TestFiveHundredPodsRaceForTwentySlots(t *testing.T) {
 	const pods, slots = 500, 20
 	f := newFixture(t)
 	f.addPool(external, fmt.Sprintf("limits: {total: %d, perNode: %[1]d}", slots))
-	changes := f.follow()
+	changes := f.watchPods()
 	namespaces := []string{f.name, f.namespace("a", nil), f.namespace("b", nil), f.namespace("c", nil)}
 	for i := range pods {
 		f.create(fmt.Sprintf("%s/p%d", namespaces[i%len(namespaces)], i))

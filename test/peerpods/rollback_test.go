@@ -50,25 +50,25 @@ func TestFieldsOfANewerReleaseSurviveEveryWrite(t *testing.T) {
 	pool := harness.Parse(t, "{apiVersion: narthex.dev/v1alpha1, kind: VMPool, metadata: {name: %s}}", f.name)
 	fields, err := runtime.DefaultUnstructuredConverter.ToUnstructured(lab.PodVM(pod))
 	f.must(errors.Join(err, unstructured.SetNestedField(fields, "kept", "spec", "newer")))
-	record := &unstructured.Unstructured{Object: fields}
-	record.SetGroupVersionKind(v1alpha1.GroupVersion.WithKind(v1alpha1.PodVMKind))
-	record.SetFinalizers([]string{other})
+	podVM := &unstructured.Unstructured{Object: fields}
+	podVM.SetGroupVersionKind(v1alpha1.GroupVersion.WithKind(v1alpha1.PodVMKind))
+	podVM.SetFinalizers([]string{other})
 
-	// The pool loses Narthex's finalizer here, so that both objects are given one and relieved of it.
+	// The pool loses Narthex's finalizer here, so that Narthex both adds and removes the finalizer of each object.
 	replica.Kill()
 	strict := client.FieldValidation("Strict")
 	harness.Eventually(t, "the pool's new field", func() error {
 		return f.Patch(t.Context(), pool, f.merge("{metadata: {finalizers: ["+other+"]}, spec: {newer: kept}}"), strict)
 	})
-	harness.Eventually(t, "the record's new field", func() error { return f.Create(t.Context(), record, strict) })
-	for _, object := range []client.Object{pool, record} {
+	harness.Eventually(t, "the PodVM's new field", func() error { return f.Create(t.Context(), podVM, strict) })
+	for _, object := range []client.Object{pool, podVM} {
 		f.must(f.Status().Patch(t.Context(), object, f.merge("status: {newer: kept}")))
 	}
 	replica = harness.Depose(f, cluster, serveFlags...)
-	f.awaitPhase(&v1alpha1.PodVM{ObjectMeta: metav1.ObjectMeta{Name: record.GetName()}}, v1alpha1.VMRunning, "")
+	f.awaitPhase(&v1alpha1.PodVM{ObjectMeta: metav1.ObjectMeta{Name: podVM.GetName()}}, v1alpha1.VMRunning, "")
 	f.remove(pod)
 	f.must(f.Delete(t.Context(), pool))
-	for _, object := range []*unstructured.Unstructured{record, pool} {
+	for _, object := range []*unstructured.Unstructured{podVM, pool} {
 		harness.Eventually(t, "Narthex to let go", func() error {
 			f.Reload(t, object)
 			return harness.Expect(len(object.GetFinalizers()) == 1, object.Object)

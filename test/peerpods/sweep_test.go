@@ -42,8 +42,8 @@ func (f *fixture) awaitLive(cloud *fakeec2.Cloud, want int) {
 	harness.Eventually(f, fmt.Sprint(want, " VMs"), func() error { return harness.Expect(len(cloud.Live()) == want, len(cloud.Live())) })
 }
 
-func intentOf(record *v1alpha1.PodVM) *corev1.ConfigMap {
-	return &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: "narthex-secrets", Name: "vm-" + string(record.UID)}}
+func intentOf(podVM *v1alpha1.PodVM) *corev1.ConfigMap {
+	return &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: "narthex-secrets", Name: "vm-" + string(podVM.UID)}}
 }
 
 // To a restored cluster, the VMs that were made after its snapshot have its tags and nothing else.
@@ -59,17 +59,17 @@ func TestARestoredClusterKeepsCountsAndReportsTheVMsThatItDoesNotKnow(t *testing
 	f.plant(cloud, "later-2")
 	cloud.Plant(map[string]string{"narthex.dev/cluster": "another", "narthex.dev/record": "theirs"})
 	f.must(f.changePool("limits: {total: 3}"))
-	record := f.request(ungated)
+	podVM := f.request(ungated)
 
 	// Until the cloud has been listed, nobody knows how many slots are free.
 	cloud.Behave(fakeec2.Behaviour{Fault: func(action string, form url.Values) fakeec2.Fault {
 		return map[bool]fakeec2.Fault{true: fakeec2.FailBefore}[action == "DescribeInstances" && !form.Has("Filter.2.Name")]
 	}})
 	replica = harness.Depose(f, cluster, serveFlags...)
-	f.awaitPhase(record, v1alpha1.VMPending, "have not been listed yet")
+	f.awaitPhase(podVM, v1alpha1.VMPending, "have not been listed yet")
 	f.awaitEvent(gated, "have not been listed yet")
 	cloud.Behave(fakeec2.Behaviour{})
-	f.awaitPhase(record, v1alpha1.VMPending, "limits.total")
+	f.awaitPhase(podVM, v1alpha1.VMPending, "limits.total")
 	f.awaitPool("to count them", func(p *v1alpha1.VMPool) bool {
 		return p.Status.UnknownVMs == 2 && p.Status.Used.VMs == 4 && p.Status.Used.VCPUs == 8 && p.Status.Waiting == 1
 	})
@@ -86,14 +86,14 @@ func TestARestoredClusterKeepsCountsAndReportsTheVMsThatItDoesNotKnow(t *testing
 		t.Fatalf("%+v", outcome)
 	}
 	f.awaitUnknown(0)
-	f.awaitPhase(record, v1alpha1.VMRunning, "")
+	f.awaitPhase(podVM, v1alpha1.VMRunning, "")
 	f.awaitRunning(gated)
 	if made, peak := cloud.Counts(); made != 5 || peak != 4 || len(cloud.Live()) != 3 {
 		t.Errorf("made %d VMs, %d at once, and left %d; one of each is another cluster's", made, peak, len(cloud.Live()))
 	}
 }
 
-func TestAPoolOutlivesItsUnknownVMs(t *testing.T) {
+func TestADeletedPoolWaitsForItsUnknownVMs(t *testing.T) {
 	f := newFixture(t)
 	cloud := f.addCloudPool("limits: {total: 1}")
 	f.plant(cloud, "unknown")
@@ -107,16 +107,16 @@ func TestAPoolOutlivesItsUnknownVMs(t *testing.T) {
 	}
 }
 
-func TestAVMThatIsListedOnlyAfterItsRecordHasGone(t *testing.T) {
+func TestAVMThatIsListedOnlyAfterItsPodVMIsGone(t *testing.T) {
 	f := newFixture(t)
 	cloud := f.addCloudPool("limits: {total: 1}")
 	late := failing("RunInstances", fakeec2.FailAfter, -1)
 	late.Lag = time.Hour
 	cloud.Behave(late)
-	record := f.request(f.run("p"))
+	podVM := f.request(f.run("p"))
 	f.awaitLive(cloud, 1)
-	f.must(f.Delete(t.Context(), record))
-	f.awaitDeleted(record)
+	f.must(f.Delete(t.Context(), podVM))
+	f.awaitDeleted(podVM)
 
 	// A listing that is cut short deletes nothing.
 	for i := range 2 {
@@ -136,10 +136,10 @@ func TestAVMThatIsListedOnlyAfterItsRecordHasGone(t *testing.T) {
 	cloud.Behave(fakeec2.Behaviour{})
 	f.awaitUnknown(2)
 	f.awaitLive(cloud, 2)
-	if cloud.Live()[0].Tags["narthex.dev/record"] == string(record.UID) {
+	if cloud.Live()[0].Tags["narthex.dev/record"] == string(podVM.UID) {
 		t.Error("the sweep has deleted another VM than the one that was asked for")
 	}
 	f.must(harness.Expect(f.narthex("sweep", "--yes").Status == 0, cloud.Live()))
 	f.removePool()
-	f.awaitDeleted(intentOf(record))
+	f.awaitDeleted(intentOf(podVM))
 }

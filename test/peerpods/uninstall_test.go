@@ -7,20 +7,20 @@ import (
 	"github.com/narthex-dev/narthex/test/harness"
 )
 
-func TestUninstallEndsNoVMUnasked(t *testing.T) {
+func TestUninstallDeletesNoVMWithoutConfirmation(t *testing.T) {
 	f := newFixture(t)
 	cloud := f.addCloudPool("limits: {total: 2}")
-	record := f.boot(f.run("p"))
+	podVM := f.boot(f.run("p"))
 	refused := func(outcome harness.Outcome, stdout, stderr string) {
 		t.Helper()
 		harness.Contains(t, outcome.Stdout, stdout)
 		harness.Contains(t, outcome.Stderr, stderr)
 		f.awaitPool("to be in service", func(p *v1alpha1.VMPool) bool { return p.DeletionTimestamp == nil })
-		if outcome.Status != 1 || cloud.Live()[0].ID != record.Status.InstanceID {
+		if outcome.Status != 1 || cloud.Live()[0].ID != podVM.Status.InstanceID {
 			t.Fatalf("%+v has left %+v", outcome, cloud.Live())
 		}
 	}
-	refused(f.narthex("uninstall"), record.Status.InstanceID+"  "+f.name+"/p", "pass --yes")
+	refused(f.narthex("uninstall"), podVM.Status.InstanceID+"  "+f.name+"/p", "pass --yes")
 	f.plant(cloud, "of-a-copy")
 	refused(f.narthex("uninstall", "--yes"), "team/of-a-copy", "narthex sweep")
 
@@ -33,6 +33,6 @@ func TestUninstallEndsNoVMUnasked(t *testing.T) {
 	if left := cloud.Live(); outcome.Status != 0 || len(left) != 1 || left[0].Tags["narthex.dev/record"] != "of-a-copy" {
 		t.Fatalf("%+v has left %+v", outcome, left)
 	}
-	f.awaitGone(cloud, record)
-	f.awaitDeleted(intentOf(record))
+	f.awaitGone(cloud, podVM)
+	f.awaitDeleted(intentOf(podVM))
 }

@@ -51,19 +51,19 @@ func failing(action string, fault fakeec2.Fault, times int) fakeec2.Behaviour {
 // request does what a node's agent would.
 func (f *fixture) request(pod *corev1.Pod) *v1alpha1.PodVM {
 	f.Helper()
-	record := lab.PodVM(pod)
-	f.must(f.Create(f.Context(), record))
-	return record
+	podVM := lab.PodVM(pod)
+	f.must(f.Create(f.Context(), podVM))
+	return podVM
 }
 
-func (f *fixture) awaitPhase(record *v1alpha1.PodVM, phase v1alpha1.VMPhase, says string) *v1alpha1.PodVM {
+func (f *fixture) awaitPhase(podVM *v1alpha1.PodVM, phase v1alpha1.VMPhase, message string) *v1alpha1.PodVM {
 	f.Helper()
 	harness.Eventually(f, "the VM to be "+string(phase), func() error {
-		record.Status = v1alpha1.PodVMStatus{}
-		f.Reload(f, record)
-		return harness.Expect(record.Status.Phase == phase && strings.Contains(record.Status.Message, says), record.Status)
+		podVM.Status = v1alpha1.PodVMStatus{}
+		f.Reload(f, podVM)
+		return harness.Expect(podVM.Status.Phase == phase && strings.Contains(podVM.Status.Message, message), podVM.Status)
 	})
-	return record
+	return podVM
 }
 
 func (f *fixture) boot(pod *corev1.Pod) *v1alpha1.PodVM {
@@ -71,18 +71,18 @@ func (f *fixture) boot(pod *corev1.Pod) *v1alpha1.PodVM {
 	return f.awaitPhase(f.request(pod), v1alpha1.VMRunning, "")
 }
 
-// awaitGone also checks the order: when the record has gone, so have its VM and its Secret.
-func (f *fixture) awaitGone(cloud *fakeec2.Cloud, record *v1alpha1.PodVM) {
+// awaitGone also checks the order: when the PodVM has gone, so have its VM and its Secret.
+func (f *fixture) awaitGone(cloud *fakeec2.Cloud, podVM *v1alpha1.PodVM) {
 	f.Helper()
-	harness.Eventually(f, "the record to go", func() error {
-		return harness.Expect(apierrors.IsNotFound(f.Get(f.Context(), client.ObjectKeyFromObject(record), record)), record.Status)
+	harness.Eventually(f, "the PodVM to go", func() error {
+		return harness.Expect(apierrors.IsNotFound(f.Get(f.Context(), client.ObjectKeyFromObject(podVM), podVM)), podVM.Status)
 	})
 	for _, instance := range cloud.Live() {
-		if instance.Tags["narthex.dev/record"] == string(record.UID) {
+		if instance.Tags["narthex.dev/record"] == string(podVM.UID) {
 			f.Fatalf("%s has outlived its record", instance.ID)
 		}
 	}
-	err := f.Get(f.Context(), client.ObjectKey{Namespace: "narthex-secrets", Name: record.UserDataSecret()}, &corev1.Secret{})
+	err := f.Get(f.Context(), client.ObjectKey{Namespace: "narthex-secrets", Name: podVM.UserDataSecret()}, &corev1.Secret{})
 	if !apierrors.IsNotFound(err) {
 		f.Fatalf("got %v for the user data", err)
 	}
@@ -95,13 +95,13 @@ func (f *fixture) wantOneAtATime(cloud *fakeec2.Cloud, made int) {
 	}
 }
 
-func TestAVMGoesWhenNobodyNeedsIt(t *testing.T) {
+func TestAnObsoleteVMIsDeleted(t *testing.T) {
 	f := newFixture(t)
 	cloud := f.addCloudPool("limits: {total: 1}")
 	cloud.Behave(fakeec2.Behaviour{Shutdown: 200 * time.Millisecond})
 	spare := nodeNamed(f.name)
 	ends := map[string]func(*corev1.Pod, *v1alpha1.PodVM){
-		"a stop":                    func(_ *corev1.Pod, record *v1alpha1.PodVM) { f.must(f.Delete(t.Context(), record)) },
+		"a stop":                    func(_ *corev1.Pod, podVM *v1alpha1.PodVM) { f.must(f.Delete(t.Context(), podVM)) },
 		"the pod finishes":          func(pod *corev1.Pod, _ *v1alpha1.PodVM) { f.finish(pod) },
 		"a second sandbox":          func(pod *corev1.Pod, _ *v1alpha1.PodVM) { f.boot(pod) },
 		"a new pod of the old name": func(pod *corev1.Pod, _ *v1alpha1.PodVM) { f.remove(pod); f.boot(f.run(pod.Name)) },
@@ -116,9 +116,9 @@ func TestAVMGoesWhenNobodyNeedsIt(t *testing.T) {
 	for name, end := range ends {
 		t.Log(name)
 		pod := f.run(strings.Repeat("n", 253))
-		record := f.boot(pod)
-		end(pod, record)
-		f.awaitGone(cloud, record)
+		podVM := f.boot(pod)
+		end(pod, podVM)
+		f.awaitGone(cloud, podVM)
 		f.remove(pod)
 	}
 	f.must(f.Create(t.Context(), spare))
@@ -129,29 +129,29 @@ func TestAVMGoesWhenNobodyNeedsIt(t *testing.T) {
 		})
 	})
 	f.Reload(t, pod)
-	record := f.boot(pod)
+	podVM := f.boot(pod)
 	f.must(f.Delete(t.Context(), spare))
-	f.awaitGone(cloud, record)
+	f.awaitGone(cloud, podVM)
 	f.wantOneAtATime(cloud, len(ends)+3)
 }
 
-func TestACreateWhoseAnswerIsLost(t *testing.T) {
+func TestACreateWhoseResponseIsLost(t *testing.T) {
 	f := newFixture(t)
 	cloud := f.addCloudPool("limits: {total: 1}")
 	pod := f.run("p")
 	for _, fault := range []fakeec2.Fault{fakeec2.FailAfter, fakeec2.HangAfter, fakeec2.Throttle} {
 		cloud.Behave(failing("RunInstances", fault, 1))
-		record := f.boot(pod)
-		f.must(f.Delete(t.Context(), record))
-		f.awaitGone(cloud, record)
+		podVM := f.boot(pod)
+		f.must(f.Delete(t.Context(), podVM))
+		f.awaitGone(cloud, podVM)
 	}
 	// Here the stop comes while the call hangs, and before the cloud lists the VM.
 	cloud.Behave(failing("RunInstances", fakeec2.HangAfter, -1))
-	record := f.request(pod)
+	podVM := f.request(pod)
 	harness.Eventually(t, "the VM", func() error { return harness.Expect(len(cloud.Live()) == 1, "none") })
-	f.must(f.Delete(t.Context(), record))
+	f.must(f.Delete(t.Context(), podVM))
 	f.crash()
-	f.awaitGone(cloud, record)
+	f.awaitGone(cloud, podVM)
 	f.wantOneAtATime(cloud, 4)
 }
 
@@ -160,34 +160,34 @@ func TestAVMThatNeverGetsAnAddress(t *testing.T) {
 	cloud := f.addCloudPool("limits: {total: 5}, bootDeadlineSeconds: 2")
 	cloud.Behave(fakeec2.Behaviour{Boot: time.Hour})
 	pod := f.run("p")
-	var record *v1alpha1.PodVM
+	var podVM *v1alpha1.PodVM
 	for range 20 {
-		record = f.request(pod)
+		podVM = f.request(pod)
 		harness.Eventually(t, "the attempt", func() error {
-			f.Reload(t, record)
-			return harness.Expect(record.Status.InstanceID != "" || record.Status.Phase == v1alpha1.VMFailed, record.Status)
+			f.Reload(t, podVM)
+			return harness.Expect(podVM.Status.InstanceID != "" || podVM.Status.Phase == v1alpha1.VMFailed, podVM.Status)
 		})
 	}
-	f.awaitPhase(record, v1alpha1.VMFailed, "no address after 2s")
+	f.awaitPhase(podVM, v1alpha1.VMFailed, "no address after 2s")
 	f.awaitEvent(pod, "VMFailed")
 	if _, peak := cloud.Counts(); peak != 1 || len(cloud.Live()) > 0 {
 		t.Errorf("%d VMs at once, and %d left", peak, len(cloud.Live()))
 	}
-	f.must(f.Delete(t.Context(), record))
-	f.awaitGone(cloud, record)
+	f.must(f.Delete(t.Context(), podVM))
+	f.awaitGone(cloud, podVM)
 }
 
 func TestTheSlotStaysTakenUntilTheVMIsGone(t *testing.T) {
 	f := newFixture(t)
 	cloud := f.addCloudPool("limits: {total: 1}")
 	first, second := f.run("first"), f.create("second")
-	record := f.boot(first)
+	podVM := f.boot(first)
 	cloud.Behave(failing("TerminateInstances", fakeec2.FailBefore, -1))
 	f.remove(first)
 	f.awaitEvent(first, "VMDeleteFailed")
 	f.awaitUse(1, 1)
 	cloud.Behave(fakeec2.Behaviour{})
-	f.awaitGone(cloud, record)
+	f.awaitGone(cloud, podVM)
 	f.boot(f.awaitRunning(second))
 
 	// Nor does the pool go before its VMs, or take them from their pods.
@@ -205,12 +205,12 @@ func TestTheLimitDoesNotDependOnAdmission(t *testing.T) {
 	first, second, huge := f.run("first"), f.run("second"), f.run("huge", large)
 	cloud := f.addCloudPool("limits: {total: 1}")
 	f.boot(first)
-	record := f.awaitPhase(f.request(second), v1alpha1.VMPending, "limits.total")
+	podVM := f.awaitPhase(f.request(second), v1alpha1.VMPending, "limits.total")
 	f.awaitPhase(f.request(huge), v1alpha1.VMFailed, "more than any suitable instance type")
 	second.Spec.NodeName = map[string]string{"node-1": "node-2", "node-2": "node-1"}[second.Spec.NodeName]
 	f.awaitPhase(f.request(second), v1alpha1.VMFailed, "not bound to the node")
 	f.remove(first)
-	f.awaitPhase(record, v1alpha1.VMRunning, "")
+	f.awaitPhase(podVM, v1alpha1.VMRunning, "")
 	f.wantOneAtATime(cloud, 2)
 }
 
@@ -221,15 +221,15 @@ func TestOneLimitCountsTheAdaptorsVMsAndNarthexs(t *testing.T) {
 	adaptors := f.addAdaptorsVM(theirs)
 	cloud := f.addCloudPool("limits: {total: 2}")
 	f.boot(ours)
-	record := f.awaitPhase(f.request(ungated), v1alpha1.VMPending, "limits.total")
+	podVM := f.awaitPhase(f.request(ungated), v1alpha1.VMPending, "limits.total")
 	f.awaitEvent(ungated, "WaitingForVM")
 	f.remove(theirs)
 	f.awaitUse(3, 0)
 	f.crash() // a new leader has never seen that VM's pod
 	f.awaitUse(3, 0)
-	f.awaitPhase(record, v1alpha1.VMPending, "limits.total")
+	f.awaitPhase(podVM, v1alpha1.VMPending, "limits.total")
 	f.must(f.Patch(t.Context(), adaptors, f.merge("metadata: {finalizers: null}")))
-	f.awaitPhase(record, v1alpha1.VMRunning, "")
+	f.awaitPhase(podVM, v1alpha1.VMRunning, "")
 	f.must(harness.Expect(len(cloud.Live()) == 2, cloud.Live()))
 }
 
@@ -244,17 +244,17 @@ func TestEachVMGetsItsOwnImageAndUserData(t *testing.T) {
 	}
 	f.awaitPhase(f.request(withImage("ami-0000")), v1alpha1.VMFailed, "InvalidAMIID.NotFound")
 	f.boot(withImage("ami-other"))
-	record := lab.PodVM(f.run("plain"))
+	podVM := lab.PodVM(f.run("plain"))
 	f.must(errors.Join(f.Create(t.Context(), &corev1.Secret{
-		ObjectMeta: metav1.ObjectMeta{Namespace: "narthex-secrets", Name: record.UserDataSecret()},
+		ObjectMeta: metav1.ObjectMeta{Namespace: "narthex-secrets", Name: podVM.UserDataSecret()},
 		StringData: map[string]string{"user-data": "given"},
-	}), f.Create(t.Context(), record)))
-	f.awaitPhase(record, v1alpha1.VMRunning, "")
+	}), f.Create(t.Context(), podVM)))
+	f.awaitPhase(podVM, v1alpha1.VMRunning, "")
 	live := cloud.Live()
 	got := fmt.Sprint(live[0].Request["ImageId"], live[1].Request["ImageId"], live[1].Request["UserData"])
 	if got != "[ami-other] [ami-1] ["+base64.StdEncoding.EncodeToString([]byte("given"))+"]" {
 		t.Error(got)
 	}
-	f.must(f.Delete(t.Context(), record))
-	f.awaitGone(cloud, record)
+	f.must(f.Delete(t.Context(), podVM))
+	f.awaitGone(cloud, podVM)
 }

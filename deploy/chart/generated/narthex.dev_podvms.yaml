@@ -339,6 +339,7 @@ spec:
             > 12 ? self.spec.sandboxID.substring(0, 12) : self.spec.sandboxID)'
     selectableFields:
     - jsonPath: .spec.nodeName
+    - jsonPath: .status.pool
     served: true
     storage: true
     subresources:

@@ -1,11 +1,12 @@
-// Package fakeec2 is the part of EC2 that Narthex calls, with the habits that moto lacks: client
-// tokens, late listings, slow termination, throttling and faults. Its subnet is a default one, and
-// its account puts tags in instance metadata. It counts instances on its own side. The conformance
-// suite holds it to moto's answers.
+// Package fakeec2 simulates the part of EC2 that Narthex calls, with the behaviour that moto lacks: client
+// tokens, late listings, slow termination, throttling and faults. Its subnet is a default one, and its
+// account puts tags in instance metadata. It counts instances independently of Narthex. The providers'
+// conformance suite runs against both it and moto.
 package fakeec2
 
 import (
 	"cmp"
+	"context"
 	"encoding/xml"
 	"fmt"
 	"maps"
@@ -15,16 +16,17 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
 // OtherAccountKey is the access key of an account in which no instance is listed.
 const OtherAccountKey = "other-account"
 
-// Fault is what becomes of one call.
+// Fault is how one call fails.
 type Fault int
 
-// The faults. The last two do the work, and keep the answer from the caller.
+// The faults. The last two perform the action, but withhold the response.
 const (
 	None Fault = iota
 	Throttle
@@ -61,6 +63,38 @@ type Cloud struct {
 	behaviour Behaviour
 	instances []*Instance
 	peak      int
+	// resumed is closed when a hang ends. It is nil if there has been none.
+	resumed chan struct{}
+	hanging atomic.Int32
+}
+
+// Hang makes every call block before it has any effect, until resume is called or its caller gives up.
+func (c *Cloud) Hang() (resume func()) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	resumed := make(chan struct{})
+	c.resumed = resumed
+	return sync.OnceFunc(func() { close(resumed) })
+}
+
+// Hanging returns the number of calls that Hang is blocking.
+func (c *Cloud) Hanging() int { return int(c.hanging.Load()) }
+
+func (c *Cloud) waitUntilResumed(ctx context.Context) error {
+	c.mu.Lock()
+	resumed := c.resumed
+	c.mu.Unlock()
+	if resumed == nil {
+		return nil
+	}
+	c.hanging.Add(1)
+	defer c.hanging.Add(-1)
+	select {
+	case <-resumed:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
 }
 
 // Behave replaces the cloud's behaviour.
@@ -93,7 +127,7 @@ func (c *Cloud) Counts() (made, peak int) {
 	return len(c.instances), c.peak
 }
 
-// Plant adds an instance behind Narthex's back.
+// Plant adds an instance that Narthex did not request.
 func (c *Cloud) Plant(tags map[string]string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -121,7 +155,7 @@ func (c *Cloud) state(i *Instance) string {
 }
 
 func (c *Cloud) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	if r.ParseForm() != nil {
+	if r.ParseForm() != nil || c.waitUntilResumed(r.Context()) != nil {
 		return
 	}
 	action, fault, body, code := r.Form.Get("Action"), None, "", ""
@@ -208,7 +242,7 @@ func (c *Cloud) run(form url.Values) (body, errorCode string) {
 	return c.render(index), ""
 }
 
-// describe gives small pages, which EC2 is free to do.
+// describe returns small pages, which EC2 is free to do.
 func (c *Cloud) describe(form url.Values) string {
 	pageSize := cmp.Or(c.behaviour.PageSize, 50)
 	from, _ := strconv.Atoi(form.Get("NextToken"))

@@ -1,7 +1,6 @@
 package agent
 
 import (
-	"cmp"
 	"context"
 	"io"
 	"log/slog"
@@ -19,16 +18,16 @@ import (
 	"github.com/narthex-dev/narthex/internal/peerpod/agent/relay"
 )
 
-// glance is how often to look at something that is in this process's memory.
-const glance = 10 * time.Millisecond
+// pollInterval is for checks that need no request to the API server.
+const pollInterval = 10 * time.Millisecond
 
 type agent struct {
 	Options
-	log     *slog.Logger
-	store   store
-	records *records
-	// life outlasts any call, since work that has begun must not end with its caller's patience.
-	life context.Context
+	log    *slog.Logger
+	store  store
+	podVMs *podVMClient
+	// background lasts until the agent exits, so that work which has begun is not cancelled with its caller.
+	background context.Context
 
 	mu        sync.Mutex
 	sandboxes map[string]*sandbox
@@ -36,16 +35,22 @@ type agent struct {
 
 // Run serves the shims of one worker until ctx ends. It leaves their pods running.
 func Run(ctx context.Context, config *rest.Config, o Options, log *slog.Logger) error {
-	life, end := context.WithCancel(context.WithoutCancel(ctx))
-	defer end()
-	a := &agent{Options: o, log: log, store: store(o.stateDir()), life: life}
+	background, stop := context.WithCancel(context.WithoutCancel(ctx))
+	defer stop()
+	a := &agent{Options: o, log: log, store: store(o.stateDir()), background: background}
+	if err := host.Do(func() error { return nil }); err != nil { // fail at once without the privileges
+		return err
+	}
+	if err := os.MkdirAll(o.stateDir(), 0o700); err != nil {
+		return err
+	}
 	server, err := ttrpc.NewServer()
-	if err := cmp.Or(err, host.Do(func() error { return nil }), os.MkdirAll(o.stateDir(), 0o700)); err != nil {
+	if err != nil {
 		return err
 	}
 	defer server.Close()
-	// Whatever takes time is done before the lock, while an earlier agent still serves.
-	if a.records, err = watchRecords(ctx, life, config, o.NodeName); err != nil {
+	// The slow steps come before the lock, while the previous agent is still serving.
+	if a.podVMs, err = newPodVMClient(ctx, background, config, o.NodeName); err != nil {
 		return err
 	}
 	lock, err := a.store.lock(ctx)
@@ -53,26 +58,26 @@ func Run(ctx context.Context, config *rest.Config, o Options, log *slog.Logger) 
 		return err
 	}
 	defer lock.Close()
-	if err := a.recall(); err != nil {
+	if err := a.restoreSandboxes(); err != nil {
 		return err
 	}
 	a.register(server)
-	go wait.UntilWithContext(life, a.tidy, tidyInterval)
+	go wait.UntilWithContext(background, a.collectGarbage, gcInterval)
 	serving := make(chan error, 1)
-	go func() { serving <- a.keepSocket(life, server) }()
+	go func() { serving <- a.serveSocket(background, server) }()
 	select {
 	case err := <-serving:
 		return err
 	case <-ctx.Done():
 	}
-	_ = wait.PollUntilContextTimeout(life, glance, o.DrainTimeout, true, func(context.Context) (bool, error) {
+	_ = wait.PollUntilContextTimeout(background, pollInterval, o.DrainTimeout, true, func(context.Context) (bool, error) {
 		return !slices.ContainsFunc(a.all(), (*sandbox).busy), nil
 	}) // the next agent stops what is left
-	answered, cancel := context.WithTimeout(life, time.Second)
+	shutdownCtx, cancel := context.WithTimeout(background, time.Second)
 	defer cancel()
-	_ = server.Shutdown(answered) // it is closed in any case
-	end()
-	// The lock must not pass on while this process's socket still answers.
+	_ = server.Shutdown(shutdownCtx) // it is closed in any case
+	stop()
+	// The lock must not be released while this process's socket still accepts connections.
 	err = <-serving
 	_ = server.Close() // Shutdown may have closed it already
 	return err
@@ -83,17 +88,20 @@ func Relay(ctx context.Context, in io.Reader, out io.Writer, log *slog.Logger) e
 	return relay.Main(ctx, in, out, log)
 }
 
-// recall takes over the sandboxes of earlier agents.
-func (a *agent) recall() error {
+// restoreSandboxes loads the sandboxes that previous agents have left.
+func (a *agent) restoreSandboxes() error {
 	states, err := a.store.load()
+	if err != nil {
+		return err
+	}
 	a.sandboxes = map[string]*sandbox{}
 	for _, s := range states {
 		if s.Phase == starting {
-			s.Phase = stopping // its key and its caller went with that agent
+			s.Phase = stopping // its TLS key and its StartVM call ended with the previous agent
 		}
 		a.sandboxes[s.ID] = a.newSandbox(s)
 	}
-	return err
+	return nil
 }
 
 func (a *agent) all() []*sandbox {

@@ -1,7 +1,6 @@
 package agent
 
 import (
-	"cmp"
 	"context"
 	"crypto/x509"
 	"errors"
@@ -19,59 +18,60 @@ import (
 
 const (
 	dialInterval = 50 * time.Millisecond
-	// knockTimeout is short, since TCP's own retries would sleep through the VM's start.
-	knockTimeout = 500 * time.Millisecond
+	// probeTimeout is short, because TCP's own retries back off and would notice the VM late.
+	probeTimeout = 500 * time.Millisecond
 )
 
-// boot asks for the VM and joins the sandbox to it.
+// boot requests the VM and connects the sandbox to it.
 func (s *sandbox) boot(ctx context.Context) error {
-	a, own := s.agent, s.now()
-	keys, err := guest.NewKeyPair(x509.ExtKeyUsageClientAuth)
-	if err := cmp.Or(err, s.enter(starting)); err != nil {
+	a, current := s.agent, s.snapshot()
+	keys, err := guest.NewKeyPair(x509.ExtKeyUsageClientAuth, time.Now())
+	if err != nil {
 		return err
 	}
-	vm, err := a.records.request(ctx, &v1alpha1.PodVM{ObjectMeta: metav1.ObjectMeta{Name: own.record()}, Spec: v1alpha1.PodVMSpec{
-		Pod: own.Pod, SandboxID: own.ID, NodeName: a.NodeName, RequestedAt: metav1.NowMicro(),
+	if err := s.setPhase(starting); err != nil {
+		return err
+	}
+	vm, err := a.podVMs.request(ctx, &v1alpha1.PodVM{ObjectMeta: metav1.ObjectMeta{Name: current.podVMName()}, Spec: v1alpha1.PodVMSpec{
+		Pod: current.Pod, SandboxID: current.ID, NodeName: a.NodeName, RequestedAt: metav1.NowMicro(),
 		Connection: &v1alpha1.VMConnection{
-			ClientCertificate: keys.Certificate, InitdataSHA256: own.InitdataSHA256, Network: own.Tunnel.Network,
+			ClientCertificate: keys.Certificate, InitdataSHA256: current.InitdataSHA256, Network: current.Tunnel.Network,
 		},
 	}})
 	if err != nil {
 		return err
 	}
-	err = s.connect(ctx, vm, keys)
-	if err == nil {
-		err = s.enter(running)
+	if err := s.connect(ctx, vm, keys); err != nil {
+		if !errors.Is(err, errStopped) {
+			// By now the kubelet may have given up, and would show only its own timeout.
+			a.report(current, err.Error())
+		}
+		return err
 	}
-	switch {
-	case err == nil:
-		go a.report(own, v1alpha1.AgentReady)
-	case !errors.Is(err, errStopped):
-		// By now the kubelet may have given up, and would show only its own timeout.
-		a.report(own, err.Error())
-	}
-	return err
+	go a.report(current, v1alpha1.AgentReady)
+	return nil
 }
 
 func (a *agent) report(s state, text string) {
-	if err := a.records.report(a.life, s.record(), text); err != nil {
+	if err := a.podVMs.report(a.background, s.podVMName(), text); err != nil {
 		a.log.Warn("could not report on a sandbox", "sandbox", s.ID, "error", err)
 	}
 }
 
+// connect builds the tunnel, starts the relay, and marks the sandbox as running once the VM answers.
 func (s *sandbox) connect(ctx context.Context, vm *v1alpha1.PodVM, keys guest.KeyPair) error {
-	a, own := s.agent, s.now()
+	a, current := s.agent, s.snapshot()
 	peer, err := netip.ParseAddr(vm.Status.Address)
 	if err != nil || !peer.Is4() {
 		return fmt.Errorf("the VM's address %q is not IPv4", vm.Status.Address)
 	}
-	if err := own.Tunnel.Untrack(peer); err != nil {
-		a.log.Warn("the tunnel's packets will take entries in the connection table", "sandbox", own.ID, "error", err)
+	if err := current.Tunnel.DisableConntrack(peer); err != nil {
+		a.log.Warn("the tunnel's packets will take entries in the connection table", "sandbox", current.ID, "error", err)
 	}
-	if err := own.Tunnel.Build(peer); err != nil {
+	if err := current.Tunnel.Build(peer); err != nil {
 		return fmt.Errorf("building the tunnel: %w", err)
 	}
-	log, err := os.OpenFile(a.store.path(own.ID, "relay.log"), os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o600)
+	log, err := os.OpenFile(a.store.path(current.ID, "relay.log"), os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o600)
 	if err != nil {
 		return err
 	}
@@ -79,33 +79,36 @@ func (s *sandbox) connect(ctx context.Context, vm *v1alpha1.PodVM, keys guest.Ke
 	target := relay.Target{
 		Address: netip.AddrPortFrom(peer, a.ForwarderPort).String(), Client: keys, ServerCertificate: vm.Status.ServerCertificate,
 	}
-	remember := func(p relay.Process) error { return s.note(func(s *state) { s.Relay = &p }) }
-	if err := relay.Start(target, a.store.path(own.ID, relaySocket), log, remember); err != nil {
+	saveProcess := func(p relay.Process) error { return s.updateState(func(s *state) { s.Relay = &p }) }
+	if err := relay.Start(target, a.store.path(current.ID, relaySocket), log, saveProcess); err != nil {
 		return fmt.Errorf("starting the relay: %w", err)
 	}
-	return a.awaitForwarder(ctx, vm.Name, target)
+	if err := a.waitForForwarder(ctx, vm.Name, target); err != nil {
+		return err
+	}
+	return s.setPhase(running)
 }
 
-// awaitForwarder counts a complete handshake as ready: the VM listens only once the pod's network is built.
-func (a *agent) awaitForwarder(ctx context.Context, record string, target relay.Target) error {
+// waitForForwarder waits for a TLS handshake. That shows readiness, because the VM listens only once it has set up the pod's network.
+func (a *agent) waitForForwarder(ctx context.Context, podVM string, target relay.Target) error {
 	ctx, cancel := context.WithTimeoutCause(ctx, a.ConnectTimeout, fmt.Errorf("the VM did not answer within %s", a.ConnectTimeout))
 	defer cancel()
-	var last error
+	var lastErr error
 	for {
-		conn, err := target.Dial(ctx, knockTimeout)
+		conn, err := target.Dial(ctx, probeTimeout)
 		if err == nil {
-			_ = conn.Close() // the handshake was all that it was for
+			_ = conn.Close() // only the handshake was needed
 			return nil
 		}
-		if deadline, _ := ctx.Deadline(); last == nil || ctx.Err() == nil && time.Now().Before(deadline) {
-			last = err
+		if deadline, _ := ctx.Deadline(); lastErr == nil || ctx.Err() == nil && time.Now().Before(deadline) {
+			lastErr = err
 		}
-		if err := ended(a.records.cached(ctx, record)); err != nil && ctx.Err() == nil {
+		if err := checkAlive(a.podVMs.getCached(ctx, podVM)); err != nil && ctx.Err() == nil {
 			return err
 		}
 		select {
 		case <-ctx.Done():
-			return fmt.Errorf("%w: %w", context.Cause(ctx), last)
+			return fmt.Errorf("%w: %w", context.Cause(ctx), lastErr)
 		case <-time.After(dialInterval):
 		}
 	}

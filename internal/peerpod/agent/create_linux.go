@@ -19,12 +19,12 @@ import (
 // directVolumes has an entry for each disk that a CSI driver leaves for Kata to attach.
 const directVolumes = "/run/kata-containers/shared/direct-volumes"
 
-// create asks for no VM: if the shim fails before it starts the sandbox, it will not stop it.
+// create stores a sandbox but requests no VM, because a shim that fails before StartVM never calls StopVM.
 func (a *agent) create(ctx context.Context, s state, namespacePath string) (err error) {
 	if s.Tunnel, err = a.planTunnel(namespacePath); err != nil {
 		return status.Error(codes.InvalidArgument, err.Error())
 	}
-	if s.Pod, err = a.records.identify(ctx, s.Pod); err != nil {
+	if s.Pod, err = a.podVMs.resolvePod(ctx, s.Pod); err != nil {
 		return err
 	}
 	if err := refuseDirectVolumes(s.Pod); err != nil {
@@ -37,7 +37,7 @@ func (a *agent) create(ctx context.Context, s state, namespacePath string) (err 
 	}
 	inUse := map[int32]bool{}
 	for _, other := range a.sandboxes {
-		inUse[other.now().Tunnel.Network.TunnelID] = true
+		inUse[other.snapshot().Tunnel.Network.TunnelID] = true
 	}
 	if s.Tunnel.Network.TunnelID, err = a.store.nextTunnelID(func(id int32) bool { return inUse[id] }); err != nil {
 		return err
@@ -62,7 +62,7 @@ func (a *agent) planTunnel(namespacePath string) (t tunnel.Tunnel, err error) {
 	return t, err
 }
 
-// refuseDirectVolumes keeps a pod from writing to an empty folder that it takes for its disk.
+// refuseDirectVolumes keeps a pod from writing to an empty directory where it expects its disk.
 func refuseDirectVolumes(pod v1alpha1.PodRef) error {
 	return host.Do(func() error {
 		entries, err := os.ReadDir(directVolumes)

@@ -21,38 +21,38 @@ const (
 	namespaceAnnotation = "io.kubernetes.cri.sandbox-namespace"
 )
 
-// An id becomes a folder's name and part of a record's.
+// A sandbox id becomes the name of a directory, and part of the name of a PodVM.
 var validID = regexp.MustCompile(`^[a-z0-9]{1,64}$`)
 
-type call func(ctx context.Context, request wire.Message) (wire.Message, error)
+type handler func(ctx context.Context, request wire.Message) (wire.Message, error)
 
 func (a *agent) register(server *ttrpc.Server) {
-	method := func(answer call) ttrpc.Method {
+	method := func(handle handler) ttrpc.Method {
 		return func(ctx context.Context, unmarshal func(any) error) (any, error) {
 			request, err := wire.Receive(unmarshal)
 			if err != nil {
 				return nil, status.Error(codes.InvalidArgument, err.Error())
 			}
-			response, err := answer(ctx, request)
+			response, err := handle(ctx, request)
 			return response.Proto(), err
 		}
 	}
-	aboutSandbox := func(name string, answer call) ttrpc.Method {
+	sandboxMethod := func(name string, handle handler) ttrpc.Method {
 		return method(func(ctx context.Context, request wire.Message) (wire.Message, error) {
 			id := request.Text(1)
 			if !validID.MatchString(id) {
 				return nil, status.Errorf(codes.InvalidArgument,
-					"the sandbox id %.100q is not 1 to %d lower-case letters and digits", id, longestID)
+					"the sandbox id %.100q is not 1 to %d lower-case letters and digits", id, maxIDLength)
 			}
-			response, err := answer(ctx, request)
+			response, err := handle(ctx, request)
 			a.log.Info(name, "sandbox", id, "error", err)
 			return response, err
 		})
 	}
 	server.Register("hypervisor.Hypervisor", map[string]ttrpc.Method{
-		"CreateVM": aboutSandbox("CreateVM", a.createVM),
-		"StartVM":  aboutSandbox("StartVM", a.startVM),
-		"StopVM":   aboutSandbox("StopVM", a.stopVM),
+		"CreateVM": sandboxMethod("CreateVM", a.createVM),
+		"StartVM":  sandboxMethod("StartVM", a.startVM),
+		"StopVM":   sandboxMethod("StopVM", a.stopVM),
 		"Version":  method(func(context.Context, wire.Message) (wire.Message, error) { return wire.Message{}.With(1, "0.0.0"), nil }),
 	})
 	server.Register("podvminfo.PodVMInfo", map[string]ttrpc.Method{"GetInfo": method(a.getInfo)})
@@ -81,11 +81,11 @@ func (a *agent) startVM(ctx context.Context, request wire.Message) (wire.Message
 	return nil, s.start(ctx)
 }
 
-// stopVM succeeds even if the work is not done yet. The shim would not ask again, and the agent does.
+// stopVM succeeds even if the sandbox has not stopped yet, because the shim does not retry. The garbage collector does.
 func (a *agent) stopVM(ctx context.Context, request wire.Message) (wire.Message, error) {
 	if s := a.find(request.Text(1)); s != nil {
 		select {
-		case <-s.stopLater("the shim has asked"):
+		case <-s.stopAsync("the shim called StopVM"):
 		case <-ctx.Done():
 		}
 	}
@@ -94,12 +94,12 @@ func (a *agent) stopVM(ctx context.Context, request wire.Message) (wire.Message,
 
 func (a *agent) getInfo(ctx context.Context, request wire.Message) (wire.Message, error) {
 	var instance string
-	_ = wait.PollUntilContextCancel(ctx, 10*glance, true, func(ctx context.Context) (bool, error) {
-		for _, record := range a.records.cachedAll(ctx) {
-			pod := record.Spec.Pod
-			if pod.Name == request.Text(1) && pod.Namespace == request.Text(2) && record.DeletionTimestamp == nil &&
-				record.Status.Phase.Counts() {
-				instance = record.Status.InstanceID
+	_ = wait.PollUntilContextCancel(ctx, 10*pollInterval, true, func(ctx context.Context) (bool, error) {
+		for _, podVM := range a.podVMs.listCached(ctx) {
+			pod := podVM.Spec.Pod
+			if pod.Name == request.Text(1) && pod.Namespace == request.Text(2) && podVM.DeletionTimestamp == nil &&
+				podVM.Status.Phase.Counts() {
+				instance = podVM.Status.InstanceID
 			}
 		}
 		return instance != "" || !request.Bool(3), nil

@@ -1,5 +1,5 @@
-// Package agent is Kata's remote hypervisor on one worker. It asks for each sandbox's VM with a
-// PodVM, and joins the sandbox to it. It holds no credential for a cloud and reads no Secret.
+// Package agent is Kata's remote hypervisor on one worker. It requests each sandbox's VM with a
+// PodVM, and connects the sandbox to it. It holds no cloud credentials and reads no Secret.
 package agent
 
 import (
@@ -11,9 +11,9 @@ import (
 // Options configure the agent.
 type Options struct {
 	NodeName string
-	// Socket is where the shim calls. The agent keeps its state in a folder beside it.
+	// Socket is the path that the shim connects to. The agent keeps its state in a directory next to it.
 	Socket string
-	// TunnelInterface is empty for the one with the default route.
+	// TunnelInterface defaults to the interface that has the default route.
 	TunnelInterface           string
 	TunnelPort, ForwarderPort uint16
 	// ConnectTimeout is how long a VM that has an address may take to answer.
@@ -23,10 +23,10 @@ type Options struct {
 }
 
 const (
-	longestID = 64
-	// longestSocket is Linux's limit for the path of one.
-	longestSocket = 107
-	relaySocket   = "agent.ttrpc"
+	maxIDLength = 64
+	// maxSocketPathLength is Linux's limit for a Unix socket's path.
+	maxSocketPathLength = 107
+	relaySocket         = "agent.ttrpc"
 )
 
 func (o Options) stateDir() string { return filepath.Join(filepath.Dir(o.Socket), "narthex") }
@@ -36,7 +36,7 @@ func (o Options) Validate() error {
 	switch {
 	case o.NodeName == "":
 		return errors.New("--node-name is required")
-	case !filepath.IsAbs(o.Socket) || len(o.stateDir())+len("//")+longestID+len(relaySocket) > longestSocket:
+	case !filepath.IsAbs(o.Socket) || len(o.stateDir())+len("//")+maxIDLength+len(relaySocket) > maxSocketPathLength:
 		return errors.New("--socket must be an absolute path, in a folder of at most 22 characters")
 	case o.TunnelPort == 0 || o.ForwarderPort == 0 || o.ConnectTimeout <= 0:
 		return errors.New("the ports and the connect timeout must be above zero")

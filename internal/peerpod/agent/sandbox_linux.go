@@ -12,25 +12,25 @@ const stopTimeout = 30 * time.Second
 
 var errStopped = errors.New("the sandbox has been stopped")
 
-// sandbox takes calls in any order, any number of times, and at once.
+// sandbox is one pod sandbox. Its methods may be called in any order, repeatedly and concurrently.
 type sandbox struct {
 	agent *agent
 	// work is held for the whole of a start or a stop.
 	work sync.Mutex
-	// wanted ends when a stop is asked for, and cuts a start short.
-	wanted context.Context
-	reject context.CancelCauseFunc
+	// ctx ends when a stop is requested, which cancels a start that is in progress.
+	ctx    context.Context
+	cancel context.CancelCauseFunc
 
 	mu    sync.Mutex
 	state state
 }
 
 func (a *agent) newSandbox(s state) *sandbox {
-	wanted, reject := context.WithCancelCause(a.life)
-	return &sandbox{agent: a, state: s, wanted: wanted, reject: reject}
+	ctx, cancel := context.WithCancelCause(a.background)
+	return &sandbox{agent: a, state: s, ctx: ctx, cancel: cancel}
 }
 
-func (s *sandbox) now() state {
+func (s *sandbox) snapshot() state {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.state
@@ -44,64 +44,65 @@ func (s *sandbox) busy() bool {
 	return false
 }
 
-func (s *sandbox) note(change func(*state)) error {
+func (s *sandbox) updateState(change func(*state)) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	change(&s.state)
 	return s.agent.store.save(s.state)
 }
 
-func (s *sandbox) enter(p phase) error { return s.note(func(s *state) { s.Phase = p }) }
+func (s *sandbox) setPhase(p phase) error { return s.updateState(func(s *state) { s.Phase = p }) }
 
 // start stops the sandbox itself if it fails, since the shim's own call to do that may be lost.
 func (s *sandbox) start(ctx context.Context) error {
 	s.work.Lock()
 	defer s.work.Unlock()
-	switch phase := s.now().Phase; {
-	case s.wanted.Err() != nil || phase == stopping:
+	switch phase := s.snapshot().Phase; {
+	case s.ctx.Err() != nil || phase == stopping:
 		return errStopped
 	case phase == running:
 		return nil
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	defer context.AfterFunc(s.wanted, func() { cancel(context.Cause(s.wanted)) })()
+	defer context.AfterFunc(s.ctx, func() { cancel(context.Cause(s.ctx)) })()
 	err := s.boot(ctx)
 	if err != nil {
-		s.stopLater("it has failed to start")
+		s.stopAsync("it has failed to start")
 	}
 	return err
 }
 
-// stopLater returns a channel that is closed when one attempt has ended.
-func (s *sandbox) stopLater(why string) <-chan struct{} {
-	s.reject(errStopped)
+// stopAsync makes one attempt to stop the sandbox, and returns a channel that is closed when it has ended.
+func (s *sandbox) stopAsync(reason string) <-chan struct{} {
+	s.cancel(errStopped)
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
 		if err := s.stop(); err != nil {
-			s.agent.log.Error("could not stop a sandbox yet", "sandbox", s.now().ID, "because", why, "error", err)
+			s.agent.log.Error("could not stop a sandbox yet", "sandbox", s.snapshot().ID, "because", reason, "error", err)
 		}
 	}()
 	return done
 }
 
-// stop does each step whatever became of the others. The folder goes last, so what fails is tried again.
+// stop tries every step even if another fails, so that a failure on the worker cannot keep
+// the VM running. It removes the state last, so that the garbage collector retries what has failed.
 func (s *sandbox) stop() error {
 	s.work.Lock()
 	defer s.work.Unlock()
-	a, last := s.agent, s.now()
+	a, last := s.agent, s.snapshot()
 	if a.find(last.ID) != s {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(a.life, stopTimeout)
+	ctx, cancel := context.WithTimeout(a.background, stopTimeout)
 	defer cancel()
-	_ = s.enter(stopping) // a full disk must not keep a VM
+	_ = s.setPhase(stopping) // a full disk must not keep the VM running
 	var relayErr error
 	if last.Relay != nil {
 		relayErr = last.Relay.Kill()
 	}
-	if err := errors.Join(relayErr, last.Tunnel.Remove(), a.records.remove(ctx, last.record())); err != nil {
+	if err := errors.Join(relayErr, last.Tunnel.Remove(), a.podVMs.remove(ctx, last.podVMName())); err != nil {
 		return err
 	}
 	a.mu.Lock()

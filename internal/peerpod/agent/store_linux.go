@@ -1,7 +1,6 @@
 package agent
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -11,9 +10,8 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
-	"syscall"
 
-	"k8s.io/apimachinery/pkg/util/wait"
+	"github.com/gofrs/flock"
 
 	"github.com/narthex-dev/narthex/api/v1alpha1"
 	"github.com/narthex-dev/narthex/internal/peerpod/agent/relay"
@@ -23,7 +21,7 @@ import (
 const (
 	stateVersion = 1
 	stateFile    = "sandbox.json"
-	// The tunnel ids stay clear of a cloud-api-adaptor's, which count up from 555000.
+	// The tunnel ids do not overlap a cloud-api-adaptor's, which count up from 555000.
 	firstTunnelID, lastTunnelID = 1 << 23, 1<<24 - 1
 )
 
@@ -36,7 +34,8 @@ const (
 	stopping phase = "stopping"
 )
 
-// state is written before each thing that it describes is made, so a crash leaves nothing unnamed.
+// state is a sandbox as it is stored. It is written before each thing that it describes
+// is created, so that after a crash the next agent can find and remove all of them.
 type state struct {
 	Version        int             `json:"version"`
 	ID             string          `json:"id"`
@@ -47,33 +46,25 @@ type state struct {
 	Relay          *relay.Process  `json:"relay,omitempty"`
 }
 
-func (s state) record() string { return v1alpha1.PodVMName(s.Pod.UID, s.ID) }
+func (s state) podVMName() string { return v1alpha1.PodVMName(s.Pod.UID, s.ID) }
 
-// store is a folder on the worker that a reboot empties, with a folder for each sandbox.
+// store is a directory on the worker, with one subdirectory for each sandbox. A reboot empties it.
 type store string
 
 func (s store) path(name ...string) string {
 	return filepath.Join(append([]string{string(s)}, name...)...)
 }
 
-// lock waits until no other agent runs on this worker. Closing the file, or dying, passes it on.
-func (s store) lock(ctx context.Context) (*os.File, error) {
-	file, err := os.OpenFile(s.path("agent.lock"), os.O_CREATE|os.O_RDWR, 0o600)
-	if err != nil {
+// lock waits until no other agent runs on this worker. The lock is released by Close, or when the process exits.
+func (s store) lock(ctx context.Context) (*flock.Flock, error) {
+	lock := flock.New(s.path("agent.lock"))
+	if _, err := lock.TryLockContext(ctx, pollInterval); err != nil {
 		return nil, err
 	}
-	if err := wait.PollUntilContextCancel(ctx, glance, true, func(context.Context) (bool, error) {
-		if err := syscall.Flock(int(file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB); !errors.Is(err, syscall.EWOULDBLOCK) {
-			return true, err
-		}
-		return false, nil
-	}); err != nil {
-		return nil, errors.Join(err, file.Close())
-	}
-	return file, nil
+	return lock, nil
 }
 
-func replace(path string, data []byte) error {
+func writeFileAtomically(path string, data []byte) error {
 	if err := os.WriteFile(path+".next", data, 0o600); err != nil {
 		return err
 	}
@@ -83,7 +74,13 @@ func replace(path string, data []byte) error {
 func (s store) save(sandbox state) error {
 	sandbox.Version = stateVersion
 	data, err := json.Marshal(sandbox)
-	return cmp.Or(err, os.MkdirAll(s.path(sandbox.ID), 0o700), replace(s.path(sandbox.ID, stateFile), data))
+	if err != nil {
+		return err
+	}
+	if err := os.MkdirAll(s.path(sandbox.ID), 0o700); err != nil {
+		return err
+	}
+	return writeFileAtomically(s.path(sandbox.ID, stateFile), data)
 }
 
 // load fails on a state that it cannot read: an agent that ignored one would delete a running pod's VM.
@@ -103,7 +100,10 @@ func (s store) load() (all []state, err error) {
 			_ = os.RemoveAll(s.path(entry.Name())) // a crash came before the first write, or during the removal
 			continue
 		}
-		if err := cmp.Or(err, json.Unmarshal(data, &sandbox)); err != nil {
+		if err != nil {
+			return nil, err
+		}
+		if err := json.Unmarshal(data, &sandbox); err != nil {
 			return nil, fmt.Errorf("%s: %w", path, err)
 		}
 		if sandbox.Version != stateVersion || sandbox.ID != entry.Name() {
@@ -115,7 +115,7 @@ func (s store) load() (all []state, err error) {
 	return all, nil
 }
 
-// nextTunnelID counts on, and does not fill gaps: a VM that is being deleted may still send with its id.
+// nextTunnelID counts up and does not reuse freed ids, because a VM that is being deleted may still send with its id.
 func (s store) nextTunnelID(inUse func(int32) bool) (int32, error) {
 	path := s.path("last.id")
 	text, _ := os.ReadFile(path)
@@ -129,7 +129,7 @@ func (s store) nextTunnelID(inUse func(int32) bool) (int32, error) {
 			id = firstTunnelID
 		}
 		if !inUse(id) {
-			return id, replace(path, fmt.Append(nil, id))
+			return id, writeFileAtomically(path, fmt.Append(nil, id))
 		}
 	}
 }

@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -8,7 +9,7 @@ import (
 	"testing"
 )
 
-// A running pod's state is read by whichever build comes next.
+// After an upgrade, the new agent must read the state that the old one stored.
 const versionOne = `{"version": 1, "id": "abc", "phase": "running", "pod": {"namespace": "n", "name": "p", "uid": "u"}, "relay": {"pid": 7, "startTime": 8},
   "tunnel": {"namespace": {"path": "/run/netns/x", "inode": 9}, "network": {"interface": "eth0", "tunnelID": 8388608, "tunnelPort": 4789}}}`
 
@@ -25,7 +26,7 @@ func TestStoredSandboxesAreReadOrRefused(t *testing.T) {
 	if err != nil || len(all) != 1 {
 		t.Fatalf("got %v and %v", all, err)
 	}
-	got := fmt.Sprintln(all[0].record(), all[0].Phase, *all[0].Relay, all[0].Tunnel.Namespace, all[0].Tunnel.Network.TunnelID)
+	got := fmt.Sprintln(all[0].podVMName(), all[0].Phase, *all[0].Relay, all[0].Tunnel.Namespace, all[0].Tunnel.Network.TunnelID)
 	if got != "u-abc running {7 8} {/run/netns/x 9} 8388608\n" {
 		t.Error(got)
 	}
@@ -38,7 +39,7 @@ func TestStoredSandboxesAreReadOrRefused(t *testing.T) {
 
 func TestTunnelIDsWrapAroundThoseInUse(t *testing.T) {
 	s := store(t.TempDir())
-	if err := replace(s.path("last.id"), fmt.Append(nil, lastTunnelID-1)); err != nil {
+	if err := writeFileAtomically(s.path("last.id"), fmt.Append(nil, lastTunnelID-1)); err != nil {
 		t.Fatal(err)
 	}
 	for _, want := range []int32{lastTunnelID, firstTunnelID + 1, firstTunnelID + 2} {
@@ -46,4 +47,25 @@ func TestTunnelIDsWrapAroundThoseInUse(t *testing.T) {
 			t.Errorf("got %d and %v, want %d", got, err, want)
 		}
 	}
+}
+
+func TestOnlyOneAgentHoldsTheLock(t *testing.T) {
+	s := store(t.TempDir())
+	first, err := s.lock(t.Context())
+	if err != nil {
+		t.Fatal(err)
+	}
+	ctx, cancel := context.WithTimeout(t.Context(), 5*pollInterval)
+	defer cancel()
+	if _, err := s.lock(ctx); !errors.Is(err, context.DeadlineExceeded) {
+		t.Fatalf("got %v while the lock was held", err)
+	}
+	if err := first.Close(); err != nil {
+		t.Fatal(err)
+	}
+	second, err := s.lock(t.Context())
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer second.Close()
 }

@@ -8,7 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
-const mostAuth = 12288
+const maxAuthSize = 12288
 
 type login struct {
 	Auth     string `json:"auth"`
@@ -21,12 +21,12 @@ type dockerConfig struct {
 }
 
 // Auth merges pull secrets into auth.json, with later ones winning. It is empty if they hold
-// no login. Like the kubelet it passes over those that it cannot parse, and it names them.
+// no login. Like the kubelet it skips those that it cannot parse, and it returns their names.
 func Auth(secrets []*corev1.Secret) (document string, unparsed []string, err error) {
 	merged := dockerConfig{Auths: map[string]login{}}
 	for _, secret := range secrets {
 		var config dockerConfig
-		// A parser's error could quote the Secret.
+		// The parser's error is dropped, because it could quote the Secret.
 		if json.Unmarshal(secret.Data[corev1.DockerConfigJsonKey], &config) != nil &&
 			json.Unmarshal(secret.Data[corev1.DockerConfigKey], &config.Auths) != nil {
 			unparsed = append(unparsed, secret.Name)
@@ -45,8 +45,11 @@ func Auth(secrets []*corev1.Secret) (document string, unparsed []string, err err
 		return "", unparsed, nil
 	}
 	data, err := json.Marshal(merged)
-	if len(data) > mostAuth {
-		return "", unparsed, fmt.Errorf("the pull secrets come to %d bytes, and the limit is %d", len(data), mostAuth)
+	if err != nil {
+		return "", unparsed, err
 	}
-	return string(data), unparsed, err
+	if len(data) > maxAuthSize {
+		return "", unparsed, fmt.Errorf("the pull secrets come to %d bytes, and the limit is %d", len(data), maxAuthSize)
+	}
+	return string(data), unparsed, nil
 }

@@ -24,7 +24,7 @@ type podNetwork struct {
 	ID            int32      `json:"vxlan-id"`
 }
 
-// route leaves out what is empty: an empty protocol or scope fails the whole file.
+// route omits empty fields, because the forwarder refuses a file with an empty protocol or scope.
 type route struct {
 	Destination string `json:"dst"`
 	Gateway     string `json:"gw,omitempty"`

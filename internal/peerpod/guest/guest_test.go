@@ -54,7 +54,7 @@ write_files:
 	if got, err := boot.UserData(); string(got) != want || err != nil {
 		t.Errorf("got %v and\n%s", err, got)
 	}
-	boot.Initdata = strings.Repeat("A", mostUserData)
+	boot.Initdata = strings.Repeat("A", maxUserDataSize)
 	if _, err := boot.UserData(); !strings.Contains(fmt.Sprint(err), "of which initdata is 524288") {
 		t.Errorf("got %v", err)
 	}
@@ -78,7 +78,7 @@ func TestInitdata(t *testing.T) {
 		{"", Digest("a = 1\n"), "is not that of the pod's"},
 		{"a = 1", "", "illegal base64"},
 		{good[:len(good)-8], "", "unexpected EOF"},
-		{encode(strings.Repeat("a", mostInitdata+1)), "", "more than 4194304 bytes"},
+		{encode(strings.Repeat("a", maxInitdataSize+1)), "", "more than 4194304 bytes"},
 	} {
 		if got := fmt.Sprintln(Initdata(c.encoded, c.digest)); !strings.Contains(got, c.want) {
 			t.Errorf("%.20q gave %q, want %q", c.encoded, got, c.want)

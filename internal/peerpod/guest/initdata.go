@@ -14,10 +14,10 @@ import (
 // InitdataAnnotation is on a pod in encoded form, and comes from the shim as plain TOML.
 const InitdataAnnotation = "io.katacontainers.config.hypervisor.cc_init_data"
 
-// mostInitdata is the size of a ttrpc frame, in which the shim passes it on.
-const mostInitdata = 4 << 20
+// maxInitdataSize is the size of a ttrpc frame, in which the shim passes it on.
+const maxInitdataSize = 4 << 20
 
-// Digest stands for the initdata that a shim sent. It is empty for none.
+// Digest returns the SHA-256 of the initdata that a shim sent, or "" if it sent none.
 func Digest(toml string) string {
 	if toml == "" {
 		return ""
@@ -26,7 +26,7 @@ func Digest(toml string) string {
 }
 
 // Initdata checks the encoded form and returns it as it is, without line breaks, so that the
-// VM measures the very bytes that the author wrote. A digest, if given, must be the TOML's.
+// VM measures exactly the bytes that the author wrote. A digest, if given, must be the TOML's.
 func Initdata(encoded, digest string) (string, error) {
 	encoded = strings.Join(strings.Fields(encoded), "")
 	var toml []byte
@@ -51,9 +51,12 @@ func decode(encoded string) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	toml, err := io.ReadAll(io.LimitReader(reader, mostInitdata+1))
-	if len(toml) > mostInitdata {
-		return nil, fmt.Errorf("it has more than %d bytes", mostInitdata)
+	toml, err := io.ReadAll(io.LimitReader(reader, maxInitdataSize+1))
+	if err != nil {
+		return nil, err
 	}
-	return toml, err
+	if len(toml) > maxInitdataSize {
+		return nil, fmt.Errorf("it has more than %d bytes", maxInitdataSize)
+	}
+	return toml, nil
 }

@@ -21,8 +21,7 @@ const (
 type KeyPair struct{ Certificate, Key string }
 
 // NewKeyPair makes a pair for x509.ExtKeyUsageServerAuth or x509.ExtKeyUsageClientAuth.
-func NewKeyPair(usage x509.ExtKeyUsage) (KeyPair, error) {
-	now := time.Now()
+func NewKeyPair(usage x509.ExtKeyUsage, now time.Time) (KeyPair, error) {
 	request := pki.Request{
 		Organizations: []string{"narthex"}, NotBefore: now.Add(-skew), NotAfter: now.Add(lifetime), ExtKeyUsage: []x509.ExtKeyUsage{usage},
 	}
@@ -30,15 +29,21 @@ func NewKeyPair(usage x509.ExtKeyUsage) (KeyPair, error) {
 		request.Hosts = []string{serverName}
 	}
 	pair, err := pki.SelfSigned(request)
-	return KeyPair{Certificate: string(pair.Cert), Key: string(pair.Key)}, err
+	if err != nil {
+		return KeyPair{}, err
+	}
+	return KeyPair{Certificate: string(pair.Cert), Key: string(pair.Key)}, nil
 }
 
 // ClientConfig returns the TLS settings that reach the one VM with that certificate.
 func (p KeyPair) ClientConfig(serverCertificate string) (*tls.Config, error) {
 	own, err := tls.X509KeyPair([]byte(p.Certificate), []byte(p.Key))
+	if err != nil {
+		return nil, err
+	}
 	roots := x509.NewCertPool()
 	if !roots.AppendCertsFromPEM([]byte(serverCertificate)) {
 		return nil, errors.New("the VM has no certificate")
 	}
-	return &tls.Config{MinVersion: tls.VersionTLS13, ServerName: serverName, RootCAs: roots, Certificates: []tls.Certificate{own}}, err
+	return &tls.Config{MinVersion: tls.VersionTLS13, ServerName: serverName, RootCAs: roots, Certificates: []tls.Certificate{own}}, nil
 }

@@ -10,10 +10,10 @@ import (
 	"github.com/narthex-dev/narthex/api/v1alpha1"
 )
 
-// mostUserData leaves room in the Secret that keeps the document. A cloud may take less.
-const mostUserData = 512 << 10
+// maxUserDataSize leaves room in the Secret that keeps the document. A cloud may take less.
+const maxUserDataSize = 512 << 10
 
-// Boot is everything that one VM is told.
+// Boot is the content of one VM's user data.
 type Boot struct {
 	Pod        v1alpha1.PodRef
 	Connection v1alpha1.VMConnection
@@ -23,7 +23,7 @@ type Boot struct {
 	ScratchSpace   bool
 }
 
-// file has no other key, since the image refuses the whole document for one that it does not know.
+// file must have no other key, because the image refuses a document with a key that it does not know.
 type file struct {
 	Path    string `yaml:"path"`
 	Content string `yaml:"content"`
@@ -46,9 +46,12 @@ func (b Boot) UserData() ([]byte, error) {
 		files = append(files, file{Path: "/run/peerpod/scratch-space.marker"})
 	}
 	document, err := yaml.Marshal(map[string][]file{"write_files": files})
-	if len(document) > mostUserData {
-		return nil, fmt.Errorf("the user data has %d bytes, of which initdata is %d, and the limit is %d",
-			len(document), len(b.Initdata), mostUserData)
+	if err != nil {
+		return nil, err
 	}
-	return append([]byte("#cloud-config\n"), document...), err
+	if len(document) > maxUserDataSize {
+		return nil, fmt.Errorf("the user data has %d bytes, of which initdata is %d, and the limit is %d",
+			len(document), len(b.Initdata), maxUserDataSize)
+	}
+	return append([]byte("#cloud-config\n"), document...), nil
 }

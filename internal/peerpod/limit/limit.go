@@ -9,7 +9,7 @@ import (
 	"github.com/narthex-dev/narthex/api/v1alpha1"
 )
 
-// Usage is a number of VMs and their sums.
+// Usage is a number of VMs, with their total vCPUs and memory.
 type Usage v1alpha1.VMUsage
 
 // Of returns the usage of one VM.
@@ -22,7 +22,7 @@ func (u Usage) Plus(n int64, other Usage) Usage {
 	return Usage{VMs: u.VMs + n*other.VMs, VCPUs: u.VCPUs + n*other.VCPUs, MemoryMiB: u.MemoryMiB + n*other.MemoryMiB}
 }
 
-// Level is what a limit is counted over. It is also the limit's field.
+// Level is what a limit is counted over. Its value is the name of the limit's field.
 type Level string
 
 // The levels, narrowest first.
@@ -38,7 +38,7 @@ type Scope struct {
 	Name  string
 }
 
-// Scopes returns those that a VM counts in, narrowest first. tenant may be empty.
+// Scopes returns the scopes that a VM counts in, narrowest first. tenant may be empty.
 func Scopes(namespace, tenant string) []Scope {
 	if tenant == "" {
 		return []Scope{{Namespace, namespace}, {Level: Total}}
@@ -58,20 +58,22 @@ func (t Tally) Add(scopes []Scope, n int64, u Usage) {
 	}
 }
 
-// Breach is a limit that one more VM would pass.
-type Breach struct {
+// Exceeded is a limit that one more VM would exceed.
+type Exceeded struct {
 	Scope
-	field, bound string
+	// fieldPrefix is the part of the limit's path between "limits." and its level.
+	fieldPrefix string
+	amount      string
 }
 
-// String says nothing of what others use, since a pod's author reads it.
-func (b Breach) String() string {
-	whose := map[Level]string{Namespace: "for each namespace", Tenant: "for each tenant", Total: "in total"}[b.Level]
-	return fmt.Sprintf("the limit of %s %s (limits.%s%s)", b.bound, whose, b.field, b.Level)
+// String does not reveal what others use, because a pod's author reads it.
+func (e Exceeded) String() string {
+	level := map[Level]string{Namespace: "for each namespace", Tenant: "for each tenant", Total: "in total"}[e.Level]
+	return fmt.Sprintf("the limit of %s %s (limits.%s%s)", e.amount, level, e.fieldPrefix, e.Level)
 }
 
-// Breach returns the narrowest limit of pool that wanted would pass, or nil.
-func (t Tally) Breach(pool *v1alpha1.VMPool, scopes []Scope, wanted Usage) *Breach {
+// Check returns the narrowest limit of pool that adding wanted would exceed, or nil.
+func (t Tally) Check(pool *v1alpha1.VMPool, scopes []Scope, wanted Usage) *Exceeded {
 	if pool.Spec.Mode == v1alpha1.VMPoolObserve {
 		return nil
 	}
@@ -87,24 +89,24 @@ func (t Tally) Breach(pool *v1alpha1.VMPool, scopes []Scope, wanted Usage) *Brea
 		}
 		switch sum := t[scope].Plus(1, wanted); {
 		case vms != nil && sum.VMs > int64(*vms):
-			return &Breach{scope, "", fmt.Sprintf("%d VMs", *vms)}
-		case passes(sum.VCPUs, vcpus):
-			return &Breach{scope, "vcpus.", new(vcpus.DeepCopy()).String() + " vCPUs"}
-		case passes(sum.MemoryMiB<<20, memory):
-			return &Breach{scope, "memory.", new(memory.DeepCopy()).String() + " of memory"}
+			return &Exceeded{scope, "", fmt.Sprintf("%d VMs", *vms)}
+		case exceeds(sum.VCPUs, vcpus):
+			return &Exceeded{scope, "vcpus.", new(vcpus.DeepCopy()).String() + " vCPUs"}
+		case exceeds(sum.MemoryMiB<<20, memory):
+			return &Exceeded{scope, "memory.", new(memory.DeepCopy()).String() + " of memory"}
 		}
 	}
 	return nil
 }
 
-// passes compares a copy, since comparing may change a quantity's form.
-func passes(amount int64, bound *resource.Quantity) bool {
-	return bound != nil && new(bound.DeepCopy()).CmpInt64(amount) < 0
+// exceeds compares a copy of limit, because a comparison may modify a Quantity, and pools are shared.
+func exceeds(amount int64, limit *resource.Quantity) bool {
+	return limit != nil && new(limit.DeepCopy()).CmpInt64(amount) < 0
 }
 
-// OutOfReach returns a limit on sums that wanted passes by itself, or nil. A limit
-// of no VMs does not count: it is how an operator pauses a pool.
-func OutOfReach(pool *v1alpha1.VMPool, scopes []Scope, wanted Usage) *Breach {
+// CheckAlone returns a limit on vCPUs or memory that wanted exceeds even in an empty pool, or nil.
+// It ignores the limits on the number of VMs, because an operator sets those to zero to pause a pool.
+func CheckAlone(pool *v1alpha1.VMPool, scopes []Scope, wanted Usage) *Exceeded {
 	wanted.VMs = 0
-	return Tally{}.Breach(pool, scopes, wanted)
+	return Tally{}.Check(pool, scopes, wanted)
 }

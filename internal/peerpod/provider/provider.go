@@ -1,5 +1,5 @@
-// Package provider is the interface to a cloud. Its subpackages implement it, and
-// providertest holds each of them to it.
+// Package provider is the interface to a cloud. The packages under providers
+// implement it, and providertest checks that they meet its contract.
 package provider
 
 import (
@@ -11,30 +11,30 @@ import (
 )
 
 var (
-	// ErrNotFound means that the cloud shows nothing for a key. Within Lag of a Create that proves nothing.
+	// ErrNotFound means that the cloud shows nothing for a key. Within Lag of a Create, the VM may exist all the same.
 	ErrNotFound = errors.New("the cloud shows no such VM")
-	// ErrThrottled means that the cloud turned a call away without acting on it.
+	// ErrThrottled means that the cloud rejected a call because of its rate, and did nothing.
 	ErrThrottled = errors.New("the cloud is throttling")
 	// ErrRejected means that the cloud made nothing, and that asking again will not help.
 	ErrRejected = errors.New("the request is not acceptable")
 )
 
-// Provider makes the VMs of one pool in one cluster. It marks each with the cluster
+// Provider makes the VMs of one pool in one cluster. It tags each with the cluster
 // and a key, and neither shows nor touches a VM of another cluster. It keeps no
 // state, does not retry, and is safe for concurrent use.
 type Provider interface {
 	// Check returns an error unless the cloud answers and has what the pool names.
 	Check(ctx context.Context) error
-	// Create makes the VM for a key, or returns the one that there is. It does not
+	// Create makes the VM for a key, or returns the existing one. It does not
 	// wait for the boot. After any error but ErrThrottled or ErrRejected the VM, or a
 	// part of it, may exist.
 	Create(ctx context.Context, r Request) (VM, error)
-	// Get returns what is there of a key's VM, or ErrNotFound.
+	// Get returns a key's VM, even if only a part of it exists, or ErrNotFound.
 	Get(ctx context.Context, key string) (VM, error)
 	// Delete starts to remove all that Create made, and succeeds if there is nothing.
 	// Callers repeat it until Get gives Gone or ErrNotFound.
 	Delete(ctx context.Context, key string) error
-	// List returns every VM that is not Gone, in the order of their keys, or an error. It never returns a part.
+	// List returns every VM that is not Gone, in the order of their keys, or an error. It never returns a partial list.
 	List(ctx context.Context) ([]ListedVM, error)
 	// Identity changes whenever the credentials may be another account's, in which the pool's VMs would
 	// not be found. It is no secret, and is empty if the pool's own fields fix where the VMs are.
@@ -45,7 +45,7 @@ type Provider interface {
 
 // Request describes one VM.
 type Request struct {
-	// Key is the UID of its record.
+	// Key is the UID of its PodVM.
 	Key string
 	// Pod is "namespace/name", for people who look at the cloud.
 	Pod      string
@@ -65,7 +65,7 @@ const (
 	Gone State = "gone"
 )
 
-// VM is what a cloud shows of one.
+// VM is a VM as its cloud reports it.
 type VM struct {
 	ID    string
 	State State
@@ -73,12 +73,12 @@ type VM struct {
 	Address string
 }
 
-// ListedVM is what a listing tells of a VM, whose record may be lost.
+// ListedVM is a VM as a listing reports it. Its PodVM may be gone.
 type ListedVM struct {
 	Key, ID string
 	// Pod is the Request's, if the cloud still shows it.
 	Pod string
-	// Shape has the instance type, or the size, as far as the cloud tells.
+	// Shape has the instance type, or the size, if the cloud reports it.
 	Shape v1alpha1.VMShape
 }
 
@@ -91,5 +91,5 @@ type Settings struct {
 	Credentials map[string][]byte
 }
 
-// Factory makes the Provider for a pool. It calls nothing yet.
+// Factory makes the Provider for a pool. It does not call the cloud.
 type Factory func(ctx context.Context, s Settings) (Provider, error)

@@ -14,7 +14,7 @@ import (
 	"github.com/narthex-dev/narthex/test/harness"
 )
 
-// leaseStore is an API server with at most one Lease, whose version a test can turn back.
+// leaseStore is an API server with at most one Lease, whose resource version a test can lower.
 type leaseStore struct {
 	client.Client
 	lease *coordinationv1.Lease
@@ -34,15 +34,15 @@ func (s *leaseStore) Create(_ context.Context, lease client.Object, _ ...client.
 	return nil
 }
 
-func TestWhatEndsAHoldOnTheFence(t *testing.T) {
+func TestRefreshDetectsALostFence(t *testing.T) {
 	for name, test := range map[string]struct {
 		change func(*leaseStore)
 		want   error
 	}{
 		"a later write":  {func(s *leaseStore) { s.lease.ResourceVersion = "1000" }, nil},
 		"another holder": {func(s *leaseStore) { s.lease.Spec.HolderIdentity = new("other") }, ErrFenced},
-		"a deletion":     {func(s *leaseStore) { s.lease = nil }, errFenceLost},
-		"a restore":      {func(s *leaseStore) { s.lease.ResourceVersion = "99" }, errFenceLost},
+		"a deletion":     {func(s *leaseStore) { s.lease = nil }, ErrFenceReset},
+		"a restore":      {func(s *leaseStore) { s.lease.ResourceVersion = "99" }, ErrFenceReset},
 	} {
 		store := &leaseStore{}
 		fence, err := TakeFence(t.Context(), store, client.ObjectKey{}, nil)
@@ -54,7 +54,7 @@ func TestWhatEndsAHoldOnTheFence(t *testing.T) {
 	}
 }
 
-func TestGrantsOutliveADeletedLease(t *testing.T) {
+func TestGrantsSurviveADeletedLease(t *testing.T) {
 	first, err := TakeFence(t.Context(), &leaseStore{}, client.ObjectKey{}, nil)
 	harness.Must(t, err)
 	first.setGranted([]string{"a", "b"})

@@ -2,14 +2,11 @@ package queue
 
 import (
 	"context"
-	"errors"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
-	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/utils/clock"
 	"k8s.io/utils/ptr"
-
-	"github.com/narthex-dev/narthex/internal/peerpod/limit"
 )
 
 var (
@@ -17,11 +14,11 @@ var (
 	limitMetric   = prometheus.NewDesc("narthex_vm_slots_limit", "A pool's limits.total.", []string{"pool"}, nil)
 	waitingMetric = prometheus.NewDesc("narthex_vm_pods_waiting", "Pods at a pool's gate.", []string{"pool"}, nil)
 	unknownMetric = prometheus.NewDesc("narthex_vms_unknown",
-		"VMs in a pool's cloud that have this cluster's mark, but that it cannot show it asked for.", []string{"pool"}, nil)
+		"VMs in a pool's cloud that are tagged as this cluster's, but that it has no record of requesting.", []string{"pool"}, nil)
 )
 
 // Describe implements prometheus.Collector.
-func (b *Books) Describe(out chan<- *prometheus.Desc) {
+func (q *QuotaCache) Describe(out chan<- *prometheus.Desc) {
 	out <- usedMetric
 	out <- limitMetric
 	out <- waitingMetric
@@ -29,49 +26,54 @@ func (b *Books) Describe(out chan<- *prometheus.Desc) {
 }
 
 // Collect implements prometheus.Collector.
-func (b *Books) Collect(out chan<- prometheus.Metric) {
+func (q *QuotaCache) Collect(out chan<- prometheus.Metric) {
 	var all []prometheus.Metric
-	b.mu.Lock()
-	for name, pool := range b.pools {
-		l := b.ledger(name)
+	q.mu.Lock()
+	for name, pool := range q.pools {
+		u := q.usageOf(name)
 		all = append(all,
-			prometheus.MustNewConstMetric(usedMetric, prometheus.GaugeValue, float64(l.tally[limit.Scope{Level: limit.Total}].VMs), name),
+			prometheus.MustNewConstMetric(usedMetric, prometheus.GaugeValue, float64(u.total().VMs), name),
 			prometheus.MustNewConstMetric(limitMetric, prometheus.GaugeValue, float64(ptr.Deref(pool.Spec.Limits.Total, 0)), name),
-			prometheus.MustNewConstMetric(waitingMetric, prometheus.GaugeValue, float64(l.waiting), name),
-			prometheus.MustNewConstMetric(unknownMetric, prometheus.GaugeValue, float64(len(l.unknown)), name))
+			prometheus.MustNewConstMetric(waitingMetric, prometheus.GaugeValue, float64(u.queues.waiting), name),
+			prometheus.MustNewConstMetric(unknownMetric, prometheus.GaugeValue, float64(len(u.unknownVMs)), name))
 	}
-	b.mu.Unlock()
+	q.mu.Unlock()
 	for _, metric := range all {
 		out <- metric
 	}
 }
 
-// Meter counts VM-seconds until ctx ends.
-func (b *Books) Meter(ctx context.Context, registry prometheus.Registerer) error {
+// ExportMetrics registers the cache's gauges and counts VM-seconds, until ctx ends.
+func (q *QuotaCache) ExportMetrics(ctx context.Context, registry prometheus.Registerer, clock clock.Clock) error {
 	seconds := prometheus.NewCounterVec(prometheus.CounterOpts{
 		Name: "narthex_vm_seconds_total", Help: "The time for which VMs have existed.",
 	}, []string{"pool", "namespace"})
-	defer registry.Unregister(b)
-	defer registry.Unregister(seconds)
-	if err := errors.Join(registry.Register(b), registry.Register(seconds)); err != nil {
-		return err
-	}
-	last := time.Now()
-	wait.UntilWithContext(ctx, func(context.Context) {
-		b.mu.Lock()
-		defer b.mu.Unlock()
-		elapsed := time.Since(last)
-		last = last.Add(elapsed)
-		for name, l := range b.ledgers {
-			for _, c := range l.holders {
-				vms := len(c.vms)
-				// An adaptor goes on without its PeerPod if it cannot write one.
-				if vms == 0 && c.stage == bound && l.pool != nil && l.pool.Spec.Provider.External != nil {
-					vms = 1
-				}
-				seconds.WithLabelValues(name, c.Namespace).Add(float64(vms) * elapsed.Seconds())
-			}
+	for _, collector := range []prometheus.Collector{q, seconds} {
+		if err := registry.Register(collector); err != nil {
+			return err
 		}
-	}, time.Second)
+		defer registry.Unregister(collector)
+	}
+	last := clock.Now()
+	every(ctx, clock, time.Second, func() {
+		now := clock.Now()
+		q.addVMSeconds(seconds, now.Sub(last))
+		last = now
+	})
 	return nil
+}
+
+func (q *QuotaCache) addVMSeconds(seconds *prometheus.CounterVec, elapsed time.Duration) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for name, u := range q.usage {
+		for _, c := range u.holders {
+			vms := len(c.vms)
+			// A cloud-api-adaptor keeps the VM even if it fails to write the PeerPod.
+			if vms == 0 && c.state == bound && u.pool != nil && u.pool.Spec.Provider.External != nil {
+				vms = 1
+			}
+			seconds.WithLabelValues(name, c.Namespace).Add(float64(vms) * elapsed.Seconds())
+		}
+	}
 }

@@ -15,22 +15,22 @@ import (
 	"github.com/narthex-dev/narthex/plugin"
 )
 
-// keepReadable replaces each downward API reference to CPU or memory with the
-// author's figure, since the kubelet would now give zero or the worker's own size.
-func keepReadable(pod *corev1.Pod, stated figures, vm v1alpha1.VMShape) {
+// inlineDownwardAPI replaces each downward API reference to CPU or memory with its original
+// value. With the resources zeroed, the kubelet would report zero or the worker's own size.
+func inlineDownwardAPI(pod *corev1.Pod, original originalResources, vm v1alpha1.VMShape) {
 	for _, c := range plugin.Containers(pod) {
 		for i, v := range c.Env {
 			if v.ValueFrom != nil {
-				if text, ours := stated.read(v.ValueFrom.ResourceFieldRef, c.Name, vm); ours {
+				if text, ok := original.resolve(v.ValueFrom.ResourceFieldRef, c.Name, vm); ok {
 					c.Env[i] = corev1.EnvVar{Name: v.Name, Value: text}
 				}
 			}
 		}
 	}
-	// A file cannot be given a value, but it can show an annotation.
+	// A downward API file cannot hold a literal value, but it can refer to an annotation.
 	viaAnnotations := func(volume string, files []corev1.DownwardAPIVolumeFile) {
 		for i, file := range files {
-			if text, ours := stated.read(file.ResourceFieldRef, "", vm); ours {
+			if text, ok := original.resolve(file.ResourceFieldRef, "", vm); ok {
 				key := fmt.Sprintf("vm.narthex.dev/file-%.5x", sha256.Sum256([]byte(volume+"/"+file.Path)))
 				metav1.SetMetaDataAnnotation(&pod.ObjectMeta, key, text)
 				files[i].ResourceFieldRef = nil
@@ -53,8 +53,8 @@ func keepReadable(pod *corev1.Pod, stated figures, vm v1alpha1.VMShape) {
 	}
 }
 
-// read does as the kubelet does, with the VM in the place of the node.
-func (f figures) read(ref *corev1.ResourceFieldSelector, container string, vm v1alpha1.VMShape) (text string, ours bool) {
+// resolve computes a reference as the kubelet does, with the VM in the place of the node. It handles only CPU and memory.
+func (f originalResources) resolve(ref *corev1.ResourceFieldSelector, container string, vm v1alpha1.VMShape) (text string, ok bool) {
 	if ref == nil {
 		return "", false
 	}

@@ -44,47 +44,47 @@ func Load(objects []*manifest.Object) (pools []v1alpha1.VMPool, err error) {
 	return pools, errors.Join(errs...)
 }
 
-// Validate repeats for files those of the CRD's rules that bear on pods, and adds
-// those that a schema cannot say.
+// Validate checks what the CRD's schema cannot. It also repeats the schema's rules
+// that affect pods, because a pool may come from a file.
 func Validate(pool *v1alpha1.VMPool) field.ErrorList {
 	spec, sizingPath := &pool.Spec, specPath.Child("sizing")
 	problems := metavalidation.ValidateLabels(spec.NodeSelector, specPath.Child("nodeSelector"))
-	demand := func(holds bool, at *field.Path, message string) {
-		if !holds {
+	require := func(ok bool, at *field.Path, message string) {
+		if !ok {
 			problems = append(problems, typedjson.Problem(at, message))
 		}
 	}
-	demand(len(validation.IsDNS1123Subdomain(pool.Name))+len(validation.IsValidLabelValue(pool.Name)) == 0,
+	require(len(validation.IsDNS1123Subdomain(pool.Name))+len(validation.IsValidLabelValue(pool.Name)) == 0,
 		field.NewPath("metadata", "name"), "must be a lower-case DNS name of at most 63 characters")
-	demand(len(validation.IsDNS1123Subdomain(spec.RuntimeClassName)) == 0, specPath.Child("runtimeClassName"),
+	require(len(validation.IsDNS1123Subdomain(spec.RuntimeClassName)) == 0, specPath.Child("runtimeClassName"),
 		"must be the name of a RuntimeClass")
-	demand(slices.Contains([]v1alpha1.VMPoolMode{"", v1alpha1.VMPoolEnforce, v1alpha1.VMPoolObserve}, spec.Mode), specPath.Child("mode"),
+	require(slices.Contains([]v1alpha1.VMPoolMode{"", v1alpha1.VMPoolEnforce, v1alpha1.VMPoolObserve}, spec.Mode), specPath.Child("mode"),
 		"must be Enforce or Observe")
 	provider := spec.Provider
 	given := slices.DeleteFunc([]bool{provider.External != nil, provider.Libvirt != nil, provider.AWS != nil},
 		func(is bool) bool { return !is })
-	demand(len(given) == 1, specPath.Child("provider"), "give exactly one of external, libvirt and aws")
-	demand(provider.AWS == nil || len(spec.Sizing.InstanceTypes) > 0, sizingPath.Child("instanceTypes"), "an aws pool needs at least one")
+	require(len(given) == 1, specPath.Child("provider"), "give exactly one of external, libvirt and aws")
+	require(provider.AWS == nil || len(spec.Sizing.InstanceTypes) > 0, sizingPath.Child("instanceTypes"), "an aws pool needs at least one")
 
 	limits := spec.Limits
-	demand(limits.Total != nil, specPath.Child("limits", "total"), "is required: no pool is without a limit")
+	require(limits.Total != nil, specPath.Child("limits", "total"), "is required: every pool must have a limit")
 	for i, count := range []*int32{limits.Total, limits.PerNode, limits.PerNamespace, limits.PerTenant} {
-		demand(count == nil ||
-			*count >= 0, specPath.Child("limits", []string{"total", "perNode", "perNamespace", "perTenant"}[i]), "must not be negative")
+		require(count == nil || *count >= 0,
+			specPath.Child("limits", []string{"total", "perNode", "perNamespace", "perTenant"}[i]), "must not be negative")
 	}
 	notNegative := func(at *field.Path, amounts ...*resource.Quantity) {
-		demand(!slices.ContainsFunc(amounts, func(q *resource.Quantity) bool { return q != nil && q.Sign() < 0 }),
+		require(!slices.ContainsFunc(amounts, func(q *resource.Quantity) bool { return q != nil && q.Sign() < 0 }),
 			at, "must not be negative")
 	}
 	notNegative(specPath.Child("limits", "vcpus"), limits.VCPUs.Total, limits.VCPUs.PerNamespace, limits.VCPUs.PerTenant)
 	notNegative(specPath.Child("limits", "memory"), limits.Memory.Total, limits.Memory.PerNamespace, limits.Memory.PerTenant)
 	notNegative(sizingPath.Child("guest"), spec.Sizing.Guest.CPU, spec.Sizing.Guest.Memory)
-	least, most := bounds(&spec.Sizing)
-	demand(least.VCPUs > 0 && least.MemoryMiB > 0 && least.VCPUs <= most.VCPUs && least.MemoryMiB <= most.MemoryMiB,
+	minimum, maximum := sizeRange(&spec.Sizing)
+	require(minimum.VCPUs > 0 && minimum.MemoryMiB > 0 && minimum.VCPUs <= maximum.VCPUs && minimum.MemoryMiB <= maximum.MemoryMiB,
 		sizingPath.Child("minimum"), "must be above zero, and no more than the maximum")
 	for i, t := range spec.Sizing.InstanceTypes {
-		demand(t.Name != "" && t.VCPUs > 0 && t.Memory.Sign() > 0 &&
-			t.GPUs >= 0, sizingPath.Child("instanceTypes").Index(i), "needs a name, vcpus and memory")
+		require(t.Name != "" && t.VCPUs > 0 && t.Memory.Sign() > 0 && t.GPUs >= 0,
+			sizingPath.Child("instanceTypes").Index(i), "needs a name, vcpus and memory")
 	}
 	return problems
 }

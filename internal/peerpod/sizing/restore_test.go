@@ -11,7 +11,7 @@ import (
 	"github.com/narthex-dev/narthex/plugin"
 )
 
-func TestChecksSeeAPeerPodsOwnFigures(t *testing.T) {
+func TestChecksSeeAPeerPodsOriginalResources(t *testing.T) {
 	pool := v1alpha1.VMPool{Spec: v1alpha1.VMPoolSpec{RuntimeClassName: "remote"}}
 	requiring := func(expression string) *policy.Chain {
 		spec := fmt.Sprintf("steps: [{uses: require, with: {message: unmet, expression: %q}}]", expression)

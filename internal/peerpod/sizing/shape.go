@@ -1,5 +1,5 @@
-// Package sizing turns a pod into the shape of its VM, and takes that load off
-// its worker. It does no I/O.
+// Package sizing computes the size of a pod's VM, and zeroes the pod's requests
+// so that its worker is not charged for them too. It does no I/O.
 package sizing
 
 import (
@@ -32,15 +32,15 @@ const (
 
 const (
 	mebibyte = 1 << 20
-	// absurd keeps every sum of sizes far from overflow.
-	absurd = 1 << 28
+	// maxAmount caps a number of vCPUs, MiB or GPUs, so that no sum of them overflows.
+	maxAmount = 1 << 28
 
 	defaultMaxGPUs = 8
 	defaultGPU     = "nvidia.com/gpu"
 )
 
-// Reads reports whether an annotation bears on a pod's shape.
-func Reads(annotation string) bool {
+// UsesAnnotation reports whether an annotation affects a pod's shape.
+func UsesAnnotation(annotation string) bool {
 	return strings.HasPrefix(annotation, kataPrefix) && !strings.HasSuffix(annotation, "init_data") ||
 		annotation == v1alpha1.ResourcesAnnotation
 }
@@ -48,47 +48,48 @@ func Reads(annotation string) bool {
 // Shape returns the VM that pod gets in pool, whether or not admission has seen it. With
 // an error it returns what the pod needs at least, so that the pod can still be counted.
 func Shape(pool *v1alpha1.VMPool, pod *corev1.Pod) (v1alpha1.VMShape, error) {
-	stated, err := figuresOf(pod)
-	need, needErr := needOf(pool, pod, stated)
+	original, err := originalResourcesOf(pod)
+	need, needErr := requiredShape(pool, pod, original)
 	if err := errors.Join(err, needErr); err != nil {
 		return need, err
 	}
 	return fit(pool, need)
 }
 
-func or(q *resource.Quantity, fallback string) resource.Quantity {
+func quantityOr(q *resource.Quantity, fallback string) resource.Quantity {
 	if q == nil {
 		return resource.MustParse(fallback)
 	}
 	return q.DeepCopy()
 }
 
-// whole rounds up to units.
-func whole(q resource.Quantity, unit int64) int64 {
-	if q.CmpInt64(absurd*unit) > 0 {
-		return absurd
+// roundUp returns q in whole units.
+func roundUp(q resource.Quantity, unit int64) int64 {
+	if q.CmpInt64(maxAmount*unit) > 0 {
+		return maxAmount
 	}
 	return (q.Value() + unit - 1) / unit
 }
 
-func bounds(s *v1alpha1.VMSizing) (least, most v1alpha1.VMShape) {
-	return v1alpha1.VMShape{VCPUs: whole(or(s.Minimum.CPU, "1"), 1), MemoryMiB: whole(or(s.Minimum.Memory, "1Gi"), mebibyte)},
-		v1alpha1.VMShape{VCPUs: whole(or(s.Maximum.CPU, "64"), 1), MemoryMiB: whole(or(s.Maximum.Memory, "512Gi"), mebibyte)}
+func sizeRange(s *v1alpha1.VMSizing) (minimum, maximum v1alpha1.VMShape) {
+	return v1alpha1.VMShape{VCPUs: roundUp(quantityOr(s.Minimum.CPU, "1"), 1), MemoryMiB: roundUp(quantityOr(s.Minimum.Memory, "1Gi"), mebibyte)},
+		v1alpha1.VMShape{VCPUs: roundUp(quantityOr(s.Maximum.CPU, "64"), 1), MemoryMiB: roundUp(quantityOr(s.Maximum.Memory, "512Gi"), mebibyte)}
 }
 
-func needOf(pool *v1alpha1.VMPool, pod *corev1.Pod, stated figures) (need v1alpha1.VMShape, err error) {
-	sizing, total := &pool.Spec.Sizing, stated.sum(pod)
-	cpu, memory := or(sizing.Guest.CPU, "0"), or(sizing.Guest.Memory, "256Mi")
+// requiredShape returns the smallest VM that the pod can run in, before an instance type is chosen.
+func requiredShape(pool *v1alpha1.VMPool, pod *corev1.Pod, original originalResources) (need v1alpha1.VMShape, err error) {
+	sizing, total := &pool.Spec.Sizing, original.sum(pod)
+	cpu, memory := quantityOr(sizing.Guest.CPU, "0"), quantityOr(sizing.Guest.Memory, "256Mi")
 	cpu.Add(total[corev1.ResourceCPU])
 	memory.Add(total[corev1.ResourceMemory])
-	least, most := bounds(sizing)
-	need.VCPUs, need.MemoryMiB = max(whole(cpu, 1), least.VCPUs), max(whole(memory, mebibyte), least.MemoryMiB)
+	minimum, maximum := sizeRange(sizing)
+	need.VCPUs, need.MemoryMiB = max(roundUp(cpu, 1), minimum.VCPUs), max(roundUp(memory, mebibyte), minimum.MemoryMiB)
 	var errs []error
 	for _, name := range slices.Sorted(maps.Keys(total)) {
 		switch {
 		case name == corev1.ResourceCPU || name == corev1.ResourceMemory:
 		case slices.Contains(sizing.GPUResources, string(name)) || len(sizing.GPUResources) == 0 && name == defaultGPU:
-			need.GPUs += whole(total[name], 1)
+			need.GPUs += roundUp(total[name], 1)
 		default:
 			errs = append(errs, plugin.Refuse(field.NewPath("spec"), "a VM of this pool cannot provide %s", name))
 		}
@@ -96,10 +97,10 @@ func needOf(pool *v1alpha1.VMPool, pod *corev1.Pod, stated figures) (need v1alph
 	for _, size := range []struct {
 		annotation, unit string
 		amount           *int64
-		most             int64
+		max              int64
 	}{
-		{VCPUsAnnotation, "vCPUs", &need.VCPUs, most.VCPUs},
-		{MemoryAnnotation, "MiB of memory", &need.MemoryMiB, most.MemoryMiB},
+		{VCPUsAnnotation, "vCPUs", &need.VCPUs, maximum.VCPUs},
+		{MemoryAnnotation, "MiB of memory", &need.MemoryMiB, maximum.MemoryMiB},
 		{GPUsAnnotation, "GPUs", &need.GPUs, maxGPUs(pool)},
 	} {
 		asked, err := strconv.ParseFloat(cmp.Or(pod.Annotations[size.annotation], "0"), 64)
@@ -107,9 +108,9 @@ func needOf(pool *v1alpha1.VMPool, pod *corev1.Pod, stated figures) (need v1alph
 			errs = append(errs, plugin.Refuse(annotationsPath.Key(size.annotation), "must be a number of %s", size.unit))
 			continue
 		}
-		if *size.amount = max(*size.amount, int64(math.Ceil(min(asked, absurd)))); *size.amount > size.most {
+		if *size.amount = max(*size.amount, int64(math.Ceil(min(asked, maxAmount)))); *size.amount > size.max {
 			errs = append(errs, plugin.Refuse(field.NewPath("spec"), "the pod needs a VM with %d %s, and the largest has %d",
-				*size.amount, size.unit, size.most))
+				*size.amount, size.unit, size.max))
 		}
 	}
 	need.InstanceType, need.Image = pod.Annotations[TypeAnnotation], pod.Annotations[ImageAnnotation]
@@ -129,11 +130,11 @@ func maxGPUs(pool *v1alpha1.VMPool) int64 {
 // ShapeOfType returns what a VM of type t has.
 func ShapeOfType(t v1alpha1.InstanceType) v1alpha1.VMShape {
 	return v1alpha1.VMShape{
-		VCPUs: int64(t.VCPUs), MemoryMiB: whole(t.Memory.DeepCopy(), mebibyte), GPUs: int64(t.GPUs), InstanceType: t.Name,
+		VCPUs: int64(t.VCPUs), MemoryMiB: roundUp(t.Memory.DeepCopy(), mebibyte), GPUs: int64(t.GPUs), InstanceType: t.Name,
 	}
 }
 
-// fit picks the instance type. A pod that asks for no GPU gets one only by naming its type.
+// fit picks the cheapest instance type that is large enough. A pod that asks for no GPU gets one only by naming its type.
 func fit(pool *v1alpha1.VMPool, need v1alpha1.VMShape) (v1alpha1.VMShape, error) {
 	types, named := pool.Spec.Sizing.InstanceTypes, need.InstanceType
 	if named != "" && !slices.ContainsFunc(types, func(t v1alpha1.InstanceType) bool { return t.Name == named }) {
@@ -153,8 +154,8 @@ func fit(pool *v1alpha1.VMPool, need v1alpha1.VMShape) (v1alpha1.VMShape, error)
 	}
 	best := ShapeOfType(slices.MinFunc(fitting, func(a, b v1alpha1.InstanceType) int {
 		const unpriced = "1E"
-		price, x, y := or(a.Price, unpriced), ShapeOfType(a), ShapeOfType(b)
-		return cmp.Or(price.Cmp(or(b.Price, unpriced)), cmp.Compare(x.GPUs, y.GPUs), cmp.Compare(x.MemoryMiB, y.MemoryMiB),
+		price, x, y := quantityOr(a.Price, unpriced), ShapeOfType(a), ShapeOfType(b)
+		return cmp.Or(price.Cmp(quantityOr(b.Price, unpriced)), cmp.Compare(x.GPUs, y.GPUs), cmp.Compare(x.MemoryMiB, y.MemoryMiB),
 			cmp.Compare(x.VCPUs, y.VCPUs))
 	}))
 	best.Image = need.Image

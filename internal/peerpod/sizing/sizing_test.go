@@ -30,7 +30,7 @@ func poolOf(t *testing.T, sizing string) v1alpha1.VMPool {
 	return pool
 }
 
-// admit runs the whole chain, whose second pass refuses a step that does not settle.
+// admit runs the whole chain, whose second pass refuses a step that is not idempotent.
 func admit(
 	t *testing.T, pool v1alpha1.VMPool, class *nodev1.RuntimeClass, annotations, spec string, policies ...*policy.Policy,
 ) (*corev1.Pod, string) {
@@ -166,7 +166,7 @@ func TestAPolicysSidecarIsCountedOnce(t *testing.T) {
 	}
 }
 
-func TestTheDownwardAPIGivesTheAuthorsFigures(t *testing.T) {
+func TestTheDownwardAPIReportsTheOriginalResources(t *testing.T) {
 	pool := poolOf(t, "")
 	pod, refusal := admit(t, pool, nil, "", `containers: [{name: app, resources: {requests: {cpu: 1500m}, limits: {memory: 8Gi}}, env: [
     {name: A, valueFrom: {resourceFieldRef: {resource: limits.memory}}}, {name: B, valueFrom: {resourceFieldRef: {resource: requests.cpu, divisor: 1m}}},

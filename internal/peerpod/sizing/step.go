@@ -23,16 +23,16 @@ import (
 var specPath = field.NewPath("spec")
 
 // Steps returns the step that each pool puts at the end of the chain.
-func Steps(pools []v1alpha1.VMPool) (closing []*policy.Policy) {
+func Steps(pools []v1alpha1.VMPool) (steps []*policy.Policy) {
 	byClass := v1alpha1.PoolsByClass(pools)
 	for _, class := range slices.Sorted(maps.Keys(byClass)) {
 		pool := byClass[class]
-		closing = append(closing, policy.NewImplicit(policy.StepRef{Policy: "vmpool/" + pool.Name, Step: "peerPod"}, step{pool}))
+		steps = append(steps, policy.NewImplicit(policy.StepRef{Policy: "vmpool/" + pool.Name, Step: "peerPod"}, step{pool}))
 	}
-	return closing
+	return steps
 }
 
-// step acts only on new pods. An admission policy keeps what it wrote from changing later.
+// step sizes and gates new pods. An admission policy keeps its changes from being edited later.
 type step struct{ pool *v1alpha1.VMPool }
 
 func (step) Load(*field.Path) field.ErrorList { return nil }
@@ -42,38 +42,42 @@ func (s step) applies(req *plugin.Request, pod *corev1.Pod) bool {
 }
 
 // Check sees the final pod, with any mount that a later webhook has added.
-// It is reached with a malformed pod only on files: the API server's own error comes first.
+// Invalid resources reach it only from files, because the API server refuses them first.
 func (s step) Check(_ context.Context, req *plugin.Request, pod *corev1.Pod) error {
 	if !s.applies(req, pod) {
 		return nil
 	}
-	return errors.Join(malformed(pod), CheckVolumes(s.pool, pod))
+	return errors.Join(validateResources(pod), CheckVolumes(s.pool, pod))
 }
 
 func (s step) Mutate(ctx context.Context, req *plugin.Request, pod *corev1.Pod) error {
-	if !s.applies(req, pod) || malformed(pod) != nil {
-		return nil //nolint:nilerr // left as it is, for the API server to refuse
+	if !s.applies(req, pod) || validateResources(pod) != nil {
+		return nil //nolint:nilerr // the API server refuses an invalid pod with its own message
 	}
-	stated, err := figuresOf(pod)
+	original, err := originalResourcesOf(pod)
 	if err != nil {
 		return err
 	}
-	need, err := needOf(s.pool, pod, stated)
+	need, err := requiredShape(s.pool, pod, original)
 	if err == nil {
-		err = s.reachable(req, need)
+		err = s.checkFits(req, need)
 	}
-	class, classErr := req.RuntimeClass(ctx, s.pool.Spec.RuntimeClassName)
-	if err := errors.Join(err, classErr, s.unsupported(pod)); err != nil {
+	// The pod's author gets all the reasons at once.
+	if err := errors.Join(err, s.checkSupported(pod)); err != nil {
 		return err
 	}
-	record, err := json.Marshal(stated)
+	class, err := req.RuntimeClass(ctx, s.pool.Spec.RuntimeClassName)
 	if err != nil {
 		return err
 	}
-	keepReadable(pod, stated, need)
-	unload(pod, class == nil || class.Overhead == nil || !hasSlot(class.Overhead.PodFixed))
+	encoded, err := json.Marshal(original)
+	if err != nil {
+		return err
+	}
+	inlineDownwardAPI(pod, original, need)
+	zeroResources(pod, class == nil || class.Overhead == nil || !hasSlot(class.Overhead.PodFixed))
 	metav1.SetMetaDataLabel(&pod.ObjectMeta, v1alpha1.VMPoolLabel, s.pool.Name)
-	metav1.SetMetaDataAnnotation(&pod.ObjectMeta, v1alpha1.ResourcesAnnotation, string(record))
+	metav1.SetMetaDataAnnotation(&pod.ObjectMeta, v1alpha1.ResourcesAnnotation, string(encoded))
 	pod.Annotations[VCPUsAnnotation] = strconv.FormatInt(need.VCPUs, 10)
 	pod.Annotations[MemoryAnnotation] = strconv.FormatInt(need.MemoryMiB, 10)
 	if need.GPUs > 0 {
@@ -95,12 +99,12 @@ func (s step) Restore(pod *corev1.Pod) *corev1.Pod {
 	if ptr.Deref(pod.Spec.RuntimeClassName, "") != s.pool.Spec.RuntimeClassName || pod.Annotations[v1alpha1.ResourcesAnnotation] == "" {
 		return pod
 	}
-	stated, err := figuresOf(pod)
+	original, err := originalResourcesOf(pod)
 	if err != nil {
 		return pod // Mutate refuses it
 	}
 	pod = pod.DeepCopy()
-	stated.restore(pod)
+	original.restore(pod)
 	return pod
 }
 
@@ -110,8 +114,8 @@ func hasSlot(list corev1.ResourceList) bool {
 	return !list.Name(v1alpha1.VMResource, resource.DecimalSI).IsZero()
 }
 
-// reachable refuses a pod that would wait for ever.
-func (s step) reachable(req *plugin.Request, need v1alpha1.VMShape) error {
+// checkFits refuses a pod that would wait forever, because its VM alone is too large for the pool.
+func (s step) checkFits(req *plugin.Request, need v1alpha1.VMShape) error {
 	shape, err := fit(s.pool, need)
 	if err != nil {
 		return err
@@ -120,13 +124,13 @@ func (s step) reachable(req *plugin.Request, need v1alpha1.VMShape) error {
 	if req.Tenant != nil {
 		tenant = req.Tenant.Name
 	}
-	if breach := limit.OutOfReach(s.pool, limit.Scopes(req.Namespace.Name, tenant), limit.Of(shape)); breach != nil {
-		return plugin.Refuse(specPath, "the pod's VM alone passes %s", breach)
+	if exceeded := limit.CheckAlone(s.pool, limit.Scopes(req.Namespace.Name, tenant), limit.Of(shape)); exceeded != nil {
+		return plugin.Refuse(specPath, "the pod's VM alone exceeds %s", exceeded)
 	}
 	return nil
 }
 
-func (s step) unsupported(pod *corev1.Pod) error {
+func (s step) checkSupported(pod *corev1.Pod) error {
 	var errs []error
 	if pod.Spec.HostNetwork {
 		errs = append(errs, plugin.Refuse(specPath.Child("hostNetwork"), "a peer pod cannot share its worker's network"))
@@ -147,9 +151,9 @@ func (s step) unsupported(pod *corev1.Pod) error {
 	return errors.Join(errs...)
 }
 
-// unload leaves zeros, not gaps: a LimitRange would fill a gap, and a quota refuses
-// one. A limit that stayed would be added to the annotations by the shim.
-func unload(pod *corev1.Pod, chargeSlot bool) {
+// zeroResources sets CPU and memory to zero instead of removing them, because a LimitRange fills in a missing
+// value and a quota refuses one. Limits are zeroed too, or Kata's shim would add them to the VM's size.
+func zeroResources(pod *corev1.Pod, chargeSlot bool) {
 	pod.Spec.Resources = nil
 	for _, c := range plugin.Containers(pod) {
 		for _, list := range []*corev1.ResourceList{&c.Resources.Requests, &c.Resources.Limits} {

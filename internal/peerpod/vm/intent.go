@@ -17,129 +17,128 @@ import (
 	"github.com/narthex-dev/narthex/api/v1alpha1"
 )
 
-// An intent is a ConfigMap that shows that this cluster asked for a VM, even after the VM's record has
-// gone. The VM's own marks cannot show that, since a restored copy of the cluster makes the same ones.
-// An open intent holds a slot, as its record does. A closed one is for a VM that may yet turn up.
+// An intent is a ConfigMap that proves that this cluster requested a VM, even after the VM's PodVM is gone.
+// The VM's tags cannot prove that, because a restored copy of the cluster sets the same tags. An open intent
+// holds a slot, as its PodVM does. A closed intent holds none, and identifies a VM that appears late.
 const (
 	// IntentLabel is on every intent, and says whether it is open or closed.
 	IntentLabel  = "narthex.dev/vm-intent"
 	intentOpen   = "open"
 	intentClosed = "closed"
 
-	recordKey   = "record"
+	podVMKey    = "record"
 	closedAtKey = "closed-at"
-	// closedIntentLifetime is how late a VM may appear and still be known as this cluster's.
-	closedIntentLifetime = 24 * time.Hour
+	// closedIntentTTL is how late a VM may appear and still be known as this cluster's.
+	closedIntentTTL = 24 * time.Hour
 )
 
-// IntentName names the intent of the record with a UID.
-func IntentName(record types.UID) string { return "vm-" + string(record) }
+func intentName(podVM types.UID) string { return "vm-" + string(podVM) }
 
-func (c *Controller) intentOf(record *v1alpha1.PodVM) *corev1.ConfigMap {
-	return &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: c.Clouds.SecretNamespace, Name: IntentName(record.UID)}}
+func (r *Reconciler) intentOf(podVM *v1alpha1.PodVM) *corev1.ConfigMap {
+	return &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: r.Clouds.SecretNamespace, Name: intentName(podVM.UID)}}
 }
 
 // ListIntents returns the intents in a namespace.
-func ListIntents(ctx context.Context, reader client.Reader, namespace string, only ...client.ListOption) ([]corev1.ConfigMap, error) {
+func ListIntents(ctx context.Context, reader client.Reader, namespace string, options ...client.ListOption) ([]corev1.ConfigMap, error) {
 	var intents corev1.ConfigMapList
-	if err := reader.List(ctx, &intents, append(only, client.InNamespace(namespace), client.HasLabels{IntentLabel})...); err != nil {
+	if err := reader.List(ctx, &intents, append(options, client.InNamespace(namespace), client.HasLabels{IntentLabel})...); err != nil {
 		return nil, fmt.Errorf("listing the VMs' intents: %w", err)
 	}
 	return intents.Items, nil
 }
 
-// RecordOf returns what an intent remembers of its record, and whether it is open.
-func RecordOf(intent *corev1.ConfigMap) (record *v1alpha1.PodVM, open bool) {
-	record = &v1alpha1.PodVM{}
-	err := json.Unmarshal([]byte(intent.Data[recordKey]), record)
-	return record, err == nil && intent.Labels[IntentLabel] == intentOpen
+// DecodeIntent returns the part of a PodVM that an intent stores, and whether the intent is open.
+func DecodeIntent(intent *corev1.ConfigMap) (podVM *v1alpha1.PodVM, open bool) {
+	podVM = &v1alpha1.PodVM{}
+	err := json.Unmarshal([]byte(intent.Data[podVMKey]), podVM)
+	return podVM, err == nil && intent.Labels[IntentLabel] == intentOpen
 }
 
-// summarize keeps what it takes to count a record's VM, and to delete it.
-func summarize(record *v1alpha1.PodVM) string {
-	spec, status := record.Spec, record.Status
+// encodeForIntent keeps only the fields that are needed to count the VM and to delete it.
+func encodeForIntent(podVM *v1alpha1.PodVM) string {
+	spec, status := podVM.Spec, podVM.Status
 	spec.Connection = nil
 	data, _ := json.Marshal(v1alpha1.PodVM{ // a PodVM always encodes
-		ObjectMeta: metav1.ObjectMeta{Name: record.Name, UID: record.UID},
+		ObjectMeta: metav1.ObjectMeta{Name: podVM.Name, UID: podVM.UID},
 		Spec:       spec,
 		Status:     v1alpha1.PodVMStatus{Pool: status.Pool, Tenant: status.Tenant, Shape: status.Shape, UnsureUntil: status.UnsureUntil},
 	})
 	return string(data)
 }
 
-func (c *Controller) applyIntent(ctx context.Context, record *v1alpha1.PodVM, state string, data map[string]string) error {
-	intent := applycorev1.ConfigMap(IntentName(record.UID), c.Clouds.SecretNamespace).
-		WithLabels(map[string]string{IntentLabel: state, v1alpha1.VMPoolLabel: record.Status.Pool}).WithData(data)
-	if err := c.Live.Apply(ctx, intent, client.ForceOwnership); err != nil {
+func (r *Reconciler) applyIntent(ctx context.Context, podVM *v1alpha1.PodVM, state string, data map[string]string) error {
+	intent := applycorev1.ConfigMap(intentName(podVM.UID), r.Clouds.SecretNamespace).
+		WithLabels(map[string]string{IntentLabel: state, v1alpha1.VMPoolLabel: podVM.Status.Pool}).WithData(data)
+	if err := r.Live.Apply(ctx, intent, client.ForceOwnership); err != nil {
 		return fmt.Errorf("writing the VM's intent: %w", err)
 	}
 	return nil
 }
 
-// writeIntent comes before each call that may create the VM.
-func (c *Controller) writeIntent(ctx context.Context, record *v1alpha1.PodVM) error {
-	return c.applyIntent(ctx, record, intentOpen, map[string]string{recordKey: summarize(record)})
+// openIntent must precede each call that may create the VM.
+func (r *Reconciler) openIntent(ctx context.Context, podVM *v1alpha1.PodVM) error {
+	return r.applyIntent(ctx, podVM, intentOpen, map[string]string{podVMKey: encodeForIntent(podVM)})
 }
 
 // restoreIntent writes an intent that is missing or out of date.
-func (c *Controller) restoreIntent(ctx context.Context, record *v1alpha1.PodVM) error {
-	if !mayHaveVM(record) {
+func (r *Reconciler) restoreIntent(ctx context.Context, podVM *v1alpha1.PodVM) error {
+	if !mayHaveVM(podVM) {
 		return nil
 	}
-	intent := c.intentOf(record)
-	if err := c.Cached.Get(ctx, client.ObjectKeyFromObject(intent), intent); client.IgnoreNotFound(err) != nil {
+	intent := r.intentOf(podVM)
+	if err := r.Cached.Get(ctx, client.ObjectKeyFromObject(intent), intent); client.IgnoreNotFound(err) != nil {
 		return err
 	}
-	if intent.Data[recordKey] == summarize(record) {
+	if intent.Data[podVMKey] == encodeForIntent(podVM) {
 		return nil
 	}
-	return c.writeIntent(ctx, record)
+	return r.openIntent(ctx, podVM)
 }
 
-// closeIntent gives up the intent's slot. If the cloud may have made the VM but the record
-// never had its address, the intent stays, so that the sweep knows that VM should it appear.
-func (c *Controller) closeIntent(ctx context.Context, record *v1alpha1.PodVM) error {
-	if record.Status.UnsureUntil == nil || record.Status.Address != "" {
-		return client.IgnoreNotFound(c.Live.Delete(ctx, c.intentOf(record)))
+// closeIntent frees the intent's slot. It deletes the intent, unless the cloud may have made a VM that
+// never reported an address. Then it keeps a closed intent, so that the sweep deletes that VM if it appears.
+func (r *Reconciler) closeIntent(ctx context.Context, podVM *v1alpha1.PodVM) error {
+	if podVM.Status.UnsureUntil == nil || podVM.Status.Address != "" {
+		return client.IgnoreNotFound(r.Live.Delete(ctx, r.intentOf(podVM)))
 	}
-	return c.applyIntent(ctx, record, intentClosed, map[string]string{
-		recordKey: summarize(record), closedAtKey: time.Now().UTC().Format(time.RFC3339),
+	return r.applyIntent(ctx, podVM, intentClosed, map[string]string{
+		podVMKey: encodeForIntent(podVM), closedAtKey: r.Clock.Now().UTC().Format(time.RFC3339),
 	})
 }
 
-// ReconcileIntent deletes the VM of an open intent whose record has been removed by force.
-func (c *Controller) ReconcileIntent(ctx context.Context, req reconcile.Request) (reconcile.Result, error) {
-	// The caches only rule a loss out. It takes the API server to show one.
-	record, err := lostRecord(ctx, c.Cached, req.NamespacedName)
-	if record != nil {
-		record, err = lostRecord(ctx, c.Live, req.NamespacedName)
-	}
-	if record == nil {
+// reconcileIntent deletes the VM of an open intent whose PodVM has been removed by force.
+func (r *Reconciler) reconcileIntent(ctx context.Context, req reconcile.Request) (reconcile.Result, error) {
+	if podVM, err := findRemovedPodVM(ctx, r.Cached, req.NamespacedName); podVM == nil {
 		return reconcile.Result{}, err
 	}
-	if pause, err := c.removeVM(ctx, record); pause > 0 || err != nil {
-		return reconcile.Result{RequeueAfter: pause}, err
+	// The cache may not have seen a new PodVM yet, so the API server must confirm the removal.
+	podVM, err := findRemovedPodVM(ctx, r.Live, req.NamespacedName)
+	if podVM == nil {
+		return reconcile.Result{}, err
 	}
-	return reconcile.Result{}, c.closeIntent(ctx, record)
+	if requeueAfter, err := r.deleteVM(ctx, podVM); requeueAfter > 0 || err != nil {
+		return reconcile.Result{RequeueAfter: requeueAfter}, err
+	}
+	return reconcile.Result{}, r.closeIntent(ctx, podVM)
 }
 
-// lostRecord returns the record of an open intent if that record holds no slot any more, or else nil.
-func lostRecord(ctx context.Context, reader client.Reader, key client.ObjectKey) (*v1alpha1.PodVM, error) {
+// findRemovedPodVM decodes an open intent whose PodVM is gone or holds no slot. For any other intent it returns nil.
+func findRemovedPodVM(ctx context.Context, reader client.Reader, key client.ObjectKey) (*v1alpha1.PodVM, error) {
 	intent := &corev1.ConfigMap{}
 	if err := reader.Get(ctx, key, intent); err != nil {
 		return nil, client.IgnoreNotFound(err)
 	}
-	record, open := RecordOf(intent)
+	podVM, open := DecodeIntent(intent)
 	if !open {
 		return nil, nil
 	}
-	// Unlike a read by name, a list fails if the whole kind is not served.
+	// A list fails if the CRD is missing, whereas a get would report only that the PodVM is not found.
 	var stored v1alpha1.PodVMList
-	if err := reader.List(ctx, &stored, client.MatchingFields{ByName: record.Name}); err != nil {
+	if err := reader.List(ctx, &stored, client.MatchingFields{byName: podVM.Name}); err != nil {
 		return nil, err
 	}
-	if slices.ContainsFunc(stored.Items, func(r v1alpha1.PodVM) bool { return r.UID == record.UID && r.Status.Phase.Counts() }) {
+	if slices.ContainsFunc(stored.Items, func(p v1alpha1.PodVM) bool { return p.UID == podVM.UID && p.Status.Phase.Counts() }) {
 		return nil, nil
 	}
-	return record, nil
+	return podVM, nil
 }

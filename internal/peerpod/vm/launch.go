@@ -21,127 +21,134 @@ import (
 
 const defaultBootDeadlineSeconds = 300
 
-// launch makes the VM and waits for its address.
-func (c *Controller) launch(ctx context.Context, record *trackedRecord) (time.Duration, error) {
+// launch creates the VM and polls for its address.
+func (r *Reconciler) launch(ctx context.Context, podVM *trackedPodVM) (time.Duration, error) {
 	pool := &v1alpha1.VMPool{}
-	if err := c.Cached.Get(ctx, client.ObjectKey{Name: record.Status.Pool}, pool); err != nil {
+	if err := r.Cached.Get(ctx, client.ObjectKey{Name: podVM.Status.Pool}, pool); err != nil {
 		return 0, err
 	}
-	allowed := time.Duration(cmp.Or(pool.Spec.BootDeadlineSeconds, defaultBootDeadlineSeconds)) * time.Second
-	if time.Since(record.Status.StartedAt.Time) > allowed {
-		return 0, c.fail(ctx, record, strings.TrimSpace(fmt.Sprintf("The VM had no address after %s. %s", allowed, record.Status.Message)))
+	deadline := time.Duration(cmp.Or(pool.Spec.BootDeadlineSeconds, defaultBootDeadlineSeconds)) * time.Second
+	if r.Clock.Since(podVM.Status.StartedAt.Time) > deadline {
+		return 0, r.fail(ctx, podVM, strings.TrimSpace(fmt.Sprintf("The VM had no address after %s. %s", deadline, podVM.Status.Message)))
 	}
-	cloud, err := c.Clouds.For(ctx, pool)
+	cloud, err := r.Clouds.For(ctx, pool)
+	if err != nil {
+		return 0, r.recordError(ctx, podVM, err)
+	}
 	var vm provider.VM
-	switch {
-	case err != nil:
-	case record.Status.InstanceID == "":
-		vm, err = c.create(ctx, record, pool, cloud)
-	default:
-		vm, _, err = cloud.get(ctx, record.PodVM)
+	if podVM.Status.InstanceID == "" {
+		vm, err = r.create(ctx, podVM, pool, cloud)
+	} else {
+		vm, _, err = cloud.get(ctx, podVM.PodVM)
 	}
 	switch {
-	case errors.Is(err, provider.ErrRejected) || errors.As(err, new(refusal)):
-		return 0, c.fail(ctx, record, err.Error())
-	case errors.Is(err, provider.ErrNotFound) && unsureFor(record.PodVM) > 0:
-		return c.PollInterval, nil
+	case errors.Is(err, provider.ErrRejected) || errors.As(err, new(terminalError)):
+		return 0, r.fail(ctx, podVM, err.Error())
+	case errors.Is(err, provider.ErrNotFound) && r.unsureFor(podVM.PodVM) > 0:
+		return r.PollInterval, nil
 	case errors.Is(err, provider.ErrNotFound) || err == nil && vm.State != provider.Active:
-		return 0, c.fail(ctx, record, "The VM stopped before it had an address.")
+		return 0, r.fail(ctx, podVM, "The VM stopped before it had an address.")
 	case apierrors.IsConflict(err):
 		return 0, err
 	case err != nil:
-		return 0, c.stumble(ctx, record, err)
+		return 0, r.recordError(ctx, podVM, err)
 	case vm.Address == "":
-		return c.PollInterval, nil
+		return r.PollInterval, nil
 	}
-	if record.Status.CloudIdentity, err = cloud.provider.Identity(ctx); err != nil {
+	if podVM.Status.CloudIdentity, err = cloud.identity(ctx); err != nil {
 		return 0, err
 	}
-	record.Status.Address = vm.Address
-	c.tell(record.PodVM, corev1.EventTypeNormal, "VMRunning", "The pod's VM is running.")
-	if err := c.enter(ctx, record, v1alpha1.VMRunning, ""); err != nil {
+	podVM.Status.Address = vm.Address
+	r.emitEvent(podVM.PodVM, corev1.EventTypeNormal, "VMRunning", "The pod's VM is running.")
+	if err := r.setPhase(ctx, podVM, v1alpha1.VMRunning, ""); err != nil {
 		return 0, err
 	}
-	return wait.Jitter(watchInterval, 0.5), c.restoreIntent(ctx, record.PodVM)
+	return wait.Jitter(monitorInterval, 0.5), r.restoreIntent(ctx, podVM.PodVM)
 }
 
-// create first writes down until when the VM may appear unseen. Should this process
-// die or stall, whoever takes over will not believe "not found" before then.
-func (c *Controller) create(ctx context.Context, record *trackedRecord, pool *v1alpha1.VMPool, cloud *Cloud) (vm provider.VM, err error) {
-	userData, err := c.userData(ctx, record.PodVM, pool)
+// create first sets status.unsureUntil to the latest time at which the call could make a VM appear.
+// If this process dies or stalls, the next leader does not trust "not found" before that time.
+func (r *Reconciler) create(ctx context.Context, podVM *trackedPodVM, pool *v1alpha1.VMPool, cloud *Cloud) (provider.VM, error) {
+	userData, err := r.ensureUserData(ctx, podVM.PodVM, pool)
 	if err != nil {
-		return vm, err
+		return provider.VM{}, err
 	}
-	status, earlier := &record.Status, record.Status.UnsureUntil
+	var vm provider.VM
+	status, unsureBefore := &podVM.Status, podVM.Status.UnsureUntil
 	err = cloud.call(ctx, "create", func(ctx context.Context) (err error) {
-		deadline, _ := ctx.Deadline()
-		status.UnsureUntil = new(metav1.NewMicroTime(deadline.Add(cloud.provider.Lag())))
-		if err := c.patchStatus(ctx, record); err != nil {
+		status.UnsureUntil = new(metav1.NewMicroTime(r.Clock.Now().Add(r.Clouds.Timeout + cloud.provider.Lag())))
+		if err := r.patchStatus(ctx, podVM); err != nil {
 			return err
 		}
-		if err := c.writeIntent(ctx, record.PodVM); err != nil {
+		if err := r.openIntent(ctx, podVM.PodVM); err != nil {
 			return err
 		}
 		vm, err = cloud.provider.Create(ctx, provider.Request{
-			Key: string(record.UID), Pod: podKey(record.PodVM).String(), Shape: status.Shape, UserData: userData,
+			Key: string(podVM.UID), Pod: podKey(podVM.PodVM).String(), Shape: status.Shape, UserData: userData,
 		})
 		return err
 	})
-	// An answer ends the doubt about this call, though not about an earlier one.
-	switch {
-	case err == nil:
-		status.InstanceID = vm.ID
-		status.Message = ""
-		status.UnsureUntil = new(metav1.NewMicroTime(time.Now().Add(cloud.provider.Lag())))
-		if earlier != nil && status.UnsureUntil.Before(earlier) {
-			status.UnsureUntil = earlier
-		}
-		return vm, c.noteAnswer(ctx, record)
-	case errors.Is(err, provider.ErrRejected) || errors.Is(err, provider.ErrThrottled):
-		status.UnsureUntil = earlier
+	// A definite response settles the outcome of this call, but not that of an earlier one.
+	if errors.Is(err, provider.ErrRejected) || errors.Is(err, provider.ErrThrottled) {
+		status.UnsureUntil = unsureBefore
 	}
-	return vm, err
+	if err != nil {
+		return provider.VM{}, err
+	}
+	status.InstanceID, status.Message = vm.ID, ""
+	status.UnsureUntil = new(metav1.NewMicroTime(r.Clock.Now().Add(cloud.provider.Lag())))
+	if unsureBefore != nil && status.UnsureUntil.Before(unsureBefore) {
+		status.UnsureUntil = unsureBefore
+	}
+	return vm, r.recordCreation(ctx, podVM)
 }
 
-// noteAnswer holds even if the record was deleted during the call, or its slot would stay taken
-// until the doubt ran out. It fails if another controller has written the status meanwhile.
-func (c *Controller) noteAnswer(ctx context.Context, record *trackedRecord) error {
-	err := c.patchStatus(ctx, record)
-	if !apierrors.IsConflict(err) {
+// recordCreation writes the status even if the PodVM was deleted during the call, or its slot would stay taken
+// until the old status.unsureUntil. It does not overwrite a status that another leader has written meanwhile.
+func (r *Reconciler) recordCreation(ctx context.Context, podVM *trackedPodVM) error {
+	conflict := r.patchStatus(ctx, podVM)
+	if !apierrors.IsConflict(conflict) {
+		return conflict
+	}
+	latest, err := r.getPodVM(ctx, client.ObjectKeyFromObject(podVM))
+	if err != nil || latest.UID != podVM.UID || !equality.Semantic.DeepEqual(latest.Status, podVM.stored.Status) {
+		return conflict
+	}
+	latest.Status = podVM.Status
+	if err := r.patchStatus(ctx, latest); err != nil {
 		return err
 	}
-	now, readErr := c.readRecord(ctx, client.ObjectKeyFromObject(record))
-	if readErr != nil || now.UID != record.UID || !equality.Semantic.DeepEqual(now.Status, record.stored.Status) {
-		return err
-	}
-	now.Status = record.Status
-	return cmp.Or(c.patchStatus(ctx, now), err) // the caller's copy is stale all the same
+	return conflict // the caller's copy is still stale
 }
 
-func unsureFor(record *v1alpha1.PodVM) time.Duration {
-	if record.Status.UnsureUntil == nil {
+// unsureFor returns for how much longer the cloud's "not found" does not prove that there is no VM.
+func (r *Reconciler) unsureFor(podVM *v1alpha1.PodVM) time.Duration {
+	if podVM.Status.UnsureUntil == nil {
 		return 0
 	}
-	return time.Until(record.Status.UnsureUntil.Time)
+	return max(podVM.Status.UnsureUntil.Sub(r.Clock.Now()), 0)
 }
 
-// watch notices a VM that stops by itself, or that someone else removes.
-func (c *Controller) watch(ctx context.Context, record *trackedRecord) (time.Duration, error) {
-	cloud, err := c.cloudOf(ctx, record.PodVM)
+// monitor notices a running VM that has stopped by itself, or that someone else has deleted.
+func (r *Reconciler) monitor(ctx context.Context, podVM *trackedPodVM) (time.Duration, error) {
+	cloud, err := r.cloudOf(ctx, podVM.PodVM)
 	if err != nil {
 		return 0, err
 	}
-	switch vm, identity, err := cloud.get(ctx, record.PodVM); {
-	case errors.Is(err, provider.ErrNotFound) && unsureFor(record.PodVM) <= 0 || err == nil && vm.State != provider.Active:
-		return 0, c.fail(ctx, record, "The VM has stopped.")
+	nextCheck := wait.Jitter(monitorInterval, 0.5)
+	switch vm, identity, err := cloud.get(ctx, podVM.PodVM); {
+	case errors.Is(err, provider.ErrNotFound) && r.unsureFor(podVM.PodVM) > 0:
+		return nextCheck, nil
+	case errors.Is(err, provider.ErrNotFound) || err == nil && vm.State != provider.Active:
+		return 0, r.fail(ctx, podVM, "The VM has stopped.")
 	case errors.Is(err, errOtherIdentity):
-		return 0, c.stumble(ctx, record, err)
-	case err != nil && !errors.Is(err, provider.ErrNotFound):
+		return 0, r.recordError(ctx, podVM, err)
+	case err != nil:
 		return 0, err
-	case err == nil && (identity != record.Status.CloudIdentity || record.Status.Message != ""):
-		record.Status.CloudIdentity, record.Status.Message = identity, ""
-		return wait.Jitter(watchInterval, 0.5), c.patchStatus(ctx, record)
+	case identity != podVM.Status.CloudIdentity || podVM.Status.Message != "":
+		podVM.Status.CloudIdentity, podVM.Status.Message = identity, ""
+		return nextCheck, r.patchStatus(ctx, podVM)
 	default:
-		return wait.Jitter(watchInterval, 0.5), nil
+		return nextCheck, nil
 	}
 }

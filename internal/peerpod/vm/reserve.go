@@ -1,17 +1,17 @@
 package vm
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -21,73 +21,88 @@ import (
 	"github.com/narthex-dev/narthex/internal/peerpod/sizing"
 )
 
-// refusal is why a request can never be met.
-type refusal string
+// terminalError says why a PodVM can never get its VM. Retrying does not help.
+type terminalError string
 
-func (r refusal) Error() string { return string(r) }
+func (e terminalError) Error() string { return string(e) }
 
-// reserve is the limit's last layer. A record first makes itself count, and only then
-// counts the others, as the API server has them. Of two that race for one slot, in
-// whichever processes, at least one sees the other and steps back.
-func (c *Controller) reserve(ctx context.Context, record *trackedRecord) (time.Duration, error) {
-	if record.Status.Pool == "" {
-		err := c.describe(ctx, record.PodVM)
-		if refused, ok := errors.AsType[refusal](err); ok {
-			return 0, c.fail(ctx, record, string(refused))
+// reserve takes a slot for the PodVM, or leaves it Pending. It is the last of the limit's three layers.
+func (r *Reconciler) reserve(ctx context.Context, podVM *trackedPodVM) (time.Duration, error) {
+	if podVM.Status.Pool == "" {
+		err := r.assignPool(ctx, podVM.PodVM)
+		if terminal, ok := errors.AsType[terminalError](err); ok {
+			return 0, r.fail(ctx, podVM, string(terminal))
 		}
 		if err != nil {
 			return 0, err
 		}
 	}
-	c.reserving.Lock()
-	defer c.reserving.Unlock()
-	obstacle, err := c.obstacleTo(ctx, c.Cached, record.PodVM)
-	if obstacle == "" && err == nil {
-		if err = c.enter(ctx, record, v1alpha1.VMReserved, ""); err == nil {
-			obstacle, err = c.obstacleTo(ctx, c.Live, record.PodVM)
-		}
-	}
-	switch {
-	case err != nil:
+	// Without the pool's lock, PodVMs that race for the last slots would all see each other and all
+	// back off. The limit does not depend on the lock, and no cloud is called while it is held.
+	lock, _ := r.reserveLocks.LoadOrStore(podVM.Status.Pool, &sync.Mutex{})
+	lock.(*sync.Mutex).Lock()
+	defer lock.(*sync.Mutex).Unlock()
+
+	waitReason, err := r.tryReserve(ctx, podVM)
+	if err != nil {
 		return 0, err
-	case obstacle != "":
-		message := "Waiting: " + obstacle + "."
-		if message != record.Status.Message {
-			c.tell(record.PodVM, corev1.EventTypeNormal, "WaitingForVM", message)
-		}
-		return c.PollInterval, c.enter(ctx, record, v1alpha1.VMPending, message)
-	default:
-		c.tell(record.PodVM, corev1.EventTypeNormal, "VMCreating",
-			fmt.Sprintf("Asking for a VM of %d vCPUs and %d MiB.", record.Status.Shape.VCPUs, record.Status.Shape.MemoryMiB))
-		record.Status.StartedAt = new(metav1.Now())
-		return 0, c.enter(ctx, record, v1alpha1.VMCreating, "")
 	}
+	if waitReason != "" {
+		message := "Waiting: " + waitReason + "."
+		if message != podVM.Status.Message {
+			r.emitEvent(podVM.PodVM, corev1.EventTypeNormal, "WaitingForVM", message)
+		}
+		return r.PollInterval, r.setPhase(ctx, podVM, v1alpha1.VMPending, message)
+	}
+	r.emitEvent(podVM.PodVM, corev1.EventTypeNormal, "VMCreating",
+		fmt.Sprintf("Asking for a VM of %d vCPUs and %d MiB.", podVM.Status.Shape.VCPUs, podVM.Status.Shape.MemoryMiB))
+	podVM.Status.StartedAt = new(metav1.NewTime(r.Clock.Now()))
+	return 0, r.setPhase(ctx, podVM, v1alpha1.VMCreating, "")
 }
 
-// describe takes everything from the stored pod, and nothing from whoever asked.
-func (c *Controller) describe(ctx context.Context, record *v1alpha1.PodVM) error {
+// tryReserve first writes the phase Reserved, which makes the PodVM count, and only then counts the others on the API
+// server. So if two PodVMs race for one slot, even in two processes, at least one sees the other and backs off.
+func (r *Reconciler) tryReserve(ctx context.Context, podVM *trackedPodVM) (waitReason string, err error) {
+	// Checking the cache first saves the write and the lists while the pool is full.
+	if waitReason, err := r.checkLimits(ctx, r.Cached, podVM.PodVM); waitReason != "" || err != nil {
+		return waitReason, err
+	}
+	if err := r.setPhase(ctx, podVM, v1alpha1.VMReserved, ""); err != nil {
+		return "", err
+	}
+	return r.checkLimits(ctx, r.Live, podVM.PodVM)
+}
+
+// assignPool fills in the pool, tenant and size. It takes them from the stored pod, and trusts nothing from the PodVM's creator.
+func (r *Reconciler) assignPool(ctx context.Context, podVM *v1alpha1.PodVM) error {
 	pod, node, namespace, pools := &corev1.Pod{}, &corev1.Node{}, &corev1.Namespace{}, &v1alpha1.VMPoolList{}
-	if err := cmp.Or(
-		c.Live.Get(ctx, podKey(record), pod), c.Live.Get(ctx, client.ObjectKey{Name: record.Spec.NodeName}, node),
-		c.Live.Get(ctx, client.ObjectKey{Name: record.Spec.Pod.Namespace}, namespace), c.Live.List(ctx, pools),
-	); err != nil {
+	if err := r.Live.Get(ctx, podKey(podVM), pod); err != nil {
+		return err
+	}
+	if err := r.Live.Get(ctx, client.ObjectKey{Name: podVM.Spec.NodeName}, node); err != nil {
+		return err
+	}
+	if err := r.Live.Get(ctx, client.ObjectKey{Name: pod.Namespace}, namespace); err != nil {
+		return err
+	}
+	if err := r.Live.List(ctx, pools); err != nil {
 		return err
 	}
 	pool := v1alpha1.PoolsByClass(pools.Items)[ptr.Deref(pod.Spec.RuntimeClassName, "")]
 	switch {
-	case pod.UID != record.Spec.Pod.UID || pod.Spec.NodeName != record.Spec.NodeName:
-		return refusal("The pod is not bound to the node " + record.Spec.NodeName + ".")
+	case pod.UID != podVM.Spec.Pod.UID || pod.Spec.NodeName != podVM.Spec.NodeName:
+		return terminalError("The pod is not bound to the node " + podVM.Spec.NodeName + ".")
 	case pool == nil || pool.Spec.Provider.External != nil:
-		return refusal("No VMPool makes VMs for the pod's runtime class.")
+		return terminalError("No VMPool makes VMs for the pod's runtime class.")
 	}
 	if err := sizing.CheckVolumes(pool, pod); err != nil {
-		return refusal(err.Error())
+		return terminalError(err.Error())
 	}
 	shape, err := sizing.Shape(pool, pod)
 	if err != nil {
-		return refusal(fmt.Sprintf("The pool has no VM for the pod: %v", err))
+		return terminalError(fmt.Sprintf("The pool has no VM for the pod: %v", err))
 	}
-	status := &record.Status
+	status := &podVM.Status
 	status.Pool = pool.Name
 	status.Tenant = namespace.Labels[v1alpha1.TenantLabel]
 	status.Shape = shape
@@ -95,75 +110,82 @@ func (c *Controller) describe(ctx context.Context, record *v1alpha1.PodVM) error
 	return nil
 }
 
-// obstacleTo says what keeps record from having a VM now, or is empty.
-func (c *Controller) obstacleTo(ctx context.Context, reader client.Reader, record *v1alpha1.PodVM) (string, error) {
+// checkLimits returns why podVM cannot have a slot now, or "" if it can.
+func (r *Reconciler) checkLimits(ctx context.Context, reader client.Reader, podVM *v1alpha1.PodVM) (waitReason string, err error) {
 	pool := &v1alpha1.VMPool{}
-	if err := reader.Get(ctx, client.ObjectKey{Name: record.Status.Pool}, pool); client.IgnoreNotFound(err) != nil {
+	if err := reader.Get(ctx, client.ObjectKey{Name: podVM.Status.Pool}, pool); client.IgnoreNotFound(err) != nil {
 		return "", err
 	}
 	if pool.DeletionTimestamp != nil || !slices.Contains(pool.Finalizers, v1alpha1.VMFinalizer) {
 		return "the pool is not in service", nil
 	}
-	unknown, listed := c.UnknownVMs(pool.Name)
-	if !listed && pool.Spec.Mode != v1alpha1.VMPoolObserve {
+	enforced := pool.Spec.Mode != v1alpha1.VMPoolObserve
+	unknown, listed := r.OtherVMs.UnknownVMs(pool.Name)
+	if !listed && enforced {
 		return "the pool's VMs have not been listed yet", nil
 	}
-	counted, err := c.countedRecords(ctx, reader)
+	holders, err := slotHolders(ctx, reader, pool.Name, r.Clouds.SecretNamespace)
 	if err != nil {
 		return "", err
 	}
-	tally, onNode := c.AdaptorVMs(pool.Name), int64(0)
+	tally, onNode := r.OtherVMs.AdaptorVMs(pool.Name), int64(0)
 	for key, size := range unknown {
-		if key != record.UID && counted[key] == nil {
+		if key != podVM.UID && holders[key] == nil {
 			tally.Add([]limit.Scope{{Level: limit.Total}}, 1, size)
 		}
 	}
-	for _, other := range counted {
-		if other.UID == record.UID || other.Status.Pool != pool.Name {
-			continue
-		}
-		if other.Spec.Pod.UID == record.Spec.Pod.UID {
+	delete(holders, podVM.UID)
+	for _, other := range holders {
+		if other.Spec.Pod.UID == podVM.Spec.Pod.UID {
 			return "the VM of the pod's earlier sandbox has not gone yet", nil
 		}
-		if other.Spec.NodeName == record.Spec.NodeName {
+		if other.Spec.NodeName == podVM.Spec.NodeName {
 			onNode++
 		}
-		tally.Add(limit.Scopes(other.Spec.Pod.Namespace, other.Status.Tenant), 1, limit.Of(other.Status.Shape))
+		tally.Add(scopesOf(other), 1, limit.Of(other.Status.Shape))
 	}
-	breach := tally.Breach(pool, limit.Scopes(record.Spec.Pod.Namespace, record.Status.Tenant), limit.Of(record.Status.Shape))
-	if breach != nil {
-		return "the pool is at " + breach.String(), nil
+	if exceeded := tally.Check(pool, scopesOf(podVM), limit.Of(podVM.Status.Shape)); exceeded != nil {
+		return "the pool is at " + exceeded.String(), nil
 	}
-	if most := capacity.PerNode(pool); onNode >= most && pool.Spec.Mode != v1alpha1.VMPoolObserve {
-		return fmt.Sprintf("the node is at the limit of %d VMs (limits.perNode)", most), nil
+	if perNode := capacity.PerNode(pool); onNode >= perNode && enforced {
+		return fmt.Sprintf("the node is at the limit of %d VMs (limits.perNode)", perNode), nil
 	}
 	return "", nil
 }
 
-// countedRecords returns the records that hold a slot, with those that only an open intent remembers.
-func (c *Controller) countedRecords(ctx context.Context, reader client.Reader) (map[types.UID]*v1alpha1.PodVM, error) {
-	var records v1alpha1.PodVMList
-	if err := reader.List(ctx, &records); err != nil {
-		return nil, err
+func scopesOf(podVM *v1alpha1.PodVM) []limit.Scope {
+	return limit.Scopes(podVM.Spec.Pod.Namespace, podVM.Status.Tenant)
+}
+
+// slotHolders returns the PodVMs that hold a slot of a pool, including those of which only an open intent is left.
+// It lists only that pool's objects, so that a large pool does not slow down a small one.
+func slotHolders(ctx context.Context, reader client.Reader, pool, intentNamespace string) (map[types.UID]*v1alpha1.PodVM, error) {
+	var podVMs v1alpha1.PodVMList
+	err := reader.List(ctx, &podVMs, client.MatchingFields{byPool: pool})
+	if apierrors.IsBadRequest(err) { // Kubernetes 1.30 has no field selectors for custom resources
+		err = reader.List(ctx, &podVMs)
 	}
-	intents, err := ListIntents(ctx, reader, c.Clouds.SecretNamespace, client.MatchingLabels{IntentLabel: intentOpen})
 	if err != nil {
 		return nil, err
 	}
-	counted, recorded := map[types.UID]*v1alpha1.PodVM{}, sets.New[string]()
-	for i, record := range records.Items {
-		if record.Status.Phase.Counts() {
-			counted[record.UID] = &records.Items[i]
-			recorded.Insert(IntentName(record.UID))
+	intents, err := ListIntents(ctx, reader, intentNamespace, client.MatchingLabels{IntentLabel: intentOpen, v1alpha1.VMPoolLabel: pool})
+	if err != nil {
+		return nil, err
+	}
+	holders, counted := map[types.UID]*v1alpha1.PodVM{}, map[string]bool{}
+	for i, podVM := range podVMs.Items {
+		if podVM.Status.Pool == pool && podVM.Status.Phase.Counts() {
+			holders[podVM.UID] = &podVMs.Items[i]
+			counted[intentName(podVM.UID)] = true
 		}
 	}
 	for i, intent := range intents {
-		if recorded.Has(intent.Name) {
+		if counted[intent.Name] {
 			continue
 		}
-		if record, open := RecordOf(&intents[i]); open {
-			counted[record.UID] = record
+		if podVM, open := DecodeIntent(&intents[i]); open {
+			holders[podVM.UID] = podVM
 		}
 	}
-	return counted, nil
+	return holders, nil
 }

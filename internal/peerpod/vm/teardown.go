@@ -13,61 +13,65 @@ import (
 	"github.com/narthex-dev/narthex/internal/peerpod/provider"
 )
 
-// tearDown frees the slot once the VM is surely gone. A record that nobody has
-// deleted then stays as Failed, to say why.
-func (c *Controller) tearDown(ctx context.Context, record *trackedRecord) (time.Duration, error) {
-	if mayHaveVM(record.PodVM) {
-		if err := c.enter(ctx, record, v1alpha1.VMDeleting, record.Status.Message); err != nil {
+// tearDown deletes the VM, and frees the slot once the VM is certainly gone. If nobody has
+// deleted the PodVM, it then stays in the phase Failed, so that its message can be read.
+func (r *Reconciler) tearDown(ctx context.Context, podVM *trackedPodVM) (time.Duration, error) {
+	if mayHaveVM(podVM.PodVM) {
+		if err := r.setPhase(ctx, podVM, v1alpha1.VMDeleting, podVM.Status.Message); err != nil {
 			return 0, err
 		}
-		if pause, err := c.removeVM(ctx, record.PodVM); pause > 0 || err != nil {
-			return pause, err
+		if requeueAfter, err := r.deleteVM(ctx, podVM.PodVM); requeueAfter > 0 || err != nil {
+			return requeueAfter, err
 		}
 	}
-	if record.Status.Phase.Counts() {
-		if err := c.closeIntent(ctx, record.PodVM); err != nil {
+	if podVM.Status.Phase.Counts() {
+		if err := r.closeIntent(ctx, podVM.PodVM); err != nil {
 			return 0, err
 		}
 	}
-	if err := c.Live.Delete(ctx, c.secretOf(record.PodVM)); client.IgnoreNotFound(err) != nil {
+	if err := r.Live.Delete(ctx, r.secretOf(podVM.PodVM)); client.IgnoreNotFound(err) != nil {
 		return 0, err
 	}
-	if record.DeletionTimestamp == nil {
-		record.Status.Address = ""
-		return 0, c.enter(ctx, record, v1alpha1.VMFailed, record.Status.Message)
+	if podVM.DeletionTimestamp == nil {
+		podVM.Status.Address = ""
+		return 0, r.setPhase(ctx, podVM, v1alpha1.VMFailed, podVM.Status.Message)
 	}
-	if !controllerutil.RemoveFinalizer(record, v1alpha1.VMFinalizer) {
+	if !controllerutil.RemoveFinalizer(podVM, v1alpha1.VMFinalizer) {
 		return 0, nil
 	}
-	return c.PollInterval, client.IgnoreNotFound(c.patchFinalizers(ctx, record))
+	return r.PollInterval, client.IgnoreNotFound(r.patchFinalizers(ctx, podVM))
 }
 
-// mayHaveVM is false for a record whose every call to the cloud has surely made nothing.
-func mayHaveVM(record *v1alpha1.PodVM) bool {
-	return record.Status.Phase.Counts() && record.Status.UnsureUntil != nil
+// mayHaveVM is false if the cloud was never called for a PodVM, or refused every call.
+func mayHaveVM(podVM *v1alpha1.PodVM) bool {
+	return podVM.Status.Phase.Counts() && podVM.Status.UnsureUntil != nil
 }
 
-// removeVM returns no pause and no error when the VM is gone.
-func (c *Controller) removeVM(ctx context.Context, record *v1alpha1.PodVM) (time.Duration, error) {
-	// The doubt must have ended before the cloud is asked, not while it answers.
-	doubt, key := unsureFor(record), string(record.UID)
-	cloud, err := c.cloudOf(ctx, record)
-	if err == nil {
-		err = cloud.delete(ctx, key)
-	}
-	var vm provider.VM
-	if err == nil {
-		vm, _, err = cloud.get(ctx, record)
-	}
-	switch {
+// deleteVM returns zero and no error once the VM is gone.
+func (r *Reconciler) deleteVM(ctx context.Context, podVM *v1alpha1.PodVM) (requeueAfter time.Duration, err error) {
+	// "Not found" proves the deletion only if status.unsureUntil had passed before the call began.
+	unsureFor := r.unsureFor(podVM)
+	switch vm, err := r.deleteAndGet(ctx, podVM); {
 	case errors.Is(err, provider.ErrNotFound):
-		return min(max(doubt, 0), 10*c.PollInterval), nil
+		return min(unsureFor, 10*r.PollInterval), nil
 	case err != nil:
-		c.tell(record, corev1.EventTypeWarning, "VMDeleteFailed", "The VM could not be deleted yet, and keeps its slot: "+err.Error())
+		r.emitEvent(podVM, corev1.EventTypeWarning, "VMDeleteFailed", "The VM could not be deleted yet, and keeps its slot: "+err.Error())
 		return 0, err
 	case vm.State == provider.Gone:
 		return 0, nil
 	default:
-		return c.PollInterval, nil
+		return r.PollInterval, nil
 	}
+}
+
+func (r *Reconciler) deleteAndGet(ctx context.Context, podVM *v1alpha1.PodVM) (provider.VM, error) {
+	cloud, err := r.cloudOf(ctx, podVM)
+	if err != nil {
+		return provider.VM{}, err
+	}
+	if err := cloud.delete(ctx, string(podVM.UID)); err != nil {
+		return provider.VM{}, err
+	}
+	vm, _, err := cloud.get(ctx, podVM)
+	return vm, err
 }

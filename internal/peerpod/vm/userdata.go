@@ -21,107 +21,130 @@ import (
 
 const userDataKey = "user-data"
 
-func (c *Controller) secretOf(record *v1alpha1.PodVM) *corev1.Secret {
-	return &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: c.Clouds.SecretNamespace, Name: record.UserDataSecret()}}
+func (r *Reconciler) secretOf(podVM *v1alpha1.PodVM) *corev1.Secret {
+	return &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: r.Clouds.SecretNamespace, Name: podVM.UserDataSecret()}}
 }
 
-// userData keeps the document in a Secret, so that every attempt sends the same one.
-// One that is there already is used as it is.
-func (c *Controller) userData(ctx context.Context, record *v1alpha1.PodVM, pool *v1alpha1.VMPool) ([]byte, error) {
-	secret := c.secretOf(record)
-	err := c.Live.Get(ctx, client.ObjectKeyFromObject(secret), secret)
-	if apierrors.IsNotFound(err) {
-		if mayHaveVM(record) && record.Status.ServerCertificate != "" {
-			return nil, refusal("The VM's user data has been deleted, and the VM may have keys that cannot be made again.")
-		}
-		if secret.Data, err = c.compose(ctx, record, pool); err != nil {
+// ensureUserData returns the VM's user data. It stores it in a Secret first, so that
+// every attempt sends the same document. An existing Secret is used as it is.
+func (r *Reconciler) ensureUserData(ctx context.Context, podVM *v1alpha1.PodVM, pool *v1alpha1.VMPool) ([]byte, error) {
+	secret := r.secretOf(podVM)
+	switch err := r.Live.Get(ctx, client.ObjectKeyFromObject(secret), secret); {
+	case apierrors.IsNotFound(err):
+		if secret, err = r.createSecret(ctx, podVM, pool); err != nil {
 			return nil, err
 		}
-		secret.OwnerReferences = []metav1.OwnerReference{{
-			APIVersion: v1alpha1.GroupVersion.String(), Kind: v1alpha1.PodVMKind, Name: record.Name, UID: record.UID,
-		}}
-		secret.Immutable = new(true)
-		err = c.Live.Create(ctx, secret)
+	case err != nil:
+		return nil, fmt.Errorf("reading the user data: %w", err)
 	}
-	if err != nil {
-		return nil, fmt.Errorf("keeping the user data: %w", err)
-	}
-	record.Status.ServerCertificate = string(secret.Data[corev1.TLSCertKey])
+	podVM.Status.ServerCertificate = string(secret.Data[corev1.TLSCertKey])
 	return secret.Data[userDataKey], nil
 }
 
-// SecretDeleted keeps a deleted Secret for its record's next reconcile, and returns the request for that.
-func (c *Controller) SecretDeleted(_ context.Context, secret client.Object) []reconcile.Request {
-	name, isUserData := strings.CutPrefix(secret.GetName(), v1alpha1.UserDataSecretPrefix)
+func (r *Reconciler) createSecret(ctx context.Context, podVM *v1alpha1.PodVM, pool *v1alpha1.VMPool) (*corev1.Secret, error) {
+	if mayHaveVM(podVM) && podVM.Status.ServerCertificate != "" {
+		return nil, terminalError("The VM's user data has been deleted, and the VM may have keys that cannot be made again.")
+	}
+	data, err := r.buildUserData(ctx, podVM, pool)
+	if err != nil {
+		return nil, err
+	}
+	secret := r.secretOf(podVM)
+	secret.Data, secret.Immutable = data, new(true)
+	secret.OwnerReferences = []metav1.OwnerReference{{
+		APIVersion: v1alpha1.GroupVersion.String(), Kind: v1alpha1.PodVMKind, Name: podVM.Name, UID: podVM.UID,
+	}}
+	if err := r.Live.Create(ctx, secret); err != nil {
+		return nil, fmt.Errorf("storing the user data: %w", err)
+	}
+	return secret, nil
+}
+
+// rememberDeletedSecret keeps a deleted user data Secret for its PodVM's next reconcile, and returns that request.
+func (r *Reconciler) rememberDeletedSecret(_ context.Context, secret *corev1.Secret) []reconcile.Request {
+	name, isUserData := strings.CutPrefix(secret.Name, v1alpha1.UserDataSecretPrefix)
 	if !isUserData {
 		return nil
 	}
-	c.deletedSecrets.Store(name, secret)
+	r.deletedSecrets.Store(name, secret)
 	return []reconcile.Request{{NamespacedName: client.ObjectKey{Name: name}}}
 }
 
-// restoreUserData puts back a Secret that was deleted while its record is in use.
-func (c *Controller) restoreUserData(ctx context.Context, record *v1alpha1.PodVM) error {
-	kept, deleted := c.deletedSecrets.Load(record.Name)
+// restoreUserData recreates a Secret that was deleted while its PodVM is in use.
+func (r *Reconciler) restoreUserData(ctx context.Context, podVM *v1alpha1.PodVM) error {
+	kept, deleted := r.deletedSecrets.Load(podVM.Name)
 	if !deleted {
 		return nil
 	}
 	last := kept.(*corev1.Secret)
-	ofAnotherRecord := slices.ContainsFunc(last.OwnerReferences, func(owner metav1.OwnerReference) bool {
-		return owner.Kind == v1alpha1.PodVMKind && owner.UID != record.UID
+	ofAnotherPodVM := slices.ContainsFunc(last.OwnerReferences, func(owner metav1.OwnerReference) bool {
+		return owner.Kind == v1alpha1.PodVMKind && owner.UID != podVM.UID
 	})
-	if !ofAnotherRecord {
+	if !ofAnotherPodVM {
 		secret := last.DeepCopy()
 		secret.ResourceVersion = ""
-		if err := c.Live.Create(ctx, secret); client.IgnoreAlreadyExists(err) != nil {
+		if err := r.Live.Create(ctx, secret); client.IgnoreAlreadyExists(err) != nil {
 			return fmt.Errorf("restoring the user data: %w", err)
 		}
 	}
-	c.deletedSecrets.CompareAndDelete(record.Name, kept)
+	r.deletedSecrets.CompareAndDelete(podVM.Name, kept)
 	return nil
 }
 
-// compose takes from the agent only what the worker alone can know.
-func (c *Controller) compose(ctx context.Context, record *v1alpha1.PodVM, pool *v1alpha1.VMPool) (map[string][]byte, error) {
-	if record.Spec.Connection == nil {
+// buildUserData returns the Secret's data. It takes only the network and the client certificate from the agent.
+func (r *Reconciler) buildUserData(ctx context.Context, podVM *v1alpha1.PodVM, pool *v1alpha1.VMPool) (map[string][]byte, error) {
+	if podVM.Spec.Connection == nil {
 		return map[string][]byte{userDataKey: []byte("#cloud-config\n")}, nil
 	}
 	pod := &corev1.Pod{}
-	if err := c.Live.Get(ctx, podKey(record), pod); err != nil {
+	if err := r.Live.Get(ctx, podKey(podVM), pod); err != nil {
 		return nil, err
 	}
-	if pod.UID != record.Spec.Pod.UID {
-		return nil, refusal("The pod is gone.")
+	if pod.UID != podVM.Spec.Pod.UID {
+		return nil, terminalError("The pod is gone.")
 	}
-	secrets, secretsErr := c.pullSecrets(ctx, record, pod)
-	server, keyErr := guest.NewKeyPair(x509.ExtKeyUsageServerAuth)
-	if err := cmp.Or(secretsErr, keyErr); err != nil {
+	secrets, err := r.pullSecrets(ctx, podVM, pod)
+	if err != nil {
 		return nil, err
 	}
-	auth, unparsed, authErr := guest.Auth(secrets)
+	server, err := guest.NewKeyPair(x509.ExtKeyUsageServerAuth, r.Clock.Now())
+	if err != nil {
+		return nil, err
+	}
+	auth, unparsed, err := guest.Auth(secrets)
 	for _, name := range unparsed {
-		c.skipSecret(record, name, "it is not a Docker configuration")
+		r.warnSecretSkipped(podVM, name, "it is not a Docker configuration")
 	}
-	initdata, initdataErr := guest.Initdata(cmp.Or(pod.Annotations[guest.InitdataAnnotation], pool.Spec.Guest.Initdata),
-		record.Spec.Connection.InitdataSHA256)
+	if err != nil {
+		return nil, cannotConfigure(err)
+	}
+	encodedInitdata := cmp.Or(pod.Annotations[guest.InitdataAnnotation], pool.Spec.Guest.Initdata)
+	initdata, err := guest.Initdata(encodedInitdata, podVM.Spec.Connection.InitdataSHA256)
+	if err != nil {
+		return nil, cannotConfigure(err)
+	}
 	document, err := guest.Boot{
-		Pod:          record.Spec.Pod,
-		Connection:   *record.Spec.Connection,
+		Pod:          podVM.Spec.Pod,
+		Connection:   *podVM.Spec.Connection,
 		Server:       server,
 		Auth:         auth,
 		Initdata:     initdata,
 		ScratchSpace: pool.Spec.Guest.ScratchSpace,
 	}.UserData()
-	if err := cmp.Or(authErr, initdataErr, err); err != nil {
-		return nil, refusal(fmt.Sprintf("The VM cannot be configured: %v.", err))
+	if err != nil {
+		return nil, cannotConfigure(err)
 	}
 	return map[string][]byte{userDataKey: document, corev1.TLSCertKey: []byte(server.Certificate)}, nil
 }
 
-// pullSecrets returns the service account's, and then the pod's.
-func (c *Controller) pullSecrets(ctx context.Context, record *v1alpha1.PodVM, pod *corev1.Pod) (secrets []*corev1.Secret, err error) {
+func cannotConfigure(err error) error {
+	return terminalError(fmt.Sprintf("The VM cannot be configured: %v.", err))
+}
+
+// pullSecrets returns the service account's image pull secrets, and then the pod's.
+func (r *Reconciler) pullSecrets(ctx context.Context, podVM *v1alpha1.PodVM, pod *corev1.Pod) (secrets []*corev1.Secret, err error) {
 	account := &corev1.ServiceAccount{}
-	err = c.Live.Get(ctx, client.ObjectKey{Namespace: pod.Namespace, Name: poddefault.ServiceAccount(pod)}, account)
+	err = r.Live.Get(ctx, client.ObjectKey{Namespace: pod.Namespace, Name: poddefault.ServiceAccount(pod)}, account)
 	if client.IgnoreNotFound(err) != nil {
 		return nil, err
 	}
@@ -133,11 +156,11 @@ func (c *Controller) pullSecrets(ctx context.Context, record *v1alpha1.PodVM, po
 			continue
 		}
 		secret := &corev1.Secret{}
-		switch err := c.Live.Get(ctx, client.ObjectKey{Namespace: pod.Namespace, Name: ref.Name}, secret); {
+		switch err := r.Live.Get(ctx, client.ObjectKey{Namespace: pod.Namespace, Name: ref.Name}, secret); {
 		case apierrors.IsNotFound(err):
-			c.skipSecret(record, ref.Name, "there is no such Secret")
+			r.warnSecretSkipped(podVM, ref.Name, "there is no such Secret")
 		case apierrors.IsForbidden(err):
-			c.skipSecret(record, ref.Name, "the namespace is not in Narthex's agent.pullSecretNamespaces")
+			r.warnSecretSkipped(podVM, ref.Name, "the namespace is not in Narthex's agent.pullSecretNamespaces")
 		case err != nil:
 			return nil, err
 		default:
@@ -147,7 +170,7 @@ func (c *Controller) pullSecrets(ctx context.Context, record *v1alpha1.PodVM, po
 	return secrets, nil
 }
 
-func (c *Controller) skipSecret(record *v1alpha1.PodVM, name, why string) {
-	c.tell(record, corev1.EventTypeWarning, "PullSecretSkipped",
+func (r *Reconciler) warnSecretSkipped(podVM *v1alpha1.PodVM, name, why string) {
+	r.emitEvent(podVM, corev1.EventTypeWarning, "PullSecretSkipped",
 		fmt.Sprintf("The VM does not get the pull secret %.100s, because %s.", name, why))
 }

@@ -24,7 +24,7 @@ rules:
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
     resourceNames: [narthex]
-    verbs: [get]
+    verbs: [list, watch]
   - {apiGroups: [confidentialcontainers.org], resources: [peerpods], verbs: [list, watch]}
   - {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}
 ---

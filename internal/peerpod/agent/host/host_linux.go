@@ -22,12 +22,12 @@ func Do(work func() error) error {
 	go func() {
 		runtime.LockOSThread() // never unlocked, so that the thread ends with the goroutine
 		if unix.Gettid() == os.Getpid() {
-			// The main thread cannot end, and would go on standing for the process in /proc.
+			// The main thread cannot exit, and /proc would show its namespaces as the process's. So use another.
 			done <- Do(work)
 			runtime.UnlockOSThread()
 			return
 		}
-		if err := enter(); err != nil {
+		if err := enterNamespaces(); err != nil {
 			done <- fmt.Errorf("entering the worker's namespaces, which needs hostPID and privileges: %w", err)
 			return
 		}
@@ -36,8 +36,8 @@ func Do(work func() error) error {
 	return <-done
 }
 
-func enter() error {
-	// A thread that shares its root folder with others may not change mount namespace.
+func enterNamespaces() error {
+	// A thread that shares its root directory with others may not change mount namespace.
 	if err := unix.Unshare(unix.CLONE_FS); err != nil {
 		return err
 	}
@@ -46,15 +46,17 @@ func enter() error {
 		if err != nil {
 			return err
 		}
-		if err := errors.Join(unix.Setns(int(namespace.Fd()), 0), namespace.Close()); err != nil {
+		err = unix.Setns(int(namespace.Fd()), 0)
+		_ = namespace.Close() // it was opened only for reading
+		if err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// Adopt moves a process to a cgroup of its own. A container's end kills all that is in its cgroups.
-func Adopt(pid int) error {
+// MoveToRelayCgroup moves a process out of the agent's cgroups, so that it is not killed when the agent's container stops.
+func MoveToRelayCgroup(pid int) error {
 	return Do(func() error {
 		hierarchies, _ := filepath.Glob(cgroupRoot + "/cgroup.procs") // the patterns are well formed
 		if len(hierarchies) == 0 {
@@ -64,7 +66,7 @@ func Adopt(pid int) error {
 			return errors.New("the worker has no cgroups at " + cgroupRoot)
 		}
 		for _, procs := range hierarchies {
-			if err := join(filepath.Dir(procs), pid); err != nil {
+			if err := joinCgroup(filepath.Dir(procs), pid); err != nil {
 				return fmt.Errorf("moving the relay out of the agent's cgroup: %w", err)
 			}
 		}
@@ -72,7 +74,7 @@ func Adopt(pid int) error {
 	})
 }
 
-func join(hierarchy string, pid int) error {
+func joinCgroup(hierarchy string, pid int) error {
 	cgroup := filepath.Join(hierarchy, cgroupName)
 	if err := os.Mkdir(cgroup, 0o755); err != nil && !errors.Is(err, fs.ErrExist) {
 		return err

@@ -11,15 +11,15 @@ import (
 
 // A ttrpc frame has the body's length, a stream id, a type and flags, and then the body.
 const (
-	headerSize, typeAt = 10, 8
-	mostBody           = 4 << 20
-	requestType        = 1
-	// namesSize is enough of a request for its service and method, which encoders put first.
+	headerSize, typeOffset = 10, 8
+	maxBodySize            = 4 << 20
+	requestType            = 1
+	// namesSize covers a request's service and method names, which encoders put first.
 	namesSize  = 128
 	bufferSize = 256 << 10
 )
 
-// The fields on the way from a request to a container's annotations.
+// The protobuf field numbers on the path from a request to a container's annotations.
 const (
 	serviceField, methodField, payloadField = 1, 2, 3
 	specField, annotationsField             = 6, 7
@@ -37,7 +37,7 @@ func forward(to io.Writer, from io.Reader) error {
 		if err := forwardFrame(out, in); err != nil {
 			return err
 		}
-		// The next frame may be long in coming, or in coming whole.
+		// Flush unless the whole next frame is buffered, because its remainder may take long to arrive.
 		next, _ := in.Peek(min(in.Buffered(), headerSize))
 		if len(next) < headerSize || in.Buffered() < headerSize+int(binary.BigEndian.Uint32(next)) {
 			if err := out.Flush(); err != nil {
@@ -52,9 +52,9 @@ func forwardFrame(out *bufio.Writer, in *bufio.Reader) error {
 	if err != nil {
 		return err
 	}
-	size, isRequest := int(binary.BigEndian.Uint32(header)), header[typeAt] == requestType
-	if size > mostBody {
-		return fmt.Errorf("a frame has %d bytes, and the limit is %d", size, mostBody)
+	size, isRequest := int(binary.BigEndian.Uint32(header)), header[typeOffset] == requestType
+	if size > maxBodySize {
+		return fmt.Errorf("a frame has %d bytes, and the limit is %d", size, maxBodySize)
 	}
 	start, err := in.Peek(headerSize + min(size, namesSize))
 	if err != nil {
@@ -74,7 +74,7 @@ func forwardFrame(out *bufio.Writer, in *bufio.Reader) error {
 	return err
 }
 
-// withGPUs has the guest give a container the VM's GPUs, if its pod has asked for any.
+// withGPUs adds the annotation that gives a container the VM's GPUs, if its pod has requested any.
 func withGPUs(request wire.Message) wire.Message {
 	if request.Text(serviceField) != agentService || request.Text(methodField) != createContainer {
 		return request

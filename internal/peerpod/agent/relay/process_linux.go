@@ -1,7 +1,6 @@
 package relay
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -20,20 +19,20 @@ import (
 )
 
 const (
-	// nobody is enough: a relay is handed its socket, and opens no file.
-	nobody     = 65534
+	// nobodyUID is the user that a relay runs as. It inherits its socket, and opens no file.
+	nobodyUID  = 65534
 	listenerFD = 3
 )
 
-// Process names a relay, and no later process that gets its id.
+// Process identifies a relay. The start time tells it from a later process with the same PID.
 type Process struct {
 	PID       int    `json:"pid"`
 	StartTime uint64 `json:"startTime"`
 }
 
 // Start runs a relay on a new socket, outside this process's container, and returns once it
-// serves. remember is called first: a relay that it has not been told of ends by itself.
-func Start(target Target, socket string, log *os.File, remember func(Process) error) error {
+// serves. The relay gets its keys only after save has succeeded, and exits without them.
+func Start(target Target, socket string, log *os.File, save func(Process) error) error {
 	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: socket})
 	if err != nil {
 		return err
@@ -46,18 +45,21 @@ func Start(target Target, socket string, log *os.File, remember func(Process) er
 	}
 	defer file.Close()
 	cmd := &exec.Cmd{
-		// The link holds even where the image's files cannot be seen, or are gone.
+		// This link works in the worker's mount namespace, where the image's files are not visible.
 		Path:        "/proc/self/exe",
 		Args:        []string{"narthex", Command},
 		Env:         []string{"GOMAXPROCS=2"},
 		Dir:         "/",
 		Stderr:      log,
 		ExtraFiles:  []*os.File{file},
-		SysProcAttr: &syscall.SysProcAttr{Setsid: true, Credential: &syscall.Credential{Uid: nobody, Gid: nobody}},
+		SysProcAttr: &syscall.SysProcAttr{Setsid: true, Credential: &syscall.Credential{Uid: nobodyUID, Gid: nobodyUID}},
 	}
-	keys, keysErr := cmd.StdinPipe()
-	serving, servingErr := cmd.StdoutPipe()
-	if err := cmp.Or(keysErr, servingErr); err != nil {
+	keys, err := cmd.StdinPipe()
+	if err != nil {
+		return err
+	}
+	serving, err := cmd.StdoutPipe()
+	if err != nil {
 		return err
 	}
 	if err := host.Do(cmd.Start); err != nil {
@@ -66,15 +68,19 @@ func Start(target Target, socket string, log *os.File, remember func(Process) er
 	defer func() { go cmd.Wait() }() //nolint:errcheck // it only reaps the process
 	defer keys.Close()
 	process, err := identify(cmd.Process.Pid)
-	if err == nil {
-		err = cmp.Or(host.Adopt(process.PID), remember(process))
+	if err != nil {
+		return err
 	}
-	if err == nil {
-		err = json.NewEncoder(keys).Encode(target)
+	if err := host.MoveToRelayCgroup(process.PID); err != nil {
+		return err
 	}
-	if err == nil {
-		_, err = serving.Read(make([]byte, 1))
+	if err := save(process); err != nil {
+		return err
 	}
+	if err := json.NewEncoder(keys).Encode(target); err != nil {
+		return err
+	}
+	_, err = serving.Read(make([]byte, 1))
 	return err
 }
 
@@ -82,16 +88,16 @@ func Start(target Target, socket string, log *os.File, remember func(Process) er
 func Main(ctx context.Context, in io.Reader, out io.Writer, log *slog.Logger) error {
 	var target Target
 	listener, err := net.FileListener(os.NewFile(listenerFD, "listener"))
-	if err == nil {
-		err = json.NewDecoder(in).Decode(&target)
-	}
-	if err == nil {
-		_, err = fmt.Fprintln(out)
-	}
 	if err != nil {
 		return fmt.Errorf("only the agent can start a relay: %w", err)
 	}
-	debug.FreeOSMemory() // what the rest of the program needed to initialise
+	if err := json.NewDecoder(in).Decode(&target); err != nil {
+		return fmt.Errorf("only the agent can start a relay: %w", err)
+	}
+	if _, err := fmt.Fprintln(out); err != nil {
+		return fmt.Errorf("telling the agent that the relay is serving: %w", err)
+	}
+	debug.FreeOSMemory() // return the garbage of package initialisation, since a worker runs one relay for each pod
 	return target.Serve(ctx, listener, log)
 }
 
@@ -101,21 +107,24 @@ func identify(pid int) (Process, error) {
 		return Process{}, err
 	}
 	stat, err := process.Stat()
-	if stat.State == "Z" {
-		err = os.ErrNotExist
+	if err != nil {
+		return Process{}, err
 	}
-	return Process{PID: pid, StartTime: stat.Starttime}, err
+	if stat.State == "Z" { // a zombie has exited
+		return Process{}, os.ErrNotExist
+	}
+	return Process{PID: pid, StartTime: stat.Starttime}, nil
 }
 
-// Ended is true only if the relay is surely gone.
+// Ended reports whether the relay has exited. If it cannot tell, it reports false.
 func (p Process) Ended() bool {
-	now, err := identify(p.PID)
-	return errors.Is(err, os.ErrNotExist) || err == nil && now != p
+	current, err := identify(p.PID)
+	return errors.Is(err, os.ErrNotExist) || err == nil && current != p
 }
 
 // Kill ends the relay, if it still runs.
 func (p Process) Kill() error {
-	// The handle is taken first, and pins the process that is then checked.
+	// The handle is taken before the check, so that the PID cannot be reused between the check and the kill.
 	handle, err := os.FindProcess(p.PID)
 	if err != nil {
 		return err

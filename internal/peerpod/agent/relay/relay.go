@@ -1,4 +1,4 @@
-// Package relay joins one sandbox's shim to the Kata agent in its VM. The shim never
+// Package relay connects one sandbox's shim to the Kata agent in its VM. The shim never
 // reconnects, so each relay is a process of its own that outlives the node's agent.
 package relay
 
@@ -19,22 +19,22 @@ const Command = "relay"
 
 const dialTimeout = 10 * time.Second
 
-// Target is one VM's forwarder, and the keys to it.
+// Target is one VM's forwarder, and the keys to connect to it.
 type Target struct {
 	Address           string
 	Client            guest.KeyPair
 	ServerCertificate string
 }
 
-// Dial connects to the VM, giving TCP so long to answer, and returns once the handshake is complete.
-func (t Target) Dial(ctx context.Context, patience time.Duration) (net.Conn, error) {
+// Dial connects to the VM and completes the TLS handshake. connectTimeout limits only the TCP connection.
+func (t Target) Dial(ctx context.Context, connectTimeout time.Duration) (net.Conn, error) {
 	config, err := t.Client.ClientConfig(t.ServerCertificate)
 	if err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, patience+dialTimeout)
+	ctx, cancel := context.WithTimeout(ctx, connectTimeout+dialTimeout)
 	defer cancel()
-	plain, err := (&net.Dialer{Timeout: patience}).DialContext(ctx, "tcp", t.Address)
+	plain, err := (&net.Dialer{Timeout: connectTimeout}).DialContext(ctx, "tcp", t.Address)
 	if err != nil {
 		return nil, err
 	}
@@ -45,7 +45,7 @@ func (t Target) Dial(ctx context.Context, patience time.Duration) (net.Conn, err
 	return conn, nil
 }
 
-// Serve gives each of listener's connections one of its own to the VM, until ctx ends.
+// Serve proxies each of listener's connections to the VM, until ctx ends.
 func (t Target) Serve(ctx context.Context, listener net.Listener, log *slog.Logger) error {
 	defer context.AfterFunc(ctx, func() { _ = listener.Close() })()
 	for {
@@ -54,26 +54,26 @@ func (t Target) Serve(ctx context.Context, listener net.Listener, log *slog.Logg
 			return errors.Join(ctx.Err(), err)
 		}
 		go func() {
-			if err := t.join(ctx, shim); err != nil && !errors.Is(err, io.EOF) {
+			if err := t.proxy(ctx, shim); err != nil && !errors.Is(err, io.EOF) {
 				log.Warn("a connection has ended", "error", err)
 			}
 		}()
 	}
 }
 
-// join ends both connections when either ends, so that the shim learns of a lost VM.
-func (t Target) join(ctx context.Context, shim net.Conn) error {
+// proxy closes both connections when either ends, so that the shim notices a lost VM.
+func (t Target) proxy(ctx context.Context, shim net.Conn) error {
 	defer shim.Close()
 	vm, err := t.Dial(ctx, dialTimeout)
 	if err != nil {
 		return err
 	}
 	defer vm.Close()
-	ended := make(chan error, 2)
-	go func() { ended <- forward(vm, shim) }()
+	errs := make(chan error, 2)
+	go func() { errs <- forward(vm, shim) }()
 	go func() {
 		_, err := io.Copy(shim, vm)
-		ended <- err
+		errs <- err
 	}()
-	return <-ended
+	return <-errs
 }

@@ -1,7 +1,6 @@
 package tunnel
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -13,9 +12,9 @@ import (
 	"github.com/narthex-dev/narthex/api/v1alpha1"
 )
 
-const everywhere = "0.0.0.0/0"
+const defaultDestination = "0.0.0.0/0"
 
-// The only words that the VM accepts.
+// The VM's forwarder accepts only these names.
 var (
 	protocols = map[netlink.RouteProtocol]string{
 		unix.RTPROT_STATIC: "static", unix.RTPROT_BOOT: "boot", unix.RTPROT_DHCP: "dhcp", unix.RTPROT_KERNEL: "kernel",
@@ -40,41 +39,53 @@ func WorkerAddress(name string) (string, error) {
 		return "", fmt.Errorf("finding the worker's end of the tunnel, which agent.tunnelInterface can name: %w", err)
 	}
 	addresses, err := worker.AddrList(link, netlink.FAMILY_V4)
+	if err != nil && len(addresses) == 0 { // an interrupted dump returns an error along with its results
+		return "", err
+	}
 	if len(addresses) == 0 {
-		return "", cmp.Or(err, fmt.Errorf("the worker's interface %s has no IPv4 address", link.Attrs().Name))
+		return "", fmt.Errorf("the worker's interface %s has no IPv4 address", link.Attrs().Name)
 	}
 	return addresses[0].IPNet.String(), nil
 }
 
 func destination(route netlink.Route) string {
 	if route.Dst == nil {
-		return everywhere
+		return defaultDestination
 	}
 	return route.Dst.String()
 }
 
-// defaultLink goes by the first default route. The kernel lists them by metric.
+// defaultLink returns the link of the first default route. The kernel lists routes in the order of their metrics.
 func defaultLink(handle *netlink.Handle) (netlink.Link, error) {
 	routes, err := handle.RouteList(nil, netlink.FAMILY_V4)
 	for _, route := range routes {
-		if destination(route) == everywhere && route.LinkIndex != 0 {
+		if destination(route) == defaultDestination && route.LinkIndex != 0 {
 			return handle.LinkByIndex(route.LinkIndex)
 		}
 	}
-	return nil, cmp.Or(err, errors.New("there is no IPv4 default route"))
+	if err != nil { // checked last, because an interrupted dump returns an error along with its results
+		return nil, err
+	}
+	return nil, errors.New("there is no IPv4 default route")
 }
 
-// Inspect returns the pod's side of a network.
+// Inspect returns the network configuration in the pod's namespace.
 func (n Namespace) Inspect() (network v1alpha1.PodNetwork, err error) {
-	err = n.within(func(inside *netlink.Handle, _ netns.NsHandle) error {
+	err = n.withHandle(func(inside *netlink.Handle, _ netns.NsHandle) error {
 		link, err := defaultLink(inside)
 		if err != nil {
 			return err
 		}
-		addresses, addressErr := inside.AddrList(link, netlink.FAMILY_V4)
-		routes, routeErr := inside.RouteList(link, netlink.FAMILY_V4)
-		neighbors, neighborErr := inside.NeighList(link.Attrs().Index, netlink.FAMILY_V4)
-		if err := cmp.Or(addressErr, routeErr, neighborErr); err != nil {
+		addresses, err := inside.AddrList(link, netlink.FAMILY_V4)
+		if err != nil {
+			return err
+		}
+		routes, err := inside.RouteList(link, netlink.FAMILY_V4)
+		if err != nil {
+			return err
+		}
+		neighbors, err := inside.NeighList(link.Attrs().Index, netlink.FAMILY_V4)
+		if err != nil {
 			return err
 		}
 		if len(addresses) != 1 {
@@ -85,7 +96,7 @@ func (n Namespace) Inspect() (network v1alpha1.PodNetwork, err error) {
 			Address:   addresses[0].IPNet.String(),
 			MAC:       link.Attrs().HardwareAddr.String(),
 			MTU:       int32(link.Attrs().MTU),
-			Routes:    portable(routes),
+			Routes:    routesForVM(routes),
 		}
 		for _, each := range neighbors {
 			if each.State&netlink.NUD_PERMANENT != 0 {
@@ -101,8 +112,8 @@ func (n Namespace) Inspect() (network v1alpha1.PodNetwork, err error) {
 	return network, err
 }
 
-// portable keeps the best route to each destination. The VM knows no metrics, and a duplicate stops it.
-func portable(routes []netlink.Route) (kept []v1alpha1.PodRoute) {
+// routesForVM keeps the best route to each destination. The forwarder has no route metrics, and fails on a duplicate.
+func routesForVM(routes []netlink.Route) (kept []v1alpha1.PodRoute) {
 	for _, r := range routes {
 		route := v1alpha1.PodRoute{Destination: destination(r), Protocol: protocols[r.Protocol], Scope: scopes[r.Scope]}
 		if r.Gw != nil {

@@ -1,4 +1,4 @@
-// Package tunnel turns a pod's network namespace on the worker into a wire to its VM.
+// Package tunnel connects a pod's network namespace on the worker to its VM over VXLAN.
 package tunnel
 
 import (
@@ -14,15 +14,15 @@ import (
 	"github.com/narthex-dev/narthex/internal/peerpod/agent/host"
 )
 
-var errGone = errors.New("there is no such network namespace")
+var errNoNamespace = errors.New("there is no such network namespace")
 
-// Namespace names a pod's network namespace, and no later one at its path.
+// Namespace identifies a pod's network namespace. The inode tells it from a later namespace at the same path.
 type Namespace struct {
 	Path  string `json:"path"`
 	Inode uint64 `json:"inode"`
 }
 
-// Find refuses the worker's own namespace, whose traffic the tunnel would take.
+// Find returns the namespace at path. It refuses the worker's own, because the tunnel would take the worker's traffic.
 func Find(path string) (Namespace, error) {
 	handle, inode, err := open(path)
 	if err != nil {
@@ -30,19 +30,22 @@ func Find(path string) (Namespace, error) {
 	}
 	defer handle.Close()
 	var own unix.Stat_t
-	if err := unix.Stat("/proc/self/ns/net", &own); err != nil || own.Ino == inode {
-		return Namespace{}, errors.Join(errors.New("a peer pod cannot share its worker's network"), err)
+	if err := unix.Stat("/proc/self/ns/net", &own); err != nil {
+		return Namespace{}, fmt.Errorf("finding the worker's network namespace: %w", err)
+	}
+	if own.Ino == inode {
+		return Namespace{}, errors.New("a peer pod cannot share its worker's network")
 	}
 	return Namespace{Path: path, Inode: inode}, nil
 }
 
-// open looks before it opens, since opening a device or a pipe has effects.
+// open checks the file system type first, because opening a device or a pipe has side effects.
 func open(path string) (handle netns.NsHandle, inode uint64, err error) {
 	err = host.Do(func() (err error) {
 		var system unix.Statfs_t
 		switch err := unix.Statfs(path, &system); {
 		case !filepath.IsAbs(path) || errors.Is(err, fs.ErrNotExist) || err == nil && system.Type != unix.NSFS_MAGIC:
-			return errGone
+			return errNoNamespace
 		case err != nil:
 			return err
 		}
@@ -55,19 +58,19 @@ func open(path string) (handle netns.NsHandle, inode uint64, err error) {
 	var stat unix.Stat_t
 	if kind, err := unix.IoctlRetInt(int(handle), unix.NS_GET_NSTYPE); err != nil || kind != unix.CLONE_NEWNET ||
 		unix.Fstat(int(handle), &stat) != nil {
-		return netns.None(), 0, errors.Join(errGone, handle.Close())
+		return netns.None(), 0, errors.Join(errNoNamespace, handle.Close())
 	}
 	return handle, stat.Ino, nil
 }
 
-func (n Namespace) within(work func(inside *netlink.Handle, handle netns.NsHandle) error) error {
+func (n Namespace) withHandle(work func(inside *netlink.Handle, handle netns.NsHandle) error) error {
 	handle, inode, err := open(n.Path)
 	if err != nil {
 		return err
 	}
 	defer handle.Close()
 	if inode != n.Inode {
-		return errGone
+		return errNoNamespace
 	}
 	inside, err := netlink.NewHandleAt(handle, unix.NETLINK_ROUTE)
 	if err != nil {
@@ -77,7 +80,7 @@ func (n Namespace) within(work func(inside *netlink.Handle, handle netns.NsHandl
 	return work(inside, handle)
 }
 
-// Gone is true only if the namespace has surely been removed.
+// Gone reports whether the namespace has been removed. If it cannot tell, it reports false.
 func (n Namespace) Gone() bool {
-	return errors.Is(n.within(func(*netlink.Handle, netns.NsHandle) error { return nil }), errGone)
+	return errors.Is(n.withHandle(func(*netlink.Handle, netns.NsHandle) error { return nil }), errNoNamespace)
 }

@@ -1,7 +1,6 @@
 package tunnel
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -16,29 +15,38 @@ import (
 // linkName must be free on the worker too: older kernels look for it there.
 const linkName = "narthex-vxlan"
 
-// Tunnel is all that is needed to build one, and to remove it without reading anything back.
+// Tunnel describes one VXLAN tunnel fully enough to build it, and to remove it after a restart.
 type Tunnel struct {
 	Namespace Namespace           `json:"namespace"`
 	Network   v1alpha1.PodNetwork `json:"network"`
 }
 
-// Build sends all that reaches the pod's interface to the VM at peer, and all that comes back out of it.
+// Build redirects traffic between the pod's interface and the VM at peer, in both directions.
 func (t Tunnel) Build(peer netip.Addr) error {
-	return t.Namespace.within(func(inside *netlink.Handle, handle netns.NsHandle) error {
-		// Asked for from the worker's namespace, the device keeps its UDP socket there. Made in the
-		// pod's in the same step, it cannot be left behind.
+	return t.Namespace.withHandle(func(inside *netlink.Handle, handle netns.NsHandle) error {
+		// The request is made from the worker's namespace, so the device's UDP socket stays there.
+		// The device is created directly in the pod's namespace, so a crash cannot leave it on the worker.
 		if err := netlink.LinkAdd(&netlink.Vxlan{
 			LinkAttrs: netlink.LinkAttrs{Name: linkName, Namespace: netlink.NsFd(handle), TxQLen: -1},
 			VxlanId:   int(t.Network.TunnelID), Group: peer.AsSlice(), Port: int(t.Network.TunnelPort),
 		}); err != nil {
 			return fmt.Errorf("making the VXLAN device: %w", err)
 		}
-		pod, podErr := inside.LinkByName(t.Network.Interface)
-		vxlan, vxlanErr := inside.LinkByName(linkName)
-		if err := cmp.Or(podErr, vxlanErr); err != nil {
+		pod, err := inside.LinkByName(t.Network.Interface)
+		if err != nil {
 			return err
 		}
-		return cmp.Or(inside.LinkSetUp(vxlan), redirect(inside, vxlan, pod), redirect(inside, pod, vxlan))
+		vxlan, err := inside.LinkByName(linkName)
+		if err != nil {
+			return err
+		}
+		if err := inside.LinkSetUp(vxlan); err != nil {
+			return err
+		}
+		if err := redirect(inside, vxlan, pod); err != nil {
+			return err
+		}
+		return redirect(inside, pod, vxlan)
 	})
 }
 
@@ -52,22 +60,21 @@ func ingress(link netlink.Link) *netlink.Ingress {
 
 func redirect(inside *netlink.Handle, from, to netlink.Link) error {
 	qdisc := ingress(from)
-	err := inside.QdiscAdd(qdisc)
-	if err == nil {
-		err = inside.FilterAdd(&netlink.U32{
-			FilterAttrs: netlink.FilterAttrs{LinkIndex: qdisc.LinkIndex, Parent: qdisc.Handle, Protocol: unix.ETH_P_ALL},
-			Actions:     []netlink.Action{netlink.NewMirredAction(to.Attrs().Index)},
-		})
+	if err := inside.QdiscAdd(qdisc); err != nil {
+		return fmt.Errorf("adding an ingress qdisc to %s: %w", from.Attrs().Name, err)
 	}
-	if err != nil {
+	if err := inside.FilterAdd(&netlink.U32{
+		FilterAttrs: netlink.FilterAttrs{LinkIndex: qdisc.LinkIndex, Parent: qdisc.Handle, Protocol: unix.ETH_P_ALL},
+		Actions:     []netlink.Action{netlink.NewMirredAction(to.Attrs().Index)},
+	}); err != nil {
 		return fmt.Errorf("redirecting the traffic of %s: %w", from.Attrs().Name, err)
 	}
 	return nil
 }
 
-// Remove undoes Build and Untrack, or any part of them. A namespace takes its devices with it.
+// Remove undoes Build and DisableConntrack, or any part of them. If the namespace is gone, so are its devices.
 func (t Tunnel) Remove() error {
-	err := t.Namespace.within(func(inside *netlink.Handle, _ netns.NsHandle) error {
+	err := t.Namespace.withHandle(func(inside *netlink.Handle, _ netns.NsHandle) error {
 		link, err := inside.LinkByName(linkName)
 		if err != nil && !errors.As(err, &netlink.LinkNotFoundError{}) {
 			return err
@@ -75,7 +82,7 @@ func (t Tunnel) Remove() error {
 		if vxlan, ok := link.(*netlink.Vxlan); !ok || vxlan.VxlanId != int(t.Network.TunnelID) {
 			return nil // it was never built, or is another sandbox's
 		}
-		// The device goes last, as the sign that there is something to remove.
+		// The device is deleted last, because a retry looks for it to see whether anything is left.
 		if pod, err := inside.LinkByName(t.Network.Interface); err == nil {
 			if err := inside.QdiscDel(ingress(pod)); err != nil && !errors.Is(err, unix.ENOENT) && !errors.Is(err, unix.EINVAL) {
 				return err
@@ -83,8 +90,8 @@ func (t Tunnel) Remove() error {
 		}
 		return inside.LinkDel(link)
 	})
-	if errors.Is(err, errGone) {
-		err = nil
+	if err != nil && !errors.Is(err, errNoNamespace) {
+		return err
 	}
-	return errors.Join(err, t.track())
+	return t.enableConntrack()
 }

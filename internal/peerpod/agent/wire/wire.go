@@ -29,7 +29,7 @@ func (m Message) Proto() *emptypb.Empty {
 type field struct {
 	number protowire.Number
 	kind   protowire.Type
-	// value is encoded, and whole has the tag too.
+	// value is the encoded value, and whole is the tag followed by it.
 	value, whole []byte
 }
 
@@ -100,7 +100,7 @@ func (m Message) WithEntry(number protowire.Number, key, value string) Message {
 	return m.With(number, string(Message{}.With(1, key).With(2, value)))
 }
 
-// Edit returns a copy of m with change applied to a message field. Every other byte stays.
+// Edit returns a copy of m with change applied to a message field. All other bytes are unchanged.
 func (m Message) Edit(number protowire.Number, change func(Message) Message) (edited Message) {
 	read := 0
 	for f := range m.fields() {

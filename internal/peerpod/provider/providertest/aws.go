@@ -8,8 +8,8 @@ import (
 	"github.com/narthex-dev/narthex/internal/peerpod/providers/aws"
 )
 
-// AWS returns the subject for an EC2 API at endpoint, less the two functions. It has
-// its own credentials, so the SDK looks for no others.
+// AWS returns the subject for an EC2 API at endpoint, without UserData and Leftovers.
+// It has its own credentials, so the SDK looks for no others.
 func AWS(endpoint, image, subnet string) Subject {
 	return Subject{
 		New: aws.New, Shape: v1alpha1.VMShape{InstanceType: "m6a.large"}, MissingImage: "ami-00000000",

@@ -21,9 +21,9 @@ type Subject struct {
 	Shape    v1alpha1.VMShape
 	// MissingImage is well formed, and not in the cloud.
 	MissingImage string
-	// UserData returns the user data that a running VM got, by a way of the test's own.
+	// UserData returns the user data that a running VM got, without using the provider.
 	UserData func(t *testing.T, vm provider.VM) string
-	// Leftovers returns everything that the cloud holds for VMs, likewise.
+	// Leftovers returns everything that the cloud holds for VMs, also without using the provider.
 	Leftovers func(t *testing.T) []string
 }
 
@@ -36,7 +36,7 @@ func (s Subject) ForCluster(t *testing.T, cluster string) provider.Provider {
 	return p
 }
 
-// Request returns one with a new key, and with text that must stay text.
+// Request returns a request with a new key, and with characters that the provider must escape.
 func (s Subject) Request() provider.Request {
 	key := string(uuid.NewUUID())
 	return provider.Request{Key: key, Pod: `team/<pod>&"'`, Shape: s.Shape, UserData: []byte("#cloud-config\n# <é> & " + key + "\n")}
@@ -44,7 +44,7 @@ func (s Subject) Request() provider.Request {
 
 // Run runs the suite.
 func (s Subject) Run(t *testing.T) {
-	ours, theirs := s.ForCluster(t, string(uuid.NewUUID())), s.ForCluster(t, string(uuid.NewUUID()))
+	ours, otherCluster := s.ForCluster(t, string(uuid.NewUUID())), s.ForCluster(t, string(uuid.NewUUID()))
 	harness.Must(t, ours.Check(t.Context()))
 
 	t.Run("a VM that never existed", func(t *testing.T) {
@@ -53,18 +53,18 @@ func (s Subject) Run(t *testing.T) {
 		}
 		harness.Must(t, ours.Delete(t.Context(), s.Request().Key))
 	})
-	t.Run("a whole life", func(t *testing.T) {
+	t.Run("create, list and delete", func(t *testing.T) {
 		r := s.Request()
 		first, err := ours.Create(t.Context(), r)
 		harness.Must(t, err)
 		if again, err := ours.Create(t.Context(), r); err != nil || again.ID != first.ID || again.State != provider.Active {
 			t.Errorf("creating again gave %+v and %v, after %+v", again, err, first)
 		}
-		harness.Must(t, theirs.Delete(t.Context(), r.Key))
+		harness.Must(t, otherCluster.Delete(t.Context(), r.Key))
 		s.WantBoot(t, ours, r)
 		wantListed(t, ours, provider.ListedVM{Key: r.Key, ID: first.ID, Pod: r.Pod, Shape: r.Shape})
-		wantListed(t, theirs)
-		if _, err := theirs.Get(t.Context(), r.Key); !errors.Is(err, provider.ErrNotFound) {
+		wantListed(t, otherCluster)
+		if _, err := otherCluster.Get(t.Context(), r.Key); !errors.Is(err, provider.ErrNotFound) {
 			t.Errorf("another cluster got %v", err)
 		}
 		s.Remove(t, ours, r.Key)

@@ -27,6 +27,8 @@ const (
 	recordTag  = "narthex.dev/record"
 	nameTag    = "Name"
 
+	anyKey = "*"
+
 	pageSize                  = 200
 	defaultConsistencySeconds = 300
 )
@@ -56,7 +58,7 @@ func New(ctx context.Context, s provider.Settings) (provider.Provider, error) {
 			value("AWS_SESSION_TOKEN"))
 	}
 	c.client = ec2.NewFromConfig(settings, func(o *ec2.Options) {
-		// After a retry in here, a refusal would no longer prove that nothing was made.
+		// If the SDK retried, an error from the last attempt would not prove that no instance was created.
 		o.Retryer = aws.NopRetryer{}
 		o.HTTPClient = plainBodies{o.HTTPClient}
 		if c.Endpoint != "" {
@@ -70,8 +72,8 @@ func (c *cloud) Lag() time.Duration {
 	return time.Duration(cmp.Or(c.ConsistencySeconds, defaultConsistencySeconds)) * time.Second
 }
 
-// Identity is the account if the credentials name it, and else a digest of their key's id. Asking STS
-// would need a route to it.
+// Identity is the account if the credentials name it, and otherwise a digest of their
+// access key id. It does not ask STS, which the cluster may not be able to reach.
 func (c *cloud) Identity(ctx context.Context) (string, error) {
 	found, err := c.client.Options().Credentials.Retrieve(ctx)
 	if err != nil {
@@ -80,15 +82,16 @@ func (c *cloud) Identity(ctx context.Context) (string, error) {
 	return cmp.Or(found.AccountID, fmt.Sprintf("key-%.8x", sha256.Sum256([]byte(found.AccessKeyID)))), nil
 }
 
-func codeOf(err error) string {
-	if answer, ok := errors.AsType[smithy.APIError](err); ok {
-		return answer.ErrorCode()
+func errorCode(err error) string {
+	if apiErr, ok := errors.AsType[smithy.APIError](err); ok {
+		return apiErr.ErrorCode()
 	}
 	return ""
 }
 
+// classify turns EC2's throttling errors into provider.ErrThrottled.
 func classify(action string, err error) error {
-	switch code := codeOf(err); {
+	switch code := errorCode(err); {
 	case err == nil:
 		return nil
 	case slices.Contains([]string{"RequestLimitExceeded", "Throttling", "ThrottlingException", "EC2ThrottledException"}, code):
@@ -107,11 +110,11 @@ func tagOf(instance types.Instance, key string) string {
 	return ""
 }
 
-// instances returns those of one key, or with "*" of any. It checks their tags
-// again, since whatever it returns may be terminated.
+// instances returns the cluster's instances that have a key, or all of them for anyKey.
+// It checks their tags again, because the caller may terminate whatever it returns.
 func (c *cloud) instances(ctx context.Context, key string) (found []types.Instance, err error) {
 	filters := []types.Filter{{Name: new("tag:" + clusterTag), Values: []string{c.cluster}}}
-	if key != "*" {
+	if key != anyKey {
 		filters = append(filters, types.Filter{Name: new("tag:" + recordTag), Values: []string{key}})
 	}
 	input := &ec2.DescribeInstancesInput{Filters: filters, MaxResults: new(int32(pageSize))}
@@ -122,8 +125,8 @@ func (c *cloud) instances(ctx context.Context, key string) (found []types.Instan
 		}
 		for _, reservation := range page.Reservations {
 			for _, instance := range reservation.Instances {
-				record := tagOf(instance, recordTag)
-				if tagOf(instance, clusterTag) == c.cluster && record != "" && (key == "*" || record == key) {
+				vmKey := tagOf(instance, recordTag)
+				if tagOf(instance, clusterTag) == c.cluster && vmKey != "" && (key == anyKey || vmKey == key) {
 					found = append(found, instance)
 				}
 			}
@@ -150,30 +153,40 @@ func isGone(instance types.Instance) bool { return vmOf(instance).State == provi
 
 func (c *cloud) Get(ctx context.Context, key string) (provider.VM, error) {
 	found, err := c.instances(ctx, key)
-	if err != nil || len(found) == 0 {
-		return provider.VM{}, cmp.Or(err, provider.ErrNotFound)
+	if err != nil {
+		return provider.VM{}, err
 	}
+	if len(found) == 0 {
+		return provider.VM{}, provider.ErrNotFound
+	}
+	// Prefer an instance that is not terminated.
 	return vmOf(found[max(0, slices.IndexFunc(found, func(i types.Instance) bool { return !isGone(i) }))]), nil
 }
 
 func (c *cloud) Delete(ctx context.Context, key string) error {
 	found, err := c.instances(ctx, key)
+	if err != nil {
+		return err
+	}
 	var ids []string
 	for _, instance := range slices.DeleteFunc(found, isGone) {
 		ids = append(ids, aws.ToString(instance.InstanceId))
 	}
 	if len(ids) == 0 {
-		return err
+		return nil
 	}
 	input := &ec2.TerminateInstancesInput{InstanceIds: ids}
-	if _, err = c.client.TerminateInstances(ctx, input); codeOf(err) == "InvalidInstanceID.NotFound" {
+	if _, err = c.client.TerminateInstances(ctx, input); errorCode(err) == "InvalidInstanceID.NotFound" {
 		return nil
 	}
 	return classify("terminating "+strings.Join(ids, ", "), err)
 }
 
 func (c *cloud) List(ctx context.Context) (vms []provider.ListedVM, err error) {
-	found, err := c.instances(ctx, "*")
+	found, err := c.instances(ctx, anyKey)
+	if err != nil {
+		return nil, err
+	}
 	for _, instance := range slices.DeleteFunc(found, isGone) {
 		vms = append(vms, provider.ListedVM{
 			Key: tagOf(instance, recordTag), ID: aws.ToString(instance.InstanceId), Pod: tagOf(instance, nameTag),
@@ -181,5 +194,5 @@ func (c *cloud) List(ctx context.Context) (vms []provider.ListedVM, err error) {
 		})
 	}
 	slices.SortFunc(vms, func(a, b provider.ListedVM) int { return cmp.Compare(a.Key, b.Key) })
-	return vms, err
+	return vms, nil
 }

@@ -40,7 +40,7 @@ func TestConformance(t *testing.T) {
 	s.Run(t)
 }
 
-func TestTheTokenCoversAnInstanceThatIsNotListedYet(t *testing.T) {
+func TestTheClientTokenPreventsADuplicateOfAnUnlistedInstance(t *testing.T) {
 	cloud, s := start(t)
 	s.Settings.Pool.Spec.Provider.AWS.Confidential = true
 	s.Settings.Pool.Spec.Provider.AWS.Tags = map[string]string{"team": "a", "narthex.dev/cluster": "forged"}
@@ -59,14 +59,14 @@ func TestTheTokenCoversAnInstanceThatIsNotListedYet(t *testing.T) {
 	harness.Contains(t, fmt.Sprint(p.Check(t.Context())), "m6a.large cannot be a confidential VM")
 }
 
-func TestAListingIsWholeOrAnError(t *testing.T) {
+func TestListNeverReturnsAPartialResult(t *testing.T) {
 	cloud, s := start(t)
 	const many = 120
 	for i := range many {
 		cloud.Plant(map[string]string{"narthex.dev/cluster": "ours", "narthex.dev/record": fmt.Sprint(i)})
 	}
 	p := s.ForCluster(t, "ours")
-	// An answer that begins at once races with the end of its request, so one try proves little.
+	// A response that begins at once races with the end of its request, so one try proves little.
 	for range 50 {
 		if keys, err := p.List(t.Context()); len(keys) != many || err != nil {
 			t.Fatalf("got %d keys and %v", len(keys), err)
@@ -80,7 +80,7 @@ func TestAListingIsWholeOrAnError(t *testing.T) {
 	}
 }
 
-func TestWhatEC2WouldNotAccept(t *testing.T) {
+func TestOversizedUserDataAndWrongSizesAreReported(t *testing.T) {
 	cloud, s := start(t)
 	s.Settings.Pool.Spec.Sizing.InstanceTypes[0].VCPUs = 1
 	p, r := s.ForCluster(t, "ours"), s.Request()

@@ -14,7 +14,7 @@ import (
 	"github.com/narthex-dev/narthex/internal/peerpod/sizing"
 )
 
-// Check also holds the pool's instance types to EC2's own figures, which the limits count.
+// Check also compares the sizes of the pool's instance types with EC2's, because the limits count those sizes.
 func (c *cloud) Check(ctx context.Context) error {
 	if _, err := c.rootDisk(ctx, c.Image); err != nil {
 		return err

@@ -8,8 +8,8 @@ import (
 )
 
 // plainBodies hides the WriteTo method of the SDK's request bodies. The SDK closes a body when the
-// answer begins, and WriteTo then fails. If net/http has yet to look for the body's end, it drops
-// the connection in the middle of that answer. Read just reports the end.
+// response begins, and WriteTo then fails. If net/http has yet to look for the body's end, it drops
+// the connection in the middle of that response. Read just reports the end.
 type plainBodies struct{ ec2.HTTPClient }
 
 func (c plainBodies) Do(request *http.Request) (*http.Response, error) {

@@ -18,17 +18,17 @@ import (
 )
 
 const (
-	mostUserData       = 16 << 10
+	maxUserDataSize    = 16 << 10
 	defaultRootDiskGiB = 30
 )
 
 func (c *cloud) Create(ctx context.Context, r provider.Request) (provider.VM, error) {
-	if len(r.UserData) > mostUserData {
+	if len(r.UserData) > maxUserDataSize {
 		return provider.VM{}, fmt.Errorf("%w: the user data has %d bytes, and EC2 takes %d",
-			provider.ErrRejected, len(r.UserData), mostUserData)
+			provider.ErrRejected, len(r.UserData), maxUserDataSize)
 	}
-	// The token covers the time in which this shows nothing yet. This covers a pool
-	// that has changed since, whose request EC2 would refuse under the same token.
+	// The client token prevents a duplicate while the instance is not listed yet. This lookup is
+	// needed too: if the pool has changed since the first attempt, EC2 refuses the same token.
 	if vm, err := c.Get(ctx, r.Key); !errors.Is(err, provider.ErrNotFound) {
 		return vm, err
 	}
@@ -64,7 +64,7 @@ func (c *cloud) Create(ctx context.Context, r provider.Request) (provider.VM, er
 	started, err := c.client.RunInstances(ctx, input)
 	switch {
 	case err != nil:
-		return provider.VM{}, rejection("running an instance", err)
+		return provider.VM{}, classifyCreate("running an instance", err)
 	case len(started.Instances) != 1:
 		return provider.VM{}, fmt.Errorf("running an instance: EC2 answered with %d", len(started.Instances))
 	default:
@@ -72,9 +72,9 @@ func (c *cloud) Create(ctx context.Context, r provider.Request) (provider.VM, er
 	}
 }
 
-// rejection marks the errors that are about the request, not about the moment.
-func rejection(action string, err error) error {
-	if code := codeOf(err); strings.HasPrefix(code, "Invalid") || strings.HasPrefix(code, "Unsupported") || code == "MissingParameter" {
+// classifyCreate also turns the errors that a retry cannot fix into provider.ErrRejected.
+func classifyCreate(action string, err error) error {
+	if code := errorCode(err); strings.HasPrefix(code, "Invalid") || strings.HasPrefix(code, "Unsupported") || code == "MissingParameter" {
 		return fmt.Errorf("%s: %w: %w", action, provider.ErrRejected, err)
 	}
 	return classify(action, err)
@@ -83,7 +83,7 @@ func rejection(action string, err error) error {
 func (c *cloud) rootDisk(ctx context.Context, image string) (types.BlockDeviceMapping, error) {
 	found, err := c.client.DescribeImages(ctx, &ec2.DescribeImagesInput{ImageIds: []string{image}})
 	if err != nil {
-		return types.BlockDeviceMapping{}, rejection("describing "+image, err)
+		return types.BlockDeviceMapping{}, classifyCreate("describing "+image, err)
 	}
 	if len(found.Images) == 0 {
 		return types.BlockDeviceMapping{}, fmt.Errorf("%w: there is no image %s", provider.ErrRejected, image)
@@ -97,7 +97,7 @@ func (c *cloud) rootDisk(ctx context.Context, image string) (types.BlockDeviceMa
 	return types.BlockDeviceMapping{DeviceName: device, Ebs: &types.EbsBlockDevice{VolumeSize: &size, DeleteOnTermination: new(true)}}, nil
 }
 
-// tags are part of the one call that makes the instance, so it is never without them.
+// tags are set in the call that creates the instance, so that it never exists without them.
 func (c *cloud) tags(r provider.Request) (specifications []types.TagSpecification) {
 	all := map[string]string{nameTag: fmt.Sprintf("%.255s", r.Pod)}
 	maps.Copy(all, c.Tags)

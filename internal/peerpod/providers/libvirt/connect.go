@@ -20,7 +20,7 @@ import (
 
 const defaultSocket = "/var/run/libvirt/libvirt-sock"
 
-// transport reaches a libvirt daemon. The library's own dialers want their keys in files.
+// transport reaches a libvirt daemon. The library's own dialers read their keys only from files.
 type transport struct {
 	network, address string
 	// upgrade turns the connection into one that speaks libvirt's protocol.
@@ -106,16 +106,19 @@ func overTLS(host string, credentials map[string][]byte) (func(net.Conn) (net.Co
 	return func(c net.Conn) (net.Conn, error) {
 		// The daemon sends one byte to say that it accepts the client.
 		secure, verdict := tls.Client(c, config), []byte{0}
-		if _, err := io.ReadFull(secure, verdict); err != nil || verdict[0] != 1 {
-			return nil, cmp.Or(err, errors.New("the daemon refuses the client's certificate"))
+		if _, err := io.ReadFull(secure, verdict); err != nil {
+			return nil, err
+		}
+		if verdict[0] != 1 {
+			return nil, errors.New("the daemon refuses the client's certificate")
 		}
 		return secure, nil
 	}, nil
 }
 
-// with runs work on a connection of its own. The library knows no contexts, so
-// closing the connection is how a call is cancelled.
-func (t transport) with(ctx context.Context, work func(*libvirt.Libvirt) error) error {
+// withConnection runs work on a new connection. The library does not take
+// contexts, so a call is cancelled by closing the connection.
+func (t transport) withConnection(ctx context.Context, work func(*libvirt.Libvirt) error) error {
 	raw, err := new(net.Dialer).DialContext(ctx, t.network, t.address)
 	if err != nil {
 		return fmt.Errorf("reaching libvirt: %w", err)
@@ -124,26 +127,34 @@ func (t transport) with(ctx context.Context, work func(*libvirt.Libvirt) error) 
 	defer context.AfterFunc(ctx, func() { raw.Close() })()
 	upgraded, err := t.upgrade(raw)
 	if err != nil {
-		return fmt.Errorf("reaching libvirt: %w", cmp.Or(ctx.Err(), err))
+		return fmt.Errorf("reaching libvirt: %w", preferContextError(ctx, err))
 	}
 	connection := libvirt.NewWithDialer(dialers.NewAlreadyConnected(upgraded))
 	if err := connection.ConnectToURI(t.driver); err != nil {
-		return fmt.Errorf("connecting to libvirt: %w", cmp.Or(ctx.Err(), err))
+		return fmt.Errorf("connecting to libvirt: %w", preferContextError(ctx, err))
 	}
 	defer connection.Disconnect() //nolint:errcheck // the work is done, and the connection is closed next
 	if err := work(connection); err != nil {
-		return cmp.Or(ctx.Err(), err)
+		return preferContextError(ctx, err)
 	}
 	return nil
 }
 
-func is(err error, number libvirt.ErrorNumber) bool {
-	answer, ok := errors.AsType[libvirt.Error](err)
-	return ok && answer.Code == uint32(number)
+// preferContextError reports a cancelled call as such, and not as the closed connection that the library sees.
+func preferContextError(ctx context.Context, err error) error {
+	if ctx.Err() != nil {
+		return ctx.Err()
+	}
+	return err
 }
 
-func unless(err error, numbers ...libvirt.ErrorNumber) error {
-	if slices.ContainsFunc(numbers, func(number libvirt.ErrorNumber) bool { return is(err, number) }) {
+func hasCode(err error, number libvirt.ErrorNumber) bool {
+	libvirtErr, ok := errors.AsType[libvirt.Error](err)
+	return ok && libvirtErr.Code == uint32(number)
+}
+
+func ignoreCode(err error, number libvirt.ErrorNumber) error {
+	if hasCode(err, number) {
 		return nil
 	}
 	return err

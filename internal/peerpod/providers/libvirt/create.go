@@ -17,40 +17,32 @@ const defaultRootDiskGiB = 10
 
 func (h *hypervisor) Create(ctx context.Context, r provider.Request) (vm provider.VM, err error) {
 	name := h.prefix + r.Key
-	err = h.on(ctx, func(on host) (err error) {
-		if vm, err = on.look(name); vm.State == provider.Active || err != nil && !errors.Is(err, provider.ErrNotFound) {
+	err = h.withSession(ctx, func(s session) (err error) {
+		if vm, err = s.getVM(name); vm.State == provider.Active || err != nil && !errors.Is(err, provider.ErrNotFound) {
 			return err
 		}
 		// What an earlier attempt left may be half written.
-		if err := on.remove(name); err != nil {
+		if err := s.deleteVM(name); err != nil {
 			return err
 		}
-		if err := h.build(on, name, r); err != nil {
-			if undoErr := on.remove(name); undoErr != nil {
-				return fmt.Errorf("%v; and in cleaning up: %w", err, undoErr) //nolint:errorlint // with a part left it must not count as rejected
+		if err := h.createDomain(s, name, r); err != nil {
+			if undoErr := s.deleteVM(name); undoErr != nil {
+				return fmt.Errorf("%v; and in cleaning up: %w", err, undoErr) //nolint:errorlint // a part is left, so this must not be ErrRejected
 			}
 			return err
 		}
-		vm, err = on.look(name)
+		vm, err = s.getVM(name)
 		return err
 	})
 	return vm, err
 }
 
-func (h *hypervisor) build(on host, name string, r provider.Request) error {
-	root, err := h.createRoot(on, name, cmp.Or(r.Shape.Image, h.Image))
+func (h *hypervisor) createDomain(s session, name string, r provider.Request) error {
+	root, err := h.createRootDisk(s, name, cmp.Or(r.Shape.Image, h.Image))
 	if err != nil {
-		return err
+		return fmt.Errorf("making the root disk: %w", err)
 	}
-	image := seedImage(map[string][]byte{
-		"user-data":   r.UserData,
-		"meta-data":   fmt.Appendf(nil, "instance-id: %s\nlocal-hostname: podvm-%.8[1]s\n", r.Key),
-		"vendor-data": nil,
-	})
-	volume, seed, err := on.createVolume(name+seedSuffix, "raw", uint64(len(image)), nil)
-	if err == nil {
-		err = on.StorageVolUpload(volume, bytes.NewReader(image), 0, uint64(len(image)), 0)
-	}
+	seed, err := s.createSeedDisk(name, r)
 	if err != nil {
 		return fmt.Errorf("making the cloud-init disk: %w", err)
 	}
@@ -58,43 +50,60 @@ func (h *hypervisor) build(on host, name string, r provider.Request) error {
 	if err != nil {
 		return err
 	}
-	domain, err := on.DomainDefineXML(definition)
-	if err == nil {
-		err = on.DomainCreate(domain)
-	}
+	domain, err := s.DomainDefineXML(definition)
 	if err != nil {
+		return fmt.Errorf("starting the domain: %w", err)
+	}
+	if err := s.DomainCreate(domain); err != nil {
 		return fmt.Errorf("starting the domain: %w", err)
 	}
 	return nil
 }
 
-func (h *hypervisor) createRoot(on host, name, image string) (path string, err error) {
-	volume, err := on.StorageVolLookupByName(on.storage, image)
-	if is(err, libvirt.ErrNoStorageVol) {
+// createRootDisk makes a copy-on-write volume on top of image.
+func (h *hypervisor) createRootDisk(s session, name, image string) (path string, err error) {
+	volume, err := s.StorageVolLookupByName(s.storage, image)
+	if hasCode(err, libvirt.ErrNoStorageVol) {
 		return "", fmt.Errorf("%w: %w", provider.ErrRejected, err)
 	}
-	var text string
-	if err == nil {
-		text, err = on.StorageVolGetXMLDesc(volume, 0)
+	if err != nil {
+		return "", err
+	}
+	definition, err := s.StorageVolGetXMLDesc(volume, 0)
+	if err != nil {
+		return "", err
 	}
 	base := libvirtxml.StorageVolume{Capacity: &libvirtxml.StorageVolumeSize{}, Target: &libvirtxml.StorageVolumeTarget{}}
-	if err == nil {
-		err = base.Unmarshal(text)
+	if err := base.Unmarshal(definition); err != nil {
+		return "", err
 	}
-	if err == nil {
-		size := max(base.Capacity.Value, uint64(cmp.Or(h.RootDiskGiB, defaultRootDiskGiB))<<30)
-		_, path, err = on.createVolume(name+rootSuffix, "qcow2",
-			size, &libvirtxml.StorageVolumeBackingStore{Path: base.Target.Path, Format: base.Target.Format})
-	}
+	size := max(base.Capacity.Value, uint64(cmp.Or(h.RootDiskGiB, defaultRootDiskGiB))<<30)
+	backing := &libvirtxml.StorageVolumeBackingStore{Path: base.Target.Path, Format: base.Target.Format}
+	root, err := s.createVolume(name+rootSuffix, "qcow2", size, backing)
 	if err != nil {
-		return "", fmt.Errorf("making the root disk: %w", err)
+		return "", err
 	}
-	return path, nil
+	return s.StorageVolGetPath(root)
 }
 
-func (on host) createVolume(
-	name, format string, size uint64, backing *libvirtxml.StorageVolumeBackingStore,
-) (volume libvirt.StorageVol, path string, err error) {
+// createSeedDisk makes the CD-ROM image from which the guest reads its user data.
+func (s session) createSeedDisk(name string, r provider.Request) (path string, err error) {
+	image := seedImage(map[string][]byte{
+		"user-data":   r.UserData,
+		"meta-data":   fmt.Appendf(nil, "instance-id: %s\nlocal-hostname: podvm-%.8[1]s\n", r.Key),
+		"vendor-data": nil,
+	})
+	volume, err := s.createVolume(name+seedSuffix, "raw", uint64(len(image)), nil)
+	if err != nil {
+		return "", err
+	}
+	if err := s.StorageVolUpload(volume, bytes.NewReader(image), 0, uint64(len(image)), 0); err != nil {
+		return "", err
+	}
+	return s.StorageVolGetPath(volume)
+}
+
+func (s session) createVolume(name, format string, size uint64, backing *libvirtxml.StorageVolumeBackingStore) (libvirt.StorageVol, error) {
 	definition, err := (&libvirtxml.StorageVolume{
 		Name: name, Capacity: &libvirtxml.StorageVolumeSize{Unit: "bytes", Value: size}, BackingStore: backing,
 		Target: &libvirtxml.StorageVolumeTarget{
@@ -102,13 +111,10 @@ func (on host) createVolume(
 			Permissions: &libvirtxml.StorageVolumeTargetPermissions{Mode: "0600"},
 		},
 	}).Marshal()
-	if err == nil {
-		volume, err = on.StorageVolCreateXML(on.storage, definition, 0)
+	if err != nil {
+		return libvirt.StorageVol{}, err
 	}
-	if err == nil {
-		path, err = on.StorageVolGetPath(volume)
-	}
-	return volume, path, err
+	return s.StorageVolCreateXML(s.storage, definition, 0)
 }
 
 func (h *hypervisor) domain(name string, r provider.Request, root, seed string) *libvirtxml.Domain {

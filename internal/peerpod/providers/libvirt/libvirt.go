@@ -1,13 +1,12 @@
 // Package libvirt makes VMs on one hypervisor, local or remote.
 //
-// A volume can carry no tag, so the cluster and the key are in the names of the
-// domain and of its two volumes. Whatever part a crash leaves can be found by them.
+// A volume cannot be tagged, so the cluster and the key are in the names of the
+// domain and of its two volumes. Any part that a crash leaves behind can be found by name.
 package libvirt
 
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"net/netip"
@@ -33,61 +32,70 @@ type hypervisor struct {
 }
 
 // New implements provider.Factory.
-func New(_ context.Context, s provider.Settings) (_ provider.Provider, err error) {
-	h := &hypervisor{LibvirtProvider: *s.Pool.Spec.Provider.Libvirt, prefix: "narthex." + s.Cluster + "."}
+func New(_ context.Context, s provider.Settings) (provider.Provider, error) {
+	t, err := newTransport(s.Pool.Spec.Provider.Libvirt.URI, s.Credentials)
+	if err != nil {
+		return nil, err
+	}
+	h := &hypervisor{transport: t, LibvirtProvider: *s.Pool.Spec.Provider.Libvirt, prefix: "narthex." + s.Cluster + "."}
 	h.StoragePool, h.Network = cmp.Or(h.StoragePool, "default"), cmp.Or(h.Network, "default")
-	h.transport, err = newTransport(h.URI, s.Credentials)
-	return h, err
+	return h, nil
 }
 
 func (*hypervisor) Identity(context.Context) (string, error) { return "", nil }
 
 func (*hypervisor) Lag() time.Duration { return 0 }
 
-// host is a connection, with the storage pool looked up.
-type host struct {
+// session is a connection, with the storage pool looked up.
+type session struct {
 	*libvirt.Libvirt
 	storage libvirt.StoragePool
 }
 
-func (h *hypervisor) on(ctx context.Context, work func(host) error) error {
-	return h.with(ctx, func(connection *libvirt.Libvirt) error {
+func (h *hypervisor) withSession(ctx context.Context, work func(session) error) error {
+	return h.withConnection(ctx, func(connection *libvirt.Libvirt) error {
 		storage, err := connection.StoragePoolLookupByName(h.StoragePool)
 		if err != nil {
 			return err
 		}
-		return work(host{connection, storage})
+		return work(session{connection, storage})
 	})
 }
 
 func (h *hypervisor) Check(ctx context.Context) error {
-	return h.on(ctx, func(on host) error {
-		_, imageErr := on.StorageVolLookupByName(on.storage, h.Image)
-		network, err := on.NetworkLookupByName(h.Network)
+	return h.withSession(ctx, func(s session) error {
+		if _, err := s.StorageVolLookupByName(s.storage, h.Image); err != nil {
+			return err
+		}
+		network, err := s.NetworkLookupByName(h.Network)
 		if err != nil {
-			return errors.Join(imageErr, err)
+			return err
 		}
-		if active, err := on.NetworkIsActive(network); err != nil || active == 0 {
-			return errors.Join(imageErr, cmp.Or(err, fmt.Errorf("the network %s is not active", h.Network)))
+		active, err := s.NetworkIsActive(network)
+		if err != nil {
+			return err
 		}
-		return imageErr
+		if active == 0 {
+			return fmt.Errorf("the network %s is not active", h.Network)
+		}
+		return nil
 	})
 }
 
 func (h *hypervisor) Get(ctx context.Context, key string) (vm provider.VM, err error) {
-	err = h.on(ctx, func(on host) (err error) {
-		vm, err = on.look(h.prefix + key)
+	err = h.withSession(ctx, func(s session) (err error) {
+		vm, err = s.getVM(h.prefix + key)
 		return err
 	})
 	return vm, err
 }
 
-func (on host) look(name string) (provider.VM, error) {
+func (s session) getVM(name string) (provider.VM, error) {
 	vm := provider.VM{ID: name, State: provider.Stopped}
-	domain, err := on.DomainLookupByName(name)
-	if is(err, libvirt.ErrNoDomain) {
+	domain, err := s.DomainLookupByName(name)
+	if hasCode(err, libvirt.ErrNoDomain) {
 		for _, suffix := range []string{rootSuffix, seedSuffix} {
-			if _, err := on.StorageVolLookupByName(on.storage, name+suffix); !is(err, libvirt.ErrNoStorageVol) {
+			if _, err := s.StorageVolLookupByName(s.storage, name+suffix); !hasCode(err, libvirt.ErrNoStorageVol) {
 				return vm, err
 			}
 		}
@@ -96,12 +104,15 @@ func (on host) look(name string) (provider.VM, error) {
 	if err != nil {
 		return vm, err
 	}
-	state, _, err := on.DomainGetState(domain, 0)
+	state, _, err := s.DomainGetState(domain, 0)
 	if err != nil || slices.Contains([]libvirt.DomainState{libvirt.DomainShutoff, libvirt.DomainCrashed}, libvirt.DomainState(state)) {
 		return vm, err
 	}
 	vm.State = provider.Active
-	interfaces, err := on.DomainInterfaceAddresses(domain, uint32(libvirt.DomainInterfaceAddressesSrcLease), 0)
+	interfaces, err := s.DomainInterfaceAddresses(domain, uint32(libvirt.DomainInterfaceAddressesSrcLease), 0)
+	if err != nil {
+		return vm, err
+	}
 	for _, each := range interfaces {
 		for _, leased := range each.Addrs {
 			if address, err := netip.ParseAddr(leased.Addr); err == nil && (vm.Address == "" || address.Is4()) {
@@ -109,43 +120,54 @@ func (on host) look(name string) (provider.VM, error) {
 			}
 		}
 	}
-	return vm, err
+	return vm, nil
 }
 
 func (h *hypervisor) Delete(ctx context.Context, key string) error {
-	return h.on(ctx, func(on host) error { return on.remove(h.prefix + key) })
+	return h.withSession(ctx, func(s session) error { return s.deleteVM(h.prefix + key) })
 }
 
-func (on host) remove(name string) error {
-	domain, err := on.DomainLookupByName(name)
-	if err == nil {
-		err = unless(on.DomainDestroy(domain), libvirt.ErrOperationInvalid) // it may not be running
-	}
-	if err == nil {
-		err = on.DomainUndefineFlags(domain,
-			libvirt.DomainUndefineNvram|libvirt.DomainUndefineManagedSave|libvirt.DomainUndefineSnapshotsMetadata)
-	}
-	if err = unless(err, libvirt.ErrNoDomain); err != nil {
+// deleteVM deletes whichever parts of a VM exist.
+func (s session) deleteVM(name string) error {
+	if err := s.deleteDomain(name); ignoreCode(err, libvirt.ErrNoDomain) != nil {
 		return err
 	}
 	for _, suffix := range []string{rootSuffix, seedSuffix} {
-		volume, err := on.StorageVolLookupByName(on.storage, name+suffix)
-		if err == nil {
-			err = on.StorageVolDelete(volume, 0)
-		}
-		if err = unless(err, libvirt.ErrNoStorageVol); err != nil {
+		if err := s.deleteVolume(name + suffix); ignoreCode(err, libvirt.ErrNoStorageVol) != nil {
 			return err
 		}
 	}
 	return nil
 }
 
+func (s session) deleteDomain(name string) error {
+	domain, err := s.DomainLookupByName(name)
+	if err != nil {
+		return err
+	}
+	if err := s.DomainDestroy(domain); ignoreCode(err, libvirt.ErrOperationInvalid) != nil { // it may not be running
+		return err
+	}
+	return s.DomainUndefineFlags(domain, libvirt.DomainUndefineNvram|libvirt.DomainUndefineManagedSave|libvirt.DomainUndefineSnapshotsMetadata)
+}
+
+func (s session) deleteVolume(name string) error {
+	volume, err := s.StorageVolLookupByName(s.storage, name)
+	if err != nil {
+		return err
+	}
+	return s.StorageVolDelete(volume, 0)
+}
+
 func (h *hypervisor) List(ctx context.Context) ([]provider.ListedVM, error) {
 	byKey := map[string]provider.ListedVM{}
-	err := h.on(ctx, func(on host) error {
-		domains, _, domainsErr := on.ConnectListAllDomains(1, 0)
-		volumes, _, volumesErr := on.StoragePoolListAllVolumes(on.storage, 1, 0)
-		if err := errors.Join(domainsErr, volumesErr); err != nil {
+	err := h.withSession(ctx, func(s session) error {
+		domains, _, err := s.ConnectListAllDomains(1, 0)
+		if err != nil {
+			return err
+		}
+		volumes, _, err := s.StoragePoolListAllVolumes(s.storage, 1, 0)
+		if err != nil {
 			return err
 		}
 		for _, volume := range volumes {
@@ -159,11 +181,11 @@ func (h *hypervisor) List(ctx context.Context) ([]provider.ListedVM, error) {
 			if !ours {
 				continue
 			}
-			_, memoryKiB, _, vcpus, _, err := on.DomainGetInfo(domain)
-			if err := unless(err, libvirt.ErrNoDomain); err != nil {
+			_, memoryKiB, _, vcpus, _, err := s.DomainGetInfo(domain)
+			if err := ignoreCode(err, libvirt.ErrNoDomain); err != nil {
 				return err
 			}
-			title, _ := on.DomainGetMetadata(domain, int32(libvirt.DomainMetadataTitle), nil, 0) // it may have none
+			title, _ := s.DomainGetMetadata(domain, int32(libvirt.DomainMetadataTitle), nil, 0) // it may have none
 			byKey[key] = provider.ListedVM{
 				Key: key, ID: domain.Name, Pod: title, Shape: v1alpha1.VMShape{VCPUs: int64(vcpus), MemoryMiB: int64(memoryKiB >> 10)},
 			}

@@ -7,8 +7,8 @@ import (
 	"slices"
 )
 
-// The ISO 9660 libraries stage their files on disk, and user data holds keys.
-// One folder of a few small files takes little enough to write in memory.
+// This file writes ISO 9660 in memory. The libraries for it stage their files on disk,
+// and user data holds keys. One directory of a few small files needs little code.
 
 const (
 	sectorSize = 2048

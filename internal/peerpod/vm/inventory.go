@@ -17,50 +17,50 @@ import (
 	"github.com/narthex-dev/narthex/internal/peerpod/sizing"
 )
 
-// Inventory is the VMs that have this cluster's mark, and no record that holds a slot for them.
+// Inventory is the VMs that are tagged as this cluster's, but for which no PodVM holds a slot.
 type Inventory struct {
-	// Strays are those that this cluster can show it asked for.
-	Strays []provider.ListedVM
+	// Orphans are those that an intent or a PodVM shows that this cluster requested.
+	Orphans []provider.ListedVM
 	// Unknown are the others. A copy of the cluster may have made them, or this one before it was restored.
 	Unknown []provider.ListedVM
 }
 
 // Inventory compares the cloud with the cluster. reader must not read from a cache.
 func (c *Cloud) Inventory(ctx context.Context, reader client.Reader) (found Inventory, err error) {
-	// A record and an intent come before their VM, so listing in this order cannot miss those of a new VM.
+	// A PodVM and an intent are written before their VM is created, so listing the cloud first cannot miss those of a new VM.
 	vms, err := c.list(ctx)
 	if err != nil {
 		return found, err
 	}
-	var records v1alpha1.PodVMList
-	if err := reader.List(ctx, &records); err != nil {
-		return found, fmt.Errorf("listing the records: %w", err)
+	var podVMs v1alpha1.PodVMList
+	if err := reader.List(ctx, &podVMs); err != nil {
+		return found, fmt.Errorf("listing the PodVMs: %w", err)
 	}
 	intents, err := ListIntents(ctx, reader, c.clouds.SecretNamespace)
 	if err != nil {
 		return found, err
 	}
-	inUse, asked := sets.New[string](), sets.New[string]()
+	inUse, requested := sets.New[string](), sets.New[string]()
 	for _, intent := range intents {
-		asked.Insert(intent.Name)
+		requested.Insert(intent.Name)
 	}
-	for _, record := range records.Items {
-		if record.Status.Phase.Counts() {
-			inUse.Insert(string(record.UID))
-		} else if record.Status.StartedAt != nil {
-			asked.Insert(IntentName(record.UID))
+	for _, podVM := range podVMs.Items {
+		if podVM.Status.Phase.Counts() {
+			inUse.Insert(string(podVM.UID))
+		} else if podVM.Status.StartedAt != nil {
+			requested.Insert(intentName(podVM.UID))
 		}
 	}
 	for _, vm := range vms {
 		switch {
 		case inUse.Has(vm.Key):
-		case asked.Has(IntentName(types.UID(vm.Key))):
-			found.Strays = append(found.Strays, vm)
+		case requested.Has(intentName(types.UID(vm.Key))):
+			found.Orphans = append(found.Orphans, vm)
 		default:
 			found.Unknown = append(found.Unknown, vm)
 		}
 	}
-	// A VM that has gone since it was listed has taken its record with it.
+	// A VM may look unknown only because it and its PodVM were deleted between the two listings.
 	found.Unknown, err = c.Remaining(ctx, found.Unknown)
 	return found, err
 }
@@ -85,10 +85,13 @@ func (c *Cloud) Remaining(ctx context.Context, vms []provider.ListedVM) ([]provi
 		keys.Insert(vm.Key)
 	}
 	listed, err := c.list(ctx)
-	return slices.DeleteFunc(listed, func(vm provider.ListedVM) bool { return !keys.Has(vm.Key) }), err
+	if err != nil {
+		return nil, err
+	}
+	return slices.DeleteFunc(listed, func(vm provider.ListedVM) bool { return !keys.Has(vm.Key) }), nil
 }
 
-// DeleteAll starts to delete each of vms.
+// DeleteAll starts to delete each of vms. It goes on after a failure, so that one VM cannot keep the others running.
 func (c *Cloud) DeleteAll(ctx context.Context, vms []provider.ListedVM) (err error) {
 	for _, vm := range vms {
 		err = errors.Join(err, c.delete(ctx, vm.Key))
@@ -97,17 +100,23 @@ func (c *Cloud) DeleteAll(ctx context.Context, vms []provider.ListedVM) (err err
 }
 
 // PruneIntents deletes the pool's closed intents once they are old, or the pool is being deleted.
-// Call it only after an inventory without strays.
+// Call it only after an inventory without orphans.
 func (c *Cloud) PruneIntents(ctx context.Context, live client.Client) error {
 	intents, err := ListIntents(ctx, live, c.clouds.SecretNamespace,
 		client.MatchingLabels{IntentLabel: intentClosed, v1alpha1.VMPoolLabel: c.pool.Name})
+	if err != nil {
+		return err
+	}
 	for _, intent := range intents {
 		closedAt, _ := time.Parse(time.RFC3339, intent.Data[closedAtKey])
-		if c.pool.DeletionTimestamp != nil || time.Since(closedAt) > closedIntentLifetime {
-			err = errors.Join(err, client.IgnoreNotFound(live.Delete(ctx, &intent)))
+		if c.pool.DeletionTimestamp == nil && c.clouds.Clock.Since(closedAt) <= closedIntentTTL {
+			continue
+		}
+		if err := live.Delete(ctx, &intent); client.IgnoreNotFound(err) != nil {
+			return err
 		}
 	}
-	return err
+	return nil
 }
 
 // Sizes returns what each of vms counts as in a pool, by key. A type that the pool does not list counts as its largest.

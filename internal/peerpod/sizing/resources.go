@@ -17,27 +17,27 @@ import (
 
 var annotationsPath = field.NewPath("metadata", "annotations")
 
-// figures are the resources that a pod's author wrote. They are kept on the pod,
-// so that a later pass of admission, which finds zeros, comes to the same size.
-// To forge them gains nothing: a pod gets, and is counted for, the VM that they give.
-type figures struct {
+// originalResources are the requests and limits that a pod's author wrote. They are kept in an annotation,
+// so that a later pass of admission, which finds zeros in their place, computes the same size.
+// Forging the annotation gains nothing: a pod gets, and is counted for, the VM that it describes.
+type originalResources struct {
 	Containers map[string]corev1.ResourceRequirements `json:"containers,omitempty"`
 	Pod        corev1.ResourceRequirements            `json:"pod,omitzero"`
 }
 
-// staysOnWorker is for what the worker really provides: logs and emptyDir volumes.
+// staysOnWorker reports whether the worker, and not the VM, provides a resource. It stores the logs and emptyDir volumes.
 func staysOnWorker(name corev1.ResourceName) bool { return name == corev1.ResourceEphemeralStorage }
 
-// figuresOf lays what the pod states now over what it stated before.
-func figuresOf(pod *corev1.Pod) (figures, error) {
-	var earlier figures
+// originalResourcesOf merges the pod's current resources over those in its annotation.
+func originalResourcesOf(pod *corev1.Pod) (originalResources, error) {
+	var earlier originalResources
 	if text := pod.Annotations[v1alpha1.ResourcesAnnotation]; text != "" && json.Unmarshal([]byte(text), &earlier) != nil {
-		return figures{}, plugin.Refuse(annotationsPath.Key(v1alpha1.ResourcesAnnotation), "is not as Narthex writes it; remove it")
+		return originalResources{}, plugin.Refuse(annotationsPath.Key(v1alpha1.ResourcesAnnotation), "is not as Narthex writes it; remove it")
 	}
-	now := figures{Containers: map[string]corev1.ResourceRequirements{}, Pod: overlay(earlier.Pod, pod.Spec.Resources)}
+	now := originalResources{Containers: map[string]corev1.ResourceRequirements{}, Pod: overlay(earlier.Pod, pod.Spec.Resources)}
 	for _, c := range plugin.Containers(pod) {
-		if stated := overlay(earlier.Containers[c.Name], &c.Resources); len(stated.Requests)+len(stated.Limits) > 0 {
-			now.Containers[c.Name] = stated
+		if original := overlay(earlier.Containers[c.Name], &c.Resources); len(original.Requests)+len(original.Limits) > 0 {
+			now.Containers[c.Name] = original
 		}
 	}
 	return now, nil
@@ -71,20 +71,20 @@ func namesIn(r *corev1.ResourceRequirements) []corev1.ResourceName {
 	return slices.Compact(names)
 }
 
-// most is each limit, or the request where there is no limit.
-func most(r corev1.ResourceRequirements) corev1.ResourceList {
+// limitsOrRequests returns each limit, or the request where there is no limit.
+func limitsOrRequests(r corev1.ResourceRequirements) corev1.ResourceList {
 	list := corev1.ResourceList{}
 	maps.Copy(list, r.Requests)
 	maps.Copy(list, r.Limits)
 	return list
 }
 
-// sum adds up as Kubernetes does: of the init containers only the restartable ones add.
-func (f figures) sum(pod *corev1.Pod) corev1.ResourceList {
+// sum adds up the containers as Kubernetes does. Of the init containers, only the restartable ones add to the total.
+func (f originalResources) sum(pod *corev1.Pod) corev1.ResourceList {
 	asRequests := func(containers []corev1.Container) (out []corev1.Container) {
 		for _, c := range containers {
 			out = append(out, corev1.Container{
-				RestartPolicy: c.RestartPolicy, Resources: corev1.ResourceRequirements{Requests: most(f.Containers[c.Name])},
+				RestartPolicy: c.RestartPolicy, Resources: corev1.ResourceRequirements{Requests: limitsOrRequests(f.Containers[c.Name])},
 			})
 		}
 		return out
@@ -92,17 +92,17 @@ func (f figures) sum(pod *corev1.Pod) corev1.ResourceList {
 	total := helpers.AggregateContainerRequests(&corev1.Pod{Spec: corev1.PodSpec{
 		InitContainers: asRequests(pod.Spec.InitContainers), Containers: asRequests(pod.Spec.Containers),
 	}}, helpers.PodResourcesOptions{})
-	for name, whole := range most(f.Pod) {
+	for name, podLevel := range limitsOrRequests(f.Pod) {
 		// A limit on the pod caps its containers. A request does not.
-		if _, caps := f.Pod.Limits[name]; caps || whole.Cmp(total[name]) > 0 {
-			total[name] = whole
+		if _, caps := f.Pod.Limits[name]; caps || podLevel.Cmp(total[name]) > 0 {
+			total[name] = podLevel
 		}
 	}
 	return total
 }
 
-// malformed returns what the API server will refuse, so that sizing does not hide it.
-func malformed(pod *corev1.Pod) error {
+// validateResources returns the errors that the API server would report, and that zeroing the resources would hide.
+func validateResources(pod *corev1.Pod) error {
 	var errs []error
 	check := func(at *field.Path, r *corev1.ResourceRequirements) {
 		for _, name := range namesIn(r) {
@@ -122,19 +122,19 @@ func malformed(pod *corev1.Pod) error {
 	return errors.Join(errs...)
 }
 
-// restore puts the figures back in place of the zeros.
-func (f figures) restore(pod *corev1.Pod) {
+// restore puts the original resources back in place of the zeros.
+func (f originalResources) restore(pod *corev1.Pod) {
 	if len(namesIn(&f.Pod)) > 0 {
 		pod.Spec.Resources = &f.Pod
 	}
 	for _, c := range plugin.Containers(pod) {
 		own := f.Containers[c.Name]
-		c.Resources.Requests, c.Resources.Limits = withKept(own.Requests, c.Resources.Requests), withKept(own.Limits, c.Resources.Limits)
+		c.Resources.Requests, c.Resources.Limits = withWorkerResources(own.Requests, c.Resources.Requests), withWorkerResources(own.Limits, c.Resources.Limits)
 	}
 }
 
-// withKept returns own, and what the worker provides of onWorker.
-func withKept(own, onWorker corev1.ResourceList) corev1.ResourceList {
+// withWorkerResources returns own, plus those resources in onWorker that the worker provides.
+func withWorkerResources(own, onWorker corev1.ResourceList) corev1.ResourceList {
 	list := corev1.ResourceList{}
 	maps.Copy(list, own)
 	for name, quantity := range onWorker {

@@ -12,7 +12,7 @@ import (
 	"github.com/narthex-dev/narthex/internal/peerpod/provider"
 )
 
-func TestWhatAnUnknownVMCountsAs(t *testing.T) {
+func TestSizesOfUnknownVMs(t *testing.T) {
 	pool := &v1alpha1.VMPool{Spec: v1alpha1.VMPoolSpec{Sizing: v1alpha1.VMSizing{InstanceTypes: []v1alpha1.InstanceType{
 		{Name: "wide", VCPUs: 8, Memory: resource.MustParse("2Gi")}, {Name: "tall", VCPUs: 2, Memory: resource.MustParse("4Gi")},
 	}}}}

@@ -11,10 +11,10 @@ import (
 	"github.com/narthex-dev/narthex/api/v1alpha1"
 )
 
-func TestAnOverduePodGoesOnlyForOneThatWaitsForItsSlot(t *testing.T) {
+func TestAnOverduePodIsDeletedOnlyIfAWaitingPodNeedsItsSlot(t *testing.T) {
 	count := func(n int32) *int32 { return &n }
 	fourVCPUs := v1alpha1.VMLimits{Total: count(9), VCPUs: v1alpha1.SumLimits{Total: new(resource.MustParse("4"))}}
-	// Each pod has one vCPU, and a waiting one has one more for each "+". Those of a and b share a tenant.
+	// Each pod has one vCPU, and a waiting one has one more for each "+". The namespaces a and b share a tenant.
 	for name, test := range map[string]struct {
 		limits                          v1alpha1.VMLimits
 		overdue, running, waiting, want string
@@ -29,24 +29,24 @@ func TestAnOverduePodGoesOnlyForOneThatWaitsForItsSlot(t *testing.T) {
 		"a large pod needs two":     {limits: fourVCPUs, overdue: "a1 a2 a3", running: "a4", waiting: "c+", want: "a1 a2"},
 		"all would not be enough":   {limits: fourVCPUs, overdue: "a1", running: "a2 a3 a4", waiting: "c+"},
 	} {
-		l, start := withLimits(test.limits), time.Now()
+		p, start := withLimits(test.limits), time.Now()
 		for i, pod := range strings.Fields(test.overdue + " " + test.running) {
-			l.arrive(pod, 1)
-			l.edit(types.UID(pod), func(c *claim) {
-				c.stage, c.releasedAt = released, start.Add(time.Duration(i)*time.Second)
+			p.addPod(pod, 1)
+			p.updateClaim(types.UID(pod), func(c *claim) {
+				c.state, c.releasedAt = released, start.Add(time.Duration(i)*time.Second)
 				if strings.Contains(test.running, pod) {
-					c.stage = bound
+					c.state = bound
 				}
 			})
 		}
 		for pod := range strings.FieldsSeq(test.waiting) {
-			l.arrive(pod, int64(1+strings.Count(pod, "+")))
+			p.addPod(pod, int64(1+strings.Count(pod, "+")))
 		}
-		if early := l.victims(l.overdue(start.Add(time.Minute))); len(early) > 0 {
-			t.Errorf("%s: %s goes before its deadline", name, early[0].Name)
+		if early := p.victims(p.overdue(start.Add(time.Minute))); len(early) > 0 {
+			t.Errorf("%s: %s is deleted before its deadline", name, early[0].Name)
 		}
 		var got []string
-		for _, c := range l.victims(l.overdue(start.Add(time.Hour))) {
+		for _, c := range p.victims(p.overdue(start.Add(time.Hour))) {
 			got = append(got, c.Name)
 		}
 		if strings.Join(got, " ") != test.want {
