@@ -66,4 +66,6 @@ func TestAHungCloudBlocksNoOtherPool(t *testing.T) {
 
 	f.removePool()
 	hung.awaitHanging(hungCloud, podVMWorkers+intentWorkers+sweeps)
+	// This spares the cleanup from creating the VMs that are still queued.
+	f.must(f.DeleteAllOf(t.Context(), &v1alpha1.PodVM{}))
 }
