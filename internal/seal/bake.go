@@ -72,6 +72,7 @@ func (w Workload) normalize(pod *corev1.Pod) *corev1.Pod {
 		ObjectMeta: metav1.ObjectMeta{Labels: pod.Labels, Annotations: pod.Annotations, Finalizers: pod.Finalizers}, Spec: pod.Spec,
 	}
 	addDerivedProfiles(pod)
+	w.removeDerivedAnnotations(pod)
 	removeDerivedSelectors(&pod.Spec)
 	bare := w
 	bare.Template.Labels = nil

@@ -13,8 +13,9 @@ import (
 	"github.com/narthex-dev/narthex/plugin"
 )
 
-// Between mutating and validating admission the API server derives two things from the pod itself:
-// selector entries from matchLabelKeys, and AppArmor fields from annotations.
+// Between mutating and validating admission the API server derives these from the pod itself:
+// selector entries from matchLabelKeys, and AppArmor fields from annotations. Before Kubernetes 1.34
+// it also derives AppArmor annotations from fields.
 
 func allowForDerivedSelectors(spec map[string]any) {
 	terms := asList(spec["topologySpreadConstraints"])
@@ -116,6 +117,43 @@ func addDerivedProfiles(pod *corev1.Pod) {
 				c.SecurityContext = &corev1.SecurityContext{}
 			}
 			c.SecurityContext.AppArmorProfile = profile
+		}
+	}
+}
+
+// derivedAnnotations returns the AppArmor annotations that say the same as the pod's fields.
+func derivedAnnotations(pod *corev1.Pod) map[string]string {
+	derived := map[string]string{}
+	for _, c := range plugin.Containers(pod) {
+		profile := pod.Spec.SecurityContext.AppArmorProfile
+		if c.SecurityContext != nil && c.SecurityContext.AppArmorProfile != nil {
+			profile = c.SecurityContext.AppArmorProfile
+		}
+		switch key := corev1.DeprecatedAppArmorBetaContainerAnnotationKeyPrefix + c.Name; {
+		case profile == nil:
+		case profile.Type == corev1.AppArmorProfileTypeRuntimeDefault:
+			derived[key] = corev1.DeprecatedAppArmorBetaProfileRuntimeDefault
+		case profile.Type == corev1.AppArmorProfileTypeUnconfined:
+			derived[key] = corev1.DeprecatedAppArmorBetaProfileNameUnconfined
+		case profile.LocalhostProfile != nil:
+			derived[key] = corev1.DeprecatedAppArmorBetaProfileNamePrefix + *profile.LocalhostProfile
+		}
+	}
+	return derived
+}
+
+func allowForDerivedAnnotations(pod *corev1.Pod, annotations map[string]any) {
+	for key, value := range derivedAnnotations(pod) {
+		if _, written := annotations[key]; !written {
+			annotations[key] = optional{value}
+		}
+	}
+}
+
+func (w Workload) removeDerivedAnnotations(pod *corev1.Pod) {
+	for key, value := range derivedAnnotations(pod) {
+		if _, written := w.Template.Annotations[key]; !written && pod.Annotations[key] == value {
+			delete(pod.Annotations, key)
 		}
 	}
 }

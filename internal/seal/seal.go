@@ -42,6 +42,7 @@ func (w Workload) Seal() (string, error) {
 	w.allowForController(labels, spec)
 	allowForDerivedSelectors(spec)
 	allowForDerivedProfiles(pod, spec)
+	allowForDerivedAnnotations(pod, annotations)
 	w.allowForDerivedResources(pod, spec)
 	return Request{Operations: []string{"CREATE"}, Resource: "pods", Namespace: w.Namespace}.Skip(slices.Concat(
 		conditions(podLabels, labels),

@@ -163,3 +163,20 @@ func TestConditionNames(t *testing.T) {
 		t.Errorf("got %s, want %s", got, want)
 	}
 }
+
+// Before Kubernetes 1.34 the API server copies a pod's AppArmor fields into annotations.
+func TestASealAllowsOnlyTheAppArmorAnnotationThatMatchesTheField(t *testing.T) {
+	w := workload(t, "Deployment")
+	w.Template.Spec.SecurityContext = &corev1.PodSecurityContext{
+		AppArmorProfile: &corev1.AppArmorProfile{Type: corev1.AppArmorProfileTypeRuntimeDefault},
+	}
+	expression, err := w.Seal()
+	harness.Must(t, err)
+	for value, want := range map[string]bool{"runtime/default": true, "unconfined": false} {
+		pod := w.Pod(otherPod)
+		pod.Annotations[corev1.DeprecatedAppArmorBetaContainerAnnotationKeyPrefix+"c"] = value
+		if differences := w.Differences(w.Pod(seal.Sample), pod); matches(t, expression, pod) != want || (differences == nil) != want {
+			t.Errorf("%s: the seal matches: %t, and the differences are %v", value, matches(t, expression, pod), differences)
+		}
+	}
+}

@@ -215,7 +215,11 @@ func (f *fixture) trySealsUnderPlugins() {
 		{"DaemonSet", device + ", tolerations: [{operator: Exists}]"},
 		{"DaemonSet", device},
 		{"Deployment", "resources: {limits: {cpu: 2, memory: 1Gi}}, containers: [{name: app, image: i, resources: {requests: {cpu: 1}}}]"},
+		{"Deployment", device + ", securityContext: {appArmorProfile: {type: RuntimeDefault}}"},
 	} {
+		if strings.HasPrefix(test.spec, "resources:") && !harness.AtLeast(cluster, "1.34") {
+			continue // the API server would drop pod-level resources
+		}
 		w := seal.Workload{Kind: test.kind, Namespace: f.name, Name: fmt.Sprint("w", i)}
 		f.must(yaml.UnmarshalStrict(fmt.Appendf(nil, "{metadata: {labels: {app: %s}}, spec: {priorityClassName: workloads, %s}}", w.Name, test.spec), &w.Template))
 		expression, err := w.Seal()

@@ -40,7 +40,7 @@ spec:
       preferredDuringSchedulingIgnoredDuringExecution:
       - {weight: 1, podAffinityTerm: {topologyKey: zone, labelSelector: {}, mismatchLabelKeys: [controller-revision-hash]}}
   volumes: [{name: v, emptyDir: {}}]
-  initContainers: [{name: init, image: "example.com/init:1"}]
+  initContainers: [{name: init, image: "example.com/init:1", securityContext: {appArmorProfile: {type: Localhost, localhostProfile: p}}}]
   containers:
   - {name: app, image: "example.com/app:1", args: [a], env: [{name: E, value: ""}], resources: {limits: {memory: 2048Mi}}, volumeMounts: [{name: v, mountPath: /v}]}
 `
@@ -51,6 +51,9 @@ func TestASealAdmitsItsOwnPodAndNoOther(t *testing.T) {
 			f := newFixture(t)
 			w := seal.Workload{Kind: kind, Namespace: f.name, Name: "sealed", ServiceName: "peers"}
 			f.must(yaml.UnmarshalStrict([]byte(sealedTemplate), &w.Template))
+			if !harness.AtLeast(cluster, "1.31") { // the API server would drop the field
+				w.Template.Spec.Affinity.PodAntiAffinity.PreferredDuringSchedulingIgnoredDuringExecution[0].PodAffinityTerm.MismatchLabelKeys = nil
+			}
 			if kind == "StatefulSet" {
 				w.Claims = []string{"data", "logs"}
 			}
