@@ -84,6 +84,10 @@ func TestAPodCannotGetAroundItsGate(t *testing.T) {
 	f.addPool(external, "limits: {total: 0, perNode: 5}")
 	pod := f.create("p")
 	binding := &corev1.Binding{ObjectMeta: metav1.ObjectMeta{Name: "p"}, Target: corev1.ObjectReference{Name: "node-1"}}
+	resizeRefusal := "cannot be resized"
+	if !harness.AtLeast(cluster, "1.33") {
+		resizeRefusal = "could not find the requested resource"
+	}
 	for message, errs := range map[string][]error{
 		"only Narthex lifts": {f.Patch(t.Context(), pod.DeepCopy(), f.merge("spec: {schedulingGates: null}"))},
 		"cannot change": {
@@ -92,7 +96,7 @@ func TestAPodCannotGetAroundItsGate(t *testing.T) {
 			f.Patch(t.Context(), pod.DeepCopy(), f.merge("metadata: {annotations: {"+sizing.VCPUsAnnotation+": '64'}}")),
 			f.Patch(t.Context(), pod.DeepCopy(), f.merge("metadata: {annotations: {"+sizing.TypeAnnotation+": huge}}")),
 		},
-		"cannot be resized":          {f.SubResource("resize").Patch(t.Context(), pod.DeepCopy(), f.merge("metadata: {}"))},
+		resizeRefusal:                {f.SubResource("resize").Patch(t.Context(), pod.DeepCopy(), f.merge("metadata: {}"))},
 		"cannot name its node":       {f.Create(t.Context(), f.pod("bound", "nodeName: node-1"))},
 		"non-empty .spec.scheduling": {f.SubResource("binding").Create(t.Context(), pod, binding)},
 	} {

@@ -146,11 +146,13 @@ func TestLaterChangesMeetThePolicyToo(t *testing.T) {
 	f.told("image", "does not accept the change")
 	f.patch(f.tenant, own, `spec: {containers: [{name: app, image: "example.com/app:2"}]}`)
 	f.onHost("image", func(p *corev1.Pod) bool { return p.Spec.Containers[0].Image == "example.com/app:2" })
-	f.must(f.tenant.SubResource("resize").Patch(t.Context(),
-		f.add("size", `spec: {containers: [{name: app, image: example.com/a, resources: {requests: {cpu: 1m}}}]}`),
-		client.RawPatch("application/strategic-merge-patch+json",
-			[]byte(`{"spec": {"containers": [{"name": "app", "resources": {"requests": {"cpu": "2m"}}}]}}`))))
-	f.onHost("size", func(p *corev1.Pod) bool { return p.Spec.Containers[0].Resources.Requests.Cpu().MilliValue() == 2 })
+	if harness.AtLeast(cluster, "1.33") { // older servers cannot resize a pod
+		f.must(f.tenant.SubResource("resize").Patch(t.Context(),
+			f.add("size", `spec: {containers: [{name: app, image: example.com/a, resources: {requests: {cpu: 1m}}}]}`),
+			client.RawPatch("application/strategic-merge-patch+json",
+				[]byte(`{"spec": {"containers": [{"name": "app", "resources": {"requests": {"cpu": "2m"}}}]}}`))))
+		f.onHost("size", func(p *corev1.Pod) bool { return p.Spec.Containers[0].Resources.Requests.Cpu().MilliValue() == 2 })
+	}
 
 	own = f.seen("debug", running)
 	f.must(f.tenant.SubResource("ephemeralcontainers").Patch(t.Context(), own, client.RawPatch("application/merge-patch+json", []byte(`{"spec": {"ephemeralContainers": [

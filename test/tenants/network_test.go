@@ -39,7 +39,21 @@ func TestAPodMadeBeforeTheTenantsDNSDoesNotGetTheNodesResolver(t *testing.T) {
 	f.told("early", "kube-system/kube-dns")
 }
 
+func TestTheServiceRangeIsReservedIfTheHostHasIPAddresses(t *testing.T) {
+	f := in(t, automatic)
+	if harness.AtLeast(cluster, "1.33") {
+		f.awaitRange("Reserved")
+		return
+	}
+	f.awaitRange("Unsupported")
+	f.write(fmt.Sprintf(serviceAtFormat, "web", f.address(3)))
+	host := &corev1.Service{ObjectMeta: named(f.hostSide, "web")}
+	f.awaitOther(f.host, host, "")
+	f.must(harness.Expect(host.Spec.ClusterIP == f.address(3), host.Spec))
+}
+
 func TestAHostServiceCannotTakeATenantsAddress(t *testing.T) {
+	harness.SkipBefore(t, cluster, "1.33", "IPAddress")
 	f := in(t, automatic)
 	address := f.address(3)
 	refused := func() {
@@ -57,6 +71,7 @@ func TestAHostServiceCannotTakeATenantsAddress(t *testing.T) {
 }
 
 func TestAnAddressThatWasTakenFirstIsReportedOnBothSides(t *testing.T) {
+	harness.SkipBefore(t, cluster, "1.33", "IPAddress")
 	f := in(t, automatic)
 	operators := harness.Parse(t, serviceAtFormat, "taken", f.address(4))
 	f.outage(func() {

@@ -87,7 +87,10 @@ func TestWhatTheSyncerMakesComesBackWhenItIsDeleted(t *testing.T) {
 		&corev1.Service{ObjectMeta: named(f.hostSide, "db")},
 		&discoveryv1.EndpointSlice{ObjectMeta: named(f.hostSide, "db")},
 		claimNamed(f.hostSide, "unbound"),
-		&networkingv1.IPAddress{ObjectMeta: named("", netip.MustParsePrefix(f.lab.Object.Spec.Network.ServiceCIDR).Addr().String())},
+	}
+	if harness.AtLeast(cluster, "1.33") {
+		first := netip.MustParsePrefix(f.lab.Object.Spec.Network.ServiceCIDR).Addr().String()
+		onHost = append(onHost, &networkingv1.IPAddress{ObjectMeta: named("", first)})
 	}
 	inTenant := []client.Object{
 		&corev1.Node{ObjectMeta: named("", own.Spec.NodeName)},
