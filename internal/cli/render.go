@@ -82,9 +82,13 @@ func (o *renderOptions) run(cmd *cobra.Command, catalog *policy.Catalog) error {
 	}
 	stderr := bufio.NewWriter(cmd.ErrOrStderr())
 	report := render.Report{Out: stderr, Explain: o.explain, ResourceList: in.list}
-	err = renderer.Render(cmd.Context(), in.objects, report.Add)
-	if err := errors.Join(err, stderr.Flush()); err != nil {
-		return badInput(err)
+	renderErr := renderer.Render(cmd.Context(), in.objects, report.Add)
+	// The findings for the valid workloads are printed even if another one is invalid.
+	if err := stderr.Flush(); err != nil {
+		return err
+	}
+	if renderErr != nil {
+		return badInput(renderErr)
 	}
 
 	var failure error

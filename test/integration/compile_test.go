@@ -2,7 +2,6 @@ package integration
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"strings"
 	"sync"
@@ -187,8 +186,10 @@ func TestAModifiedCompiledPolicyIsRestored(t *testing.T) {
 		client.RawPatch("application/merge-patch+json", []byte(`{"spec": {"matchConditions": [{"name": "off", "expression": "false"}]}}`))))
 	harness.Eventually(t, "the policy to be restored", func() error {
 		now := &registrationv1.ValidatingAdmissionPolicy{}
-		return errors.Join(f.Get(t.Context(), client.ObjectKeyFromObject(policy), now),
-			harness.Expect(now.Spec.MatchConditions == nil, now.Spec))
+		if err := f.Get(t.Context(), client.ObjectKeyFromObject(policy), now); err != nil {
+			return err
+		}
+		return harness.Expect(now.Spec.MatchConditions == nil, now.Spec)
 	})
 }
 
