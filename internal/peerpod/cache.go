@@ -104,7 +104,9 @@ func trimPod(pod *corev1.Pod) *corev1.Pod {
 		}
 		return kept
 	}
-	trimmed.Annotations = filterKeys(pod.Annotations, func(key string) bool { return sizing.UsesAnnotation(key) || key == v1alpha1.ReleasedAnnotation })
+	trimmed.Annotations = filterKeys(pod.Annotations, func(key string) bool {
+		return sizing.UsesAnnotation(key) || key == v1alpha1.ReleasedAnnotation
+	})
 	trimmed.Spec = corev1.PodSpec{
 		RuntimeClassName: pod.Spec.RuntimeClassName, NodeName: pod.Spec.NodeName, SchedulingGates: pod.Spec.SchedulingGates,
 		Resources: pod.Spec.Resources, InitContainers: sizes(pod.Spec.InitContainers), Containers: sizes(pod.Spec.Containers),

@@ -28,7 +28,7 @@ func (a *agent) collectGarbage(ctx context.Context) {
 func (a *agent) whyAbandoned(ctx context.Context, s state) string {
 	switch {
 	case s.Phase == stopping:
-		return "an earlier attempt to stop it failed"
+		return "an earlier start or stop did not finish"
 	case s.Tunnel.Namespace.Gone():
 		return "its network namespace is gone"
 	case s.Phase != running:

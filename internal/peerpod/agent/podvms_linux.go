@@ -107,7 +107,7 @@ func (c *podVMClient) request(ctx context.Context, podVM *v1alpha1.PodVM) (*v1al
 func checkAlive(podVM *v1alpha1.PodVM) error {
 	switch {
 	case podVM == nil:
-		return errors.New("the VM's record has been deleted")
+		return errors.New("the PodVM has been deleted")
 	case podVM.DeletionTimestamp != nil || podVM.Status.Phase == v1alpha1.VMDeleting || podVM.Status.Phase == v1alpha1.VMFailed:
 		return errors.New(cmp.Or(podVM.Status.Message, "the VM is being deleted"))
 	default:

@@ -129,7 +129,8 @@ func (f originalResources) restore(pod *corev1.Pod) {
 	}
 	for _, c := range plugin.Containers(pod) {
 		own := f.Containers[c.Name]
-		c.Resources.Requests, c.Resources.Limits = withWorkerResources(own.Requests, c.Resources.Requests), withWorkerResources(own.Limits, c.Resources.Limits)
+		c.Resources.Requests = withWorkerResources(own.Requests, c.Resources.Requests)
+		c.Resources.Limits = withWorkerResources(own.Limits, c.Resources.Limits)
 	}
 }
 

@@ -22,7 +22,7 @@ func CheckVolumes(pool *v1alpha1.VMPool, pod *corev1.Pod) error {
 		}
 		v := pod.Spec.Volumes[i].VolumeSource
 		attached := directVolumes && (v.PersistentVolumeClaim != nil || v.Ephemeral != nil)
-		return !attached && !isEphemeral(v) && !isReadOnly(v)
+		return !attached && !holdsNoPersistentData(v) && !isReadOnly(v)
 	}
 	var errs []error
 	for at, c := range plugin.Containers(pod) {
@@ -42,8 +42,8 @@ func CheckVolumes(pool *v1alpha1.VMPool, pod *corev1.Pod) error {
 	return errors.Join(errs...)
 }
 
-// isEphemeral lists the sources whose writes need not outlast the pod, so that a source that this build does not know is refused.
-func isEphemeral(v corev1.VolumeSource) bool {
+// holdsNoPersistentData lists the harmless sources, so that a source that this build does not know is refused.
+func holdsNoPersistentData(v corev1.VolumeSource) bool {
 	return v.EmptyDir != nil || v.ConfigMap != nil || v.Secret != nil || v.DownwardAPI != nil || v.Projected != nil || v.Image != nil
 }
 
