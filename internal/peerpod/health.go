@@ -141,7 +141,7 @@ func checkCapacity(p *v1alpha1.VMPool, nodes []corev1.Node) health.Check {
 }
 
 func checkLimit(ctx context.Context, c client.Reader, p *v1alpha1.VMPool) health.Check {
-	usage := fmt.Sprintf("%d of %d VMs in usage, %d pods waiting", p.Status.Used.VMs, ptr.Deref(p.Spec.Limits.Total, 0), p.Status.Waiting)
+	usage := fmt.Sprintf("%d of %d VMs in use, %d pods waiting", p.Status.Used.VMs, ptr.Deref(p.Spec.Limits.Total, 0), p.Status.Waiting)
 	for _, guard := range []client.Object{&admissionv1.ValidatingAdmissionPolicy{}, &admissionv1.ValidatingAdmissionPolicyBinding{}} {
 		if err := c.Get(ctx, client.ObjectKey{Name: guardName}, guard); err != nil {
 			return health.Of("limit", health.Failed, "a pod could lift its own gate: "+err.Error())
