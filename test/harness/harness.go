@@ -13,7 +13,6 @@ import (
 	"testing"
 	"time"
 
-	"k8s.io/apimachinery/pkg/util/wait"
 )
 
 const awaitTimeout = 2 * time.Minute
@@ -38,18 +37,22 @@ func Must(tb testing.TB, err error) {
 // Eventually waits until condition returns nil.
 func Eventually(tb testing.TB, what string, condition func() error) {
 	tb.Helper()
-	if err := Await(tb.Context(), condition); err != nil {
+	if err := Await(condition); err != nil {
 		tb.Fatalf("waiting for %s: %v", what, err)
 	}
 }
 
 // Await is Eventually for a goroutine that may not end the test. It returns the condition's last error.
-func Await(ctx context.Context, condition func() error) (last error) {
-	_ = wait.PollUntilContextTimeout(context.WithoutCancel(ctx), 25*time.Millisecond, awaitTimeout, true, func(context.Context) (bool, error) {
-		last = condition()
-		return last == nil, nil
-	})
-	return last
+func Await(condition func() error) error {
+	for deadline := time.Now().Add(awaitTimeout); ; {
+		start := time.Now()
+		err := condition()
+		if err == nil || start.After(deadline) {
+			return err
+		}
+		// A costly condition is polled less often, or it would take the CPU from what it waits for.
+		<-time.After(min(max(3*time.Since(start), 25*time.Millisecond), 500*time.Millisecond))
+	}
 }
 
 // Expect returns nil if holds, and otherwise an error that shows what was there.

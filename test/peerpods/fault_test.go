@@ -130,7 +130,7 @@ func (f *fixture) useOnce(pod *corev1.Pod, random *rand.Rand, seen *observations
 		f.Error(err)
 		return
 	}
-	if err := harness.Await(f.Context(), func() error {
+	if err := harness.Await(func() error {
 		err := f.Get(f.Context(), client.ObjectKeyFromObject(podVM), podVM)
 		phase := podVM.Status.Phase
 		if strings.Contains(podVM.Status.Message, "limits.total") {
@@ -144,7 +144,7 @@ func (f *fixture) useOnce(pod *corev1.Pod, random *rand.Rand, seen *observations
 	if podVM.Status.Phase == v1alpha1.VMRunning {
 		seen.running.Add(1)
 		// The first VMs are kept until the pool is full, which on a slow machine it would otherwise never be.
-		if err := harness.Await(f.Context(), func() error { return harness.Expect(seen.atLimit.Load() > 0, "nobody at the limit") }); err != nil {
+		if err := harness.Await(func() error { return harness.Expect(seen.atLimit.Load() > 0, "nobody at the limit") }); err != nil {
 			f.Error(err)
 		}
 	}
