@@ -13,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/discovery"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
@@ -48,8 +49,8 @@ type keeper struct {
 	name    string
 	changed chan struct{}
 
-	session *syncer.Session
-	clients syncer.Clients
+	session   *syncer.Session
+	discovery *discovery.DiscoveryClient
 	// version stands for everything that the session was made from.
 	version string
 	// store is that of the Tenant storeOf. It may be ahead of the status.

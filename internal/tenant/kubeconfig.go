@@ -6,17 +6,10 @@ import (
 	"net/http"
 	"strings"
 
-	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
-	storagev1 "k8s.io/api/storage/v1"
-	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/client-go/kubernetes"
-	"k8s.io/client-go/kubernetes/scheme"
-	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/narthex-dev/narthex/internal/tenant/syncer"
 )
@@ -57,32 +50,13 @@ func restConfig(secret *corev1.Secret) (*rest.Config, error) {
 	}, nil
 }
 
-// builtIn spares each tenant a discovery, whose answer would be the tenant's to choose.
-func builtIn() meta.RESTMapper {
-	mapper := meta.NewDefaultRESTMapper(nil)
-	for _, kind := range []string{"Pod", "Service", "ConfigMap", "Secret", "ServiceAccount", "PersistentVolumeClaim"} {
-		mapper.Add(corev1.SchemeGroupVersion.WithKind(kind), meta.RESTScopeNamespace)
-	}
-	for _, kind := range []string{"Namespace", "Node", "PersistentVolume"} {
-		mapper.Add(corev1.SchemeGroupVersion.WithKind(kind), meta.RESTScopeRoot)
-	}
-	mapper.Add(coordinationv1.SchemeGroupVersion.WithKind("Lease"), meta.RESTScopeNamespace)
-	mapper.Add(storagev1.SchemeGroupVersion.WithKind("StorageClass"), meta.RESTScopeRoot)
-	return mapper
-}
-
-func connect(config *rest.Config) (clients syncer.Clients, err error) {
+func connect(config *rest.Config) (syncer.Connection, error) {
 	transport, err := rest.TransportFor(config)
 	if err != nil {
-		return clients, fmt.Errorf("using the kubeconfig: %w", err)
+		return syncer.Connection{}, fmt.Errorf("using the kubeconfig: %w", err)
 	}
 	// A redirect would let a tenant aim Narthex at any address.
-	httpClient := &http.Client{
+	return syncer.Connection{Config: config, HTTPClient: &http.Client{
 		Transport: transport, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
-	}
-	var errs [3]error
-	clients.Typed, errs[0] = kubernetes.NewForConfigAndClient(config, httpClient)
-	clients.Metadata, errs[1] = metadata.NewForConfigAndClient(config, httpClient)
-	clients.Live, errs[2] = client.New(config, client.Options{HTTPClient: httpClient, Scheme: scheme.Scheme, Mapper: builtIn()})
-	return clients, errors.Join(errs[:]...)
+	}}, nil
 }

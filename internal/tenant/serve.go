@@ -8,10 +8,6 @@ import (
 	"sync"
 
 	nodev1 "k8s.io/api/node/v1"
-	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/client-go/kubernetes"
-	"k8s.io/client-go/metadata"
-	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/healthz"
@@ -21,6 +17,7 @@ import (
 	"github.com/narthex-dev/narthex/internal/operator"
 	"github.com/narthex-dev/narthex/internal/policy"
 	"github.com/narthex-dev/narthex/internal/tenant/syncer"
+	"github.com/narthex-dev/narthex/internal/tenant/syncer/resources"
 )
 
 // Options configure the tenants role.
@@ -59,13 +56,15 @@ func (o Options) runTerm(ctx context.Context, env operator.Env, gauges gauges) e
 	if err != nil {
 		return err
 	}
-	clients, err := hostClients(mgr)
+	live, err := client.NewWithWatch(mgr.GetConfig(), client.Options{
+		HTTPClient: mgr.GetHTTPClient(), Scheme: mgr.GetScheme(), Mapper: mgr.GetRESTMapper(), FieldOwner: operator.FieldOwner,
+	})
 	if err != nil {
 		return err
 	}
 	l := &leader{Install: env.Install, log: env.Log, cached: mgr.GetCache(), gauges: gauges, host: &syncer.Host{
-		Clients: clients, Chain: chain, User: env.User(operator.Tenants), ProxyUser: env.User(operator.TenantProxy),
-		ProxyAddress: o.ProxyAddress, Log: env.Log,
+		Live: live, Resources: resources.All, Chain: chain, User: env.User(operator.Tenants), ProxyUser: env.User(operator.TenantProxy),
+		ProxyAddress: o.ProxyAddress, Clock: env.Clock, Log: env.Log,
 	}}
 	l.host.RuntimeClass = func(ctx context.Context, name string) (*nodev1.RuntimeClass, error) {
 		class := &nodev1.RuntimeClass{}
@@ -80,21 +79,6 @@ func (o Options) runTerm(ctx context.Context, env operator.Env, gauges gauges) e
 	return mgr.Start(ctx)
 }
 
-func hostClients(mgr manager.Manager) (clients syncer.Clients, err error) {
-	config := rest.CopyConfig(mgr.GetConfig())
-	config.ContentType = runtime.ContentTypeProtobuf
-	if clients.Typed, err = kubernetes.NewForConfigAndClient(config, mgr.GetHTTPClient()); err != nil {
-		return clients, err
-	}
-	if clients.Metadata, err = metadata.NewForConfigAndClient(config, mgr.GetHTTPClient()); err != nil {
-		return clients, err
-	}
-	clients.Live, err = client.New(mgr.GetConfig(), client.Options{
-		HTTPClient: mgr.GetHTTPClient(), Scheme: mgr.GetScheme(), Mapper: mgr.GetRESTMapper(), FieldOwner: operator.FieldOwner,
-	})
-	return clients, err
-}
-
 func (l *leader) run(ctx context.Context) error {
 	informer, err := l.cached.GetInformer(ctx, &v1alpha1.Tenant{})
 	if err != nil {
@@ -106,6 +90,7 @@ func (l *leader) run(ctx context.Context) error {
 	if _, err := informer.AddEventHandler(r.handler(ctx)); err != nil {
 		return err
 	}
+	l.host.UpdateRoleBindings(ctx)
 	<-ctx.Done()
 	r.running.Wait()
 	return nil

@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/version"
 	apiversion "k8s.io/apimachinery/pkg/version"
+	"k8s.io/client-go/discovery"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/narthex-dev/narthex/api/v1alpha1"
@@ -84,10 +85,14 @@ func (k *keeper) begin(ctx context.Context, t *v1alpha1.Tenant, secret *corev1.S
 	if err := k.checkRange(ctx, parsed); err != nil {
 		return err
 	}
-	if k.clients, err = connect(config); err != nil {
+	connection, err := connect(config)
+	if err != nil {
 		return err
 	}
-	k.session, err = k.host.Begin(ctx, parsed, k.clients, k.store, k.wake)
+	if k.discovery, err = discovery.NewDiscoveryClientForConfigAndClient(config, connection.HTTPClient); err != nil {
+		return err
+	}
+	k.session, err = k.host.Begin(ctx, parsed, connection, k.store, k.wake)
 	return err
 }
 
@@ -109,7 +114,7 @@ func (k *keeper) checkRange(ctx context.Context, t *translate.Tenant) error {
 func (k *keeper) checkVersion(ctx context.Context) *trouble {
 	ctx, cancel := context.WithTimeout(ctx, probeInterval)
 	defer cancel()
-	data, err := k.clients.Typed.Discovery().RESTClient().Get().AbsPath("/version").DoRaw(ctx)
+	data, err := k.discovery.RESTClient().Get().AbsPath("/version").DoRaw(ctx)
 	if err != nil {
 		return &trouble{reasonUnreachable, err}
 	}

@@ -107,7 +107,7 @@ func directWrites(b *testing.B, host *lab.Cluster) func(*lab.Tenant, *corev1.Pod
 		if err != nil {
 			return err
 		}
-		copied, err := parsed.Pod(pod, translate.Surroundings{})
+		copied, err := parsed.Pod(pod, translate.ClusterInfo{})
 		if err != nil {
 			return err
 		}

@@ -2,6 +2,7 @@ package tenants
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"maps"
 	"math/rand/v2"
@@ -10,12 +11,16 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/tools/cache"
+	watchtools "k8s.io/client-go/tools/watch"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/narthex-dev/narthex/api/v1alpha1"
@@ -65,8 +70,10 @@ func TestKillsLoseAndDoubleNoPod(t *testing.T) {
 	harness.Eventually(t, "the two sides to agree", func() error { return harness.Expect(maps.Equal(look(), wanted), look()) })
 	harness.Eventually(t, "only their tokens to be left", func() error {
 		var tokens corev1.SecretList
-		return cmp.Or(f.host.List(t.Context(), &tokens, client.InNamespace(f.hostSide)),
-			harness.Expect(len(tokens.Items) == len(wanted), len(tokens.Items)))
+		if err := f.host.List(t.Context(), &tokens, client.InNamespace(f.hostSide)); err != nil {
+			return err
+		}
+		return harness.Expect(len(tokens.Items) == len(wanted), len(tokens.Items))
 	})
 }
 
@@ -106,24 +113,81 @@ func TestAStalledTenantLosesNothingAndDelaysNobody(t *testing.T) {
 	f.onHost("web", func(p *corev1.Pod) bool { return p.UID == host.UID && !terminating(p) })
 }
 
-// The flood is all there when the leader starts, so a single queue would put the other tenant's pod behind it.
-func TestAFloodDelaysOnlyItsOwnTenant(t *testing.T) {
+// The whole flood is queued when its tenant's sync starts, so a shared queue would put the quiet tenant's pod behind it.
+func TestAQuietTenantDoesNotWaitBehindAFlood(t *testing.T) {
 	const flood = 300
-	f, other := in(t, automatic), in(t, manual)
-	other.run("first", "")
-	f.outage(func() {
-		for i := range flood {
-			f.add(fmt.Sprint("flood-", i), `spec: {nodeSelector: {kubernetes.io/os: none}}`)
+	f, quiet := in(t, automatic), in(t, manual)
+	quiet.run("first", "")
+	resume := f.stopSyncing()
+	for i := range flood {
+		f.add(fmt.Sprint("flood-", i), `spec: {nodeSelector: {kubernetes.io/os: none}}`)
+	}
+	nextArrival := f.watchArrivals()
+	resume()
+	arrived := 0
+	for arrived == 0 {
+		if nextArrival().Namespace == f.hostSide {
+			arrived++
 		}
-	})
-	harness.Eventually(t, "the flood to begin", func() error { return harness.Expect(len(f.pods(f.host, f.hostSide)) > 0, "no pod") })
-	other.add("web", "")
-	other.onHost("web", exists)
-	if ahead := len(f.pods(f.host, f.hostSide)); ahead == flood {
-		t.Error("the pod came after all of the flood")
+	}
+
+	quiet.add("web", "")
+	before := f.countPods(f.host, f.hostSide)
+	for pod := nextArrival(); pod.Namespace != quiet.hostSide || pod.Name != "web"; pod = nextArrival() {
+		if pod.Namespace == f.hostSide {
+			arrived++
+		}
+	}
+	t.Logf("of the flood, %d pods were on the host when the quiet pod was created, and %d when it arrived", before, arrived)
+	switch {
+	case before > flood/2:
+		t.Error("the flood was mostly over before the quiet pod was created")
+	case arrived-before >= flood/10:
+		t.Errorf("the quiet pod waited behind %d of the flood's %d pods", arrived-before, flood)
 	}
 	f.must(f.tenant.DeleteAllOf(t.Context(), &corev1.Pod{}, client.InNamespace(f.own)))
-	harness.Eventually(t, "the flood to end", func() error { return harness.Expect(len(f.pods(f.host, f.hostSide)) == 0, "some pods") })
+	harness.Eventually(t, "the flood to end", func() error { return harness.Expect(f.countPods(f.host, f.hostSide) == 0, "some pods") })
+}
+
+func (f *fixture) countPods(c client.Client, namespace string) int {
+	f.Helper()
+	pods := &metav1.PartialObjectMetadataList{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "PodList"}}
+	f.must(c.List(f.Context(), pods, client.InNamespace(namespace)))
+	return len(pods.Items)
+}
+
+// watchArrivals returns a function that waits for the next pod to be created on the host. Pods come in the order in which it stored them.
+func (f *fixture) watchArrivals() (next func() *corev1.Pod) {
+	f.Helper()
+	pods := cluster.Client.CoreV1().Pods(metav1.NamespaceAll)
+	existing, err := pods.List(f.Context(), metav1.ListOptions{Limit: 1})
+	f.must(err)
+	ctx, cancel := context.WithTimeout(f.Context(), 2*time.Minute)
+	f.Cleanup(cancel)
+	watcher, err := watchtools.NewRetryWatcherWithContext(ctx, existing.ResourceVersion, &cache.ListWatch{WatchFuncWithContext: pods.Watch})
+	f.must(err)
+	return func() *corev1.Pod {
+		for event := range watcher.ResultChan() {
+			if event.Type == watch.Added {
+				return event.Object.(*corev1.Pod)
+			}
+		}
+		f.Fatal("no more pods arrived")
+		return nil
+	}
+}
+
+// stopSyncing points the Tenant at a kubeconfig that does not exist. Other tenants are not affected.
+func (f *fixture) stopSyncing() (resume func()) {
+	f.Helper()
+	useSecret := func(name string) {
+		patch := fmt.Appendf(nil, `{"spec": {"kubeconfigSecretRef": {"name": %q}}}`, name)
+		f.must(f.host.Patch(f.Context(), f.lab.Object, client.RawPatch(types.MergePatchType, patch)))
+	}
+	original := f.lab.Object.Spec.KubeconfigSecretRef.Name
+	useSecret("missing")
+	f.awaitTenant("Invalid")
+	return func() { useSecret(original) }
 }
 
 func TestAtRestOnlyLeasesAreWritten(t *testing.T) {
@@ -146,8 +210,10 @@ func TestAtRestOnlyLeasesAreWritten(t *testing.T) {
 	awaitRenewal := func() {
 		last := lease.ResourceVersion
 		harness.Eventually(t, "a heartbeat", func() error {
-			return cmp.Or(f.tenant.Get(t.Context(), client.ObjectKeyFromObject(lease), lease),
-				harness.Expect(lease.ResourceVersion != last, last))
+			if err := f.tenant.Get(t.Context(), client.ObjectKeyFromObject(lease), lease); err != nil {
+				return err
+			}
+			return harness.Expect(lease.ResourceVersion != last, last)
 		})
 	}
 	awaitRenewal()

@@ -9,8 +9,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
+	"github.com/narthex-dev/narthex/internal/tenant/translate"
 	"github.com/narthex-dev/narthex/test/harness"
 )
 
@@ -84,6 +86,22 @@ func TestAnAddressThatWasTakenFirstIsReportedOnBothSides(t *testing.T) {
 	harness.Contains(t, f.status(), f.address(4)+" (default/taken)")
 	f.must(f.host.Delete(t.Context(), operators))
 	f.awaitOther(f.host, &corev1.Service{ObjectMeta: named(f.hostSide, "taken")}, "")
+}
+
+func TestAnAddressThatAnotherTenantReservedIsReportedUntilItIsFree(t *testing.T) {
+	f := in(t, automatic)
+	others := &networkingv1.IPAddress{
+		ObjectMeta: metav1.ObjectMeta{Name: f.address(7), Labels: map[string]string{translate.IDLabel: "other"}},
+		Spec:       networkingv1.IPAddressSpec{ParentRef: &networkingv1.ParentReference{Group: "narthex.dev", Resource: "tenants", Name: "other"}},
+	}
+	resume := f.stopSyncing()
+	f.must(f.host.Delete(t.Context(), &networkingv1.IPAddress{ObjectMeta: named("", others.Name)}))
+	f.must(f.host.Create(t.Context(), others))
+	resume()
+	f.awaitRange("Taken")
+	f.must(f.host.Delete(t.Context(), others))
+	f.awaitOther(f.host, others, others.UID)
+	f.must(harness.Expect(others.Spec.ParentRef.Name == f.lab.Object.Name, others.Spec))
 }
 
 func TestAServiceGetsItsNewAddressAfterAnUnseenChangeOfType(t *testing.T) {

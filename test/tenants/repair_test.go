@@ -77,6 +77,7 @@ func TestWhatTheSyncerMakesComesBackWhenItIsDeleted(t *testing.T) {
 	onHost := []client.Object{
 		&networkingv1.NetworkPolicy{ObjectMeta: named(f.hostSide, guardName)},
 		&rbacv1.RoleBinding{ObjectMeta: named(f.hostSide, guardName)},
+		&rbacv1.RoleBinding{ObjectMeta: named(f.hostSide, guardName+"-proxy")},
 		&corev1.ServiceAccount{ObjectMeta: named(f.hostSide, guardName)},
 		&corev1.ConfigMap{ObjectMeta: named(f.hostSide, "settings")},
 		&corev1.ConfigMap{ObjectMeta: named(f.hostSide, rootCACopy)},
@@ -107,6 +108,14 @@ func TestWhatTheSyncerMakesComesBackWhenItIsDeleted(t *testing.T) {
 		}
 	}
 
+	t.Log("a change to a slice is synced")
+	slice := &discoveryv1.EndpointSlice{ObjectMeta: named(f.hostSide, "db")}
+	f.patch(f.tenant, &discoveryv1.EndpointSlice{ObjectMeta: named(f.own, "db")}, `endpoints: [{addresses: [192.0.2.2]}]`)
+	harness.Eventually(t, "the new address", func() error {
+		f.host.Reload(t, slice)
+		return harness.Expect(slice.Endpoints[0].Addresses[0] == "192.0.2.2", slice.Endpoints)
+	})
+
 	t.Log("they are all deleted while Narthex is down")
 	f.outage(func() {
 		for _, object := range onHost {
@@ -132,6 +141,23 @@ func TestChangesToGuardsAndCopiesAreUndone(t *testing.T) {
 		f.host.Reload(t, network)
 		f.host.Reload(t, settings)
 		return harness.Expect(len(network.Spec.PolicyTypes) == 2 && settings.Data["key"] == "value", []client.Object{network, settings})
+	})
+}
+
+// The namespace has no session, as after its Tenant was deleted.
+func TestARoleBindingForTheAdmissionAccountIsRewrittenAtStart(t *testing.T) {
+	f := in(t, automatic)
+	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: f.hostSide, Labels: map[string]string{translate.IDLabel: "deleted"}}}
+	f.must(harness.NewClient(t, asSyncer()).Create(t.Context(), namespace))
+	binding := &rbacv1.RoleBinding{
+		ObjectMeta: named(f.hostSide, guardName),
+		RoleRef:    rbacv1.RoleRef{Kind: "ClusterRole", Name: guardName},
+		Subjects:   []rbacv1.Subject{{Kind: rbacv1.UserKind, Name: "system:serviceaccount:kube-system:narthex"}},
+	}
+	f.outage(func() { f.host.Add(t, binding) })
+	harness.Eventually(t, "the binding to change", func() error {
+		f.host.Reload(t, binding)
+		return harness.Expect(len(binding.Subjects) == 1 && binding.Subjects[0].Name == syncerUser, binding.Subjects)
 	})
 }
 

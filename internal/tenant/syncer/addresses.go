@@ -2,189 +2,219 @@ package syncer
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"iter"
 	"net/netip"
-	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/narthex-dev/narthex/api/v1alpha1"
+	"github.com/narthex-dev/narthex/internal/kube/changes"
+	"github.com/narthex-dev/narthex/internal/tenant/syncer/keyed"
 	"github.com/narthex-dev/narthex/internal/tenant/translate"
 )
 
-// The host allocates any address of its range that has no IPAddress object, so each free
-// address of a tenant's range gets one. That is why a range is reserved only up to this size.
-const maxReservedBits = 12
+const addressKind translate.Kind = "IPAddress"
 
-const (
-	// ConditionRangeReserved is true while no Service of the host's can get an address in the tenant's range.
-	ConditionRangeReserved = "ServiceRangeReserved"
-	// ReasonReserving is its reason while reservations are being made.
-	ReasonReserving = "Reserving"
-)
+// Addresses reserves a tenant's Service range on the host. The host allocates any address of its own range
+// that has no IPAddress object, so each free address of the tenant's range gets one, called a reservation.
+type Addresses struct {
+	engine *Engine
+	client client.Client
+	// reservations has the tenant's own, and serviceAddresses those of all Services. All three are nil on a host that lacks the API.
+	reservations, serviceAddresses, serviceRanges *informer
+	// foreign has another tenant's reservations in this tenant's range. No informer here sees them, so they are polled.
+	foreign keyed.Map[string, *networkingv1.IPAddress]
+	locks   keyed.Mutex[string]
+}
 
-// watchAddresses returns no informer on a host before Kubernetes 1.33.
-func (h *Host) watchAddresses(ctx context.Context) ([]cache.SharedIndexInformer, error) {
-	kind := networkingv1.SchemeGroupVersion.WithKind(string(addressKind))
+func addressQuery(host client.WithWatch, labels string) query {
+	return query{client: host, kind: networkingv1.SchemeGroupVersion.WithKind(string(addressKind)), labels: labels}
+}
+
+func trimAddress(address client.Object) client.Object {
+	address.SetLabels(nil)
+	address.SetOwnerReferences(nil)
+	return address
+}
+
+// newAddressInformers returns none on a host before Kubernetes 1.33.
+func (h *Host) newAddressInformers(ctx context.Context) ([]*informer, error) {
+	q := addressQuery(h.Live, "!"+translate.IDLabel)
 	var discoveryErr error
 	if err := wait.PollUntilContextCancel(ctx, time.Second, true, func(context.Context) (bool, error) {
-		_, discoveryErr = h.Live.RESTMapper().RESTMapping(kind.GroupKind(), kind.Version)
+		_, discoveryErr = h.Live.RESTMapper().RESTMapping(q.kind.GroupKind(), q.kind.Version)
 		return discoveryErr == nil || meta.IsNoMatchError(discoveryErr), nil
-	}); err != nil || meta.IsNoMatchError(discoveryErr) {
+	}); err != nil {
 		return nil, err
 	}
-	h.addresses = newInformer(h.Typed.NetworkingV1().IPAddresses(), &networkingv1.IPAddress{}, selection{}, trimOnHost)
-	h.serviceRanges = newInformer(h.Typed.NetworkingV1().ServiceCIDRs(), &networkingv1.ServiceCIDR{}, selection{}, trimOnHost)
-	return []cache.SharedIndexInformer{h.addresses, h.serviceRanges}, errors.Join(
-		onChange(h.addresses, func(address *networkingv1.IPAddress, _ bool) { h.each(func(s *Session) { s.addressChanged(address) }) }),
-		onChange(h.serviceRanges, func(*networkingv1.ServiceCIDR, bool) { h.each((*Session).enqueueAddresses) }))
+	if meta.IsNoMatchError(discoveryErr) {
+		return nil, nil
+	}
+	h.serviceAddresses = newInformer(q, Watch{Trim: trimAddress}, changes.Handler(func(address *networkingv1.IPAddress, _ bool) {
+		h.forEachEngine(func(e *Engine) { e.Addresses.enqueueIfInRange(address.Name) })
+	}))
+	h.serviceRanges = newInformer(query{client: h.Live, kind: networkingv1.SchemeGroupVersion.WithKind("ServiceCIDR")}, Watch{},
+		changes.Handler(func(*networkingv1.ServiceCIDR, bool) { h.forEachEngine(func(e *Engine) { e.Addresses.enqueueAll() }) }))
+	return []*informer{h.serviceAddresses, h.serviceRanges}, nil
 }
 
-// reservedRange returns the part of the tenant's range that is reserved. It is not valid unless the range
-// is a smaller part of the host's, since a mistaken one would leave the host no address at all.
-func (s *Session) reservedRange() netip.Prefix {
-	own := s.tenant.Services.Masked()
-	if s.host.addresses == nil || !own.IsValid() {
+func newAddresses(e *Engine, h *Host, host client.Client) *Addresses {
+	a := &Addresses{engine: e, client: host, serviceAddresses: h.serviceAddresses, serviceRanges: h.serviceRanges}
+	if a.supported() {
+		a.reservations = newInformer(addressQuery(h.Live, translate.IDLabel+"="+e.Tenant.ID), Watch{Trim: trimAddress},
+			changes.Handler(func(address *networkingv1.IPAddress, _ bool) { a.enqueue(address.Name) }))
+	}
+	return a
+}
+
+func (a *Addresses) supported() bool { return a.serviceRanges != nil }
+
+func (a *Addresses) reserved() netip.Prefix {
+	if !a.supported() {
 		return netip.Prefix{}
 	}
-	for _, ranges := range listed[*networkingv1.ServiceCIDR](s.host.serviceRanges) {
-		for _, text := range ranges.Spec.CIDRs {
-			if hosts, err := netip.ParsePrefix(text); err == nil && hosts.Bits() < own.Bits() && hosts.Overlaps(own) {
-				return netip.PrefixFrom(own.Addr(), max(own.Bits(), own.Addr().BitLen()-maxReservedBits))
-			}
-		}
+	var hostRanges []string
+	for _, each := range As[*networkingv1.ServiceCIDR](a.serviceRanges.list()) {
+		hostRanges = append(hostRanges, each.Spec.CIDRs...)
 	}
-	return netip.Prefix{}
+	return reservableRange(a.engine.Tenant.Services, hostRanges)
 }
 
-func addressesIn(prefix netip.Prefix) iter.Seq[string] {
-	return func(yield func(string) bool) {
-		for address := prefix.Addr(); prefix.Contains(address) && yield(address.String()); {
-			address = address.Next()
-		}
-	}
+func (a *Addresses) enqueue(address string) {
+	a.engine.repairQueue.Add(Key{Kind: addressKind, Name: address})
 }
 
-func inRange(prefix netip.Prefix, address string) bool {
-	parsed, err := netip.ParseAddr(address)
-	return err == nil && prefix.Contains(parsed)
-}
-
-func (s *Session) reservationParent() networkingv1.ParentReference {
-	return networkingv1.ParentReference{Group: v1alpha1.GroupVersion.Group, Resource: "tenants", Name: s.tenant.Name}
-}
-
-func (s *Session) isReservation(address *networkingv1.IPAddress) bool {
-	return address != nil && address.Spec.ParentRef != nil && *address.Spec.ParentRef == s.reservationParent()
-}
-
-func (s *Session) addressChanged(address *networkingv1.IPAddress) {
-	if s.isReservation(address) || inRange(s.tenant.Services, address.Name) {
-		s.hostQueue.Add(key{kind: addressKind, name: address.Name})
+func (a *Addresses) enqueueIfInRange(address string) {
+	if inRange(a.engine.Tenant.Services, address) {
+		a.enqueue(address)
 	}
 }
 
-func (s *Session) enqueueAddresses() {
-	if s.host.addresses == nil {
+func (a *Addresses) enqueueAll() {
+	if !a.supported() {
 		return
 	}
-	for address := range addressesIn(s.reservedRange()) {
-		s.hostQueue.Add(key{kind: addressKind, name: address})
+	for address := range addressesIn(a.reserved()) {
+		a.enqueue(address)
 	}
-	for _, address := range listed[*networkingv1.IPAddress](s.host.addresses) {
-		s.addressChanged(address)
+	for _, reservation := range a.reservations.list() {
+		a.enqueue(reservation.GetName())
 	}
 }
 
-// syncAddress reserves a free address of the tenant's range, and gives up one that has left the range.
-func (s *Session) syncAddress(ctx context.Context, address string) error {
-	defer s.addressLocks.lock(key{kind: addressKind, name: address})()
-	existing := cached[networkingv1.IPAddress](s.host.addresses, "", address)
-	switch wanted := inRange(s.reservedRange(), address); {
-	case wanted && existing == nil:
-		err := s.host.Live.Create(ctx, &networkingv1.IPAddress{
-			ObjectMeta: metav1.ObjectMeta{
-				Name:   address,
-				Labels: map[string]string{networkingv1.LabelManagedBy: translate.SliceManager, translate.IDLabel: s.tenant.ID},
-				OwnerReferences: []metav1.OwnerReference{
-					{APIVersion: v1alpha1.GroupVersion.String(), Kind: v1alpha1.TenantKind, Name: s.tenant.Name, UID: s.tenant.UID},
-				},
+// cached returns nil for a free address.
+func (a *Addresses) cached(address string) *networkingv1.IPAddress {
+	for _, i := range []*informer{a.reservations, a.serviceAddresses} {
+		if existing, found := i.get("", address).(*networkingv1.IPAddress); found {
+			return existing
+		}
+	}
+	return nil
+}
+
+func (a *Addresses) parent() networkingv1.ParentReference {
+	return networkingv1.ParentReference{Group: v1alpha1.GroupVersion.Group, Resource: "tenants", Name: a.engine.Tenant.Name}
+}
+
+func (a *Addresses) isReservation(address *networkingv1.IPAddress) bool {
+	return address != nil && address.Spec.ParentRef != nil && *address.Spec.ParentRef == a.parent()
+}
+
+// sync reserves a free address of the tenant's range, and releases one that has left the range.
+func (a *Addresses) sync(ctx context.Context, address string) error {
+	defer a.locks.Lock(address)()
+	existing, wanted := a.cached(address), inRange(a.reserved(), address)
+	if wanted && existing == nil {
+		return a.reserve(ctx, address)
+	}
+	a.foreign.Delete(address)
+	if !wanted && a.isReservation(existing) {
+		return deleteByUID(ctx, a.client, existing)
+	}
+	return nil
+}
+
+func (a *Addresses) reserve(ctx context.Context, address string) error {
+	tenant := a.engine.Tenant
+	err := a.client.Create(ctx, &networkingv1.IPAddress{
+		ObjectMeta: metav1.ObjectMeta{
+			Name:   address,
+			Labels: map[string]string{networkingv1.LabelManagedBy: translate.SliceManager, translate.IDLabel: tenant.ID},
+			OwnerReferences: []metav1.OwnerReference{
+				{APIVersion: v1alpha1.GroupVersion.String(), Kind: v1alpha1.TenantKind, Name: tenant.Name, UID: tenant.UID},
 			},
-			Spec: networkingv1.IPAddressSpec{ParentRef: new(s.reservationParent())},
-		})
-		return missingIf(client.IgnoreAlreadyExists(err), addressKind, client.ObjectKey{Name: address})
-	case !wanted && s.isReservation(existing):
-		return deleteExactly(ctx, s.host.Live, existing)
-	default:
-		return nil
+		},
+		Spec: networkingv1.IPAddressSpec{ParentRef: new(a.parent())},
+	})
+	if !apierrors.IsAlreadyExists(err) {
+		a.foreign.Delete(address)
+		return RepairError(err, addressKind, client.ObjectKey{Name: address})
 	}
+	existing := &networkingv1.IPAddress{}
+	switch err := a.client.Get(ctx, client.ObjectKey{Name: address}, existing); {
+	case client.IgnoreNotFound(err) != nil:
+		return err
+	case err == nil && existing.Labels[translate.IDLabel] != "" && existing.Labels[translate.IDLabel] != tenant.ID:
+		a.foreign.Set(address, existing)
+	default:
+		a.foreign.Delete(address)
+	}
+	return ErrCacheBehind
 }
 
-// createAtReservedAddress frees the Service's address just before it takes it. If that fails, syncAddress reserves it again.
-func (s *Session) createAtReservedAddress(ctx context.Context, service *corev1.Service) error {
-	if address := service.Spec.ClusterIP; inRange(s.reservedRange(), address) {
-		defer s.addressLocks.lock(key{kind: addressKind, name: address})()
-		existing := &networkingv1.IPAddress{}
-		if err := s.host.Live.Get(ctx, client.ObjectKey{Name: address}, existing); client.IgnoreNotFound(err) != nil {
+// CreateService releases the reservation of a Service's address just before it creates the Service. If that fails, the
+// address is reserved again.
+func (a *Addresses) CreateService(ctx context.Context, service *corev1.Service) error {
+	address := service.Spec.ClusterIP
+	if !inRange(a.reserved(), address) {
+		return a.engine.HostClient.Create(ctx, service)
+	}
+	defer a.locks.Lock(address)()
+	existing := &networkingv1.IPAddress{}
+	if err := a.client.Get(ctx, client.ObjectKey{Name: address}, existing); client.IgnoreNotFound(err) != nil {
+		return err
+	}
+	if a.isReservation(existing) {
+		if err := deleteByUID(ctx, a.engine.Deleter.host, existing); err != nil {
 			return err
 		}
-		if s.isReservation(existing) {
-			if err := deleteExactly(ctx, s.host.Live, existing); err != nil {
-				return err
-			}
-		}
+		// The deletion has waited for the rate limit. Waiting again would leave the address free for the host to allocate.
+		return a.client.Create(ctx, service)
 	}
-	return s.host.Live.Create(ctx, service)
+	return a.engine.HostClient.Create(ctx, service)
 }
 
-// RangeCondition says whether the tenant's Service range is reserved. It is nil for a tenant without one.
-func (s *Session) RangeCondition() *metav1.Condition {
-	if !s.tenant.Services.IsValid() {
+// condition returns nil for a tenant without a Service range.
+func (a *Addresses) condition() *metav1.Condition {
+	if !a.engine.Tenant.Services.IsValid() {
 		return nil
 	}
-	condition := &metav1.Condition{Type: ConditionRangeReserved, Status: metav1.ConditionFalse}
-	reserved := s.reservedRange()
-	free, taken := s.unreserved(reserved)
-	switch {
-	case s.host.addresses == nil:
-		condition.Reason, condition.Message = "Unsupported", "the host has no IPAddress API, so its own Services can take the tenant's addresses"
-	case !reserved.IsValid():
-		condition.Reason, condition.Message = "NotASlice", "spec.network.serviceCIDR is not a smaller part of one of the host's Service ranges"
-	case free > 0:
-		condition.Reason = ReasonReserving
-	case len(taken) > 0:
-		condition.Reason = "Taken"
-		condition.Message = fmt.Sprintf("Services of the host had %d of the addresses first: %v", len(taken), taken[:min(len(taken), 5)])
-	case reserved.Bits() > s.tenant.Services.Bits():
-		condition.Reason, condition.Message = "TooWide", fmt.Sprintf("only %s is reserved, since each address takes an object", reserved)
-	default:
-		condition.Status, condition.Reason = metav1.ConditionTrue, "Reserved"
+	ownNamespaces := sets.New[string]()
+	for _, namespace := range a.engine.Cache.hostObjects(NamespaceKind) {
+		ownNamespaces.Insert(namespace.GetName())
 	}
-	return condition
-}
-
-// unreserved counts the addresses that are still free, and describes those that another's Service has.
-func (s *Session) unreserved(prefix netip.Prefix) (free int, taken []string) {
-	own := s.hostObjects(namespaceKind)
-	for name := range addressesIn(prefix) {
-		address := cached[networkingv1.IPAddress](s.host.addresses, "", name)
-		if address == nil {
-			free++
+	state := rangeState{supported: a.supported(), own: a.engine.Tenant.Services, reserved: a.reserved()}
+	for address := range addressesIn(state.reserved) {
+		existing := a.cached(address)
+		if existing == nil {
+			existing = a.foreign.Get(address)
+		}
+		if existing == nil {
+			state.free++
 			continue
 		}
-		parent := address.Spec.ParentRef
-		if !s.isReservation(address) && !slices.ContainsFunc(own, func(n client.Object) bool { return n.GetName() == parent.Namespace }) {
-			taken = append(taken, fmt.Sprintf("%s (%s)", name, cache.NewObjectName(parent.Namespace, parent.Name)))
+		if parent := existing.Spec.ParentRef; !a.isReservation(existing) && !ownNamespaces.Has(parent.Namespace) {
+			state.taken = append(state.taken, fmt.Sprintf("%s (%s)", address, cache.NewObjectName(parent.Namespace, parent.Name)))
 		}
 	}
-	return free, taken
+	return state.condition()
 }

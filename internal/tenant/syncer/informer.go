@@ -2,103 +2,139 @@ package syncer
 
 import (
 	"context"
+	"maps"
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	metainternalversion "k8s.io/apimachinery/pkg/apis/meta/internalversion"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-
-	"github.com/narthex-dev/narthex/internal/kube/changes"
 )
 
-// pageSize bounds the untrimmed objects that are in memory at once, with a server that cannot stream its lists.
+// pageSize bounds the untrimmed objects that are in memory at once, if the server cannot stream its lists.
 const pageSize = 50
 
-// listWatcher is any of client-go's clients for one resource.
-type listWatcher[L runtime.Object] interface {
-	List(context.Context, metav1.ListOptions) (L, error)
-	Watch(context.Context, metav1.ListOptions) (watch.Interface, error)
+// query selects objects of one kind on one API server.
+type query struct {
+	client         client.WithWatch
+	kind           schema.GroupVersionKind
+	metadataOnly   bool
+	namespace      string
+	labels, fields string
 }
 
-// selection narrows an informer by label or by field.
-type selection struct{ labels, fields string }
-
-// newInformer keeps only what trim returns of each object. trim may change its argument, and may be given its own result.
-func newInformer[L runtime.Object](
-	source listWatcher[L], example runtime.Object, selected selection, trim func(client.Object) client.Object,
-) cache.SharedIndexInformer {
-	transform := func(object client.Object) client.Object {
-		object.SetManagedFields(nil)
-		return trim(object)
-	}
-	informer := cache.NewSharedIndexInformer(&cache.ListWatch{
-		ListWithContextFunc: func(ctx context.Context, _ metav1.ListOptions) (runtime.Object, error) {
-			return listTrimmed(ctx, source, selected, transform)
-		},
-		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
-			options.LabelSelector, options.FieldSelector = selected.labels, selected.fields
-			return source.Watch(ctx, options)
-		},
-	}, example, 0, cache.Indexers{cache.NamespaceIndex: cache.MetaNamespaceIndexFunc})
-	// It fails only once the informer runs.
-	_ = informer.SetTransform(func(object any) (any, error) { return transform(object.(client.Object)), nil })
-	return informer
+func (q query) options(raw metav1.ListOptions) *client.ListOptions {
+	raw.LabelSelector, raw.FieldSelector = q.labels, q.fields
+	return &client.ListOptions{Namespace: q.namespace, Limit: raw.Limit, Continue: raw.Continue, Raw: &raw}
 }
 
-// listTrimmed trims each page before it asks for the next. An informer's own list would hold them all first.
-func listTrimmed[L runtime.Object](
-	ctx context.Context, source listWatcher[L], selected selection, trim func(client.Object) client.Object,
-) (runtime.Object, error) {
+func (q query) list(ctx context.Context, options metav1.ListOptions) (client.ObjectList, error) {
+	list := newListOfKind(q.kind, q.metadataOnly)
+	return list, q.client.List(ctx, list, q.options(options))
+}
+
+func (q query) watch(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
+	return q.client.Watch(ctx, newListOfKind(q.kind, q.metadataOnly), q.options(options))
+}
+
+// listTrimmed trims each page before it asks for the next. An informer's own list would
+// first hold all pages, and client-go's pager reads ahead.
+func (q query) listTrimmed(ctx context.Context, trim func(client.Object) client.Object) (runtime.Object, error) {
 	all := &metainternalversion.List{}
-	options := metav1.ListOptions{LabelSelector: selected.labels, FieldSelector: selected.fields, Limit: pageSize}
+	options := metav1.ListOptions{Limit: pageSize}
 	for {
-		page, err := source.List(ctx, options)
+		page, err := q.list(ctx, options)
 		if err != nil {
 			return nil, err
 		}
-		position, err := meta.ListAccessor(page)
-		if err != nil {
-			return nil, err
-		}
-		err = meta.EachListItemWithAlloc(page, func(object runtime.Object) error {
+		if err := meta.EachListItemWithAlloc(page, func(object runtime.Object) error {
 			all.Items = append(all.Items, trim(object.(client.Object)))
 			return nil
-		})
-		all.ResourceVersion, options.Continue = position.GetResourceVersion(), position.GetContinue()
-		if err != nil || options.Continue == "" {
-			return all, err
+		}); err != nil {
+			return nil, err
+		}
+		all.ResourceVersion, options.Continue = page.GetResourceVersion(), page.GetContinue()
+		if options.Continue == "" {
+			return all, nil
 		}
 	}
 }
 
-func onChange[T client.Object](informer cache.SharedIndexInformer, handle func(object T, gone bool)) error {
-	_, err := informer.AddEventHandler(changes.Handler(handle))
-	return err
+// informer caches the objects of a query. It has one handler, which it calls from its own goroutine. That
+// takes about half the goroutines of a shared informer, and each tenant has more than a dozen informers.
+type informer struct {
+	store      cache.Indexer
+	controller cache.Controller
 }
 
-// cached returns nil if the informer has no such object. The result must not be changed.
-func cached[T any](informer cache.SharedIndexInformer, namespace, name string) *T {
-	typed, _ := any(cachedObject(informer, namespace, name)).(*T)
-	return typed
+// newInformer uses the Trim and Indexers of w.
+func newInformer(q query, w Watch, handler cache.ResourceEventHandler) *informer {
+	trim := func(object client.Object) client.Object {
+		object.SetManagedFields(nil)
+		if q.metadataOnly {
+			object.GetObjectKind().SetGroupVersionKind(q.kind) // a client needs it in order to write the object
+		}
+		if w.Trim == nil {
+			return object
+		}
+		return w.Trim(object)
+	}
+	indexers := cache.Indexers{cache.NamespaceIndex: cache.MetaNamespaceIndexFunc}
+	maps.Copy(indexers, w.Indexers)
+	store, controller := cache.NewInformerWithOptions(cache.InformerOptions{
+		ListerWatcher: &cache.ListWatch{
+			ListWithContextFunc: func(ctx context.Context, _ metav1.ListOptions) (runtime.Object, error) {
+				return q.listTrimmed(ctx, trim)
+			},
+			WatchFuncWithContext: q.watch,
+		},
+		ObjectType: newOfKind(q.kind, q.metadataOnly),
+		Handler:    handler,
+		Indexers:   indexers,
+		Transform:  func(object any) (any, error) { return trim(object.(client.Object)), nil },
+	})
+	return &informer{store: store.(cache.Indexer), controller: controller}
 }
 
-func cachedObject(informer cache.SharedIndexInformer, namespace, name string) client.Object {
-	stored, _, _ := informer.GetStore().GetByKey(cache.NewObjectName(namespace, name).String()) // a store cannot fail
+func (i *informer) run(ctx context.Context) { i.controller.RunWithContext(ctx) }
+
+// get returns nil if there is no such object.
+func (i *informer) get(namespace, name string) client.Object {
+	stored, _, _ := i.store.GetByKey(cache.NewObjectName(namespace, name).String()) // a store cannot fail
 	object, _ := stored.(client.Object)
 	return object
 }
 
-func indexed[T any](informer cache.SharedIndexInformer, index, value string) []T {
-	objects, _ := informer.GetIndexer().ByIndex(index, value) // it fails only for an unknown index
-	return as[T](objects)
+func (i *informer) list() []client.Object { return asObjects(i.store.List()) }
+
+func (i *informer) byIndex(index, value string) []client.Object {
+	objects, _ := i.store.ByIndex(index, value) // it fails only for an unknown index
+	return asObjects(objects)
 }
 
-func listed[T any](informer cache.SharedIndexInformer) []T { return as[T](informer.GetStore().List()) }
+// waitForSync returns once the informers hold what exists and have called their handlers, or when ctx ends.
+func waitForSync(ctx context.Context, informers ...*informer) error {
+	for _, i := range informers {
+		if !cache.WaitFor(ctx, "", i.controller.HasSyncedChecker()) {
+			return context.Cause(ctx)
+		}
+	}
+	return nil
+}
 
-func as[T any](objects []any) []T {
+func asObjects(stored []any) []client.Object {
+	objects := make([]client.Object, len(stored))
+	for i, object := range stored {
+		objects[i] = object.(client.Object)
+	}
+	return objects
+}
+
+// As converts cached objects to their type.
+func As[T client.Object](objects []client.Object) []T {
 	typed := make([]T, len(objects))
 	for i, object := range objects {
 		typed[i] = object.(T)

@@ -2,43 +2,41 @@ package syncer
 
 import (
 	"context"
-	"fmt"
 	"strconv"
-	"strings"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/watch"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
-// pagedPods serves a list in pages, and notes the most pods that were out and not yet trimmed.
-type pagedPods struct{ total, served, trimmed, mostUntrimmed int }
-
-func (p *pagedPods) List(_ context.Context, options metav1.ListOptions) (*corev1.PodList, error) {
-	first, _ := strconv.Atoi(options.Continue)
-	page := &corev1.PodList{ListMeta: metav1.ListMeta{ResourceVersion: "7"}}
-	for p.served = first; p.served < min(first+int(options.Limit), p.total); p.served++ {
-		page.Items = append(page.Items, corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint(p.served)}})
-	}
-	if p.served < p.total {
-		page.Continue = fmt.Sprint(p.served)
-	}
-	p.mostUntrimmed = max(p.mostUntrimmed, p.served-p.trimmed)
-	return page, nil
+// pagedPods serves a list in pages, and records the most pods that were served and not yet trimmed.
+type pagedPods struct {
+	client.WithWatch
+	total, served, trimmed, maxUntrimmed int
 }
 
-func (*pagedPods) Watch(context.Context, metav1.ListOptions) (watch.Interface, error) {
-	return watch.NewEmptyWatch(), nil
+func (p *pagedPods) List(_ context.Context, list client.ObjectList, options ...client.ListOption) error {
+	request, page := (&client.ListOptions{}).ApplyOptions(options), list.(*corev1.PodList)
+	first, _ := strconv.Atoi(request.Continue)
+	page.ResourceVersion = "7"
+	for p.served = first; p.served < min(first+int(request.Limit), p.total); p.served++ {
+		page.Items = append(page.Items, corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: strconv.Itoa(p.served)}})
+	}
+	if p.served < p.total {
+		page.Continue = strconv.Itoa(p.served)
+	}
+	p.maxUntrimmed = max(p.maxUntrimmed, p.served-p.trimmed)
+	return nil
 }
 
 func TestAListIsTrimmedPageByPage(t *testing.T) {
 	pods := &pagedPods{total: 3*pageSize + 1}
-	list, err := listTrimmed(t.Context(), pods, selection{}, func(pod client.Object) client.Object {
+	q := query{client: pods, kind: corev1.SchemeGroupVersion.WithKind("Pod")}
+	list, err := q.listTrimmed(t.Context(), func(pod client.Object) client.Object {
 		pods.trimmed++
-		return &podSummary{node: pod.GetName()}
+		return meta.AsPartialObjectMetadata(pod)
 	})
 	if err != nil {
 		t.Fatal(err)
@@ -47,30 +45,8 @@ func TestAListIsTrimmedPageByPage(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if len(items) != pods.total || items[pageSize].(*podSummary).node != fmt.Sprint(pageSize) || pods.mostUntrimmed != pageSize ||
-		list.(metav1.ListInterface).GetResourceVersion() != "7" {
+	if len(items) != pods.total || items[pageSize].(*metav1.PartialObjectMetadata).Name != strconv.Itoa(pageSize) ||
+		pods.maxUntrimmed != pageSize || list.(metav1.ListInterface).GetResourceVersion() != "7" {
 		t.Errorf("got %d items after %+v", len(items), pods)
-	}
-}
-
-func TestThePodCacheKeepsTheNewestWithinItsBytes(t *testing.T) {
-	cache := newPodCache()
-	put := func(name string, size int) {
-		cache.put(key{name: name}, &corev1.Pod{Spec: corev1.PodSpec{Hostname: strings.Repeat("x", size)}})
-	}
-	has := func(name string) bool { return cache.get(key{name: name}) != nil }
-	for _, name := range []string{"a", "b", "b", "b"} {
-		put(name, podCacheBytes*2/5)
-	}
-	if !has("a") || !has("b") {
-		t.Error("a pod's new version did not replace its old one")
-	}
-	put("c", podCacheBytes*2/5)
-	if has("a") || !has("b") || !has("c") {
-		t.Error("the oldest pod did not make room")
-	}
-	put("c", podCacheBytes+1)
-	if has("c") || cache.size > podCacheBytes {
-		t.Errorf("a pod that cannot fit left its old version, or %d bytes", cache.size)
 	}
 }

@@ -4,127 +4,67 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
+	"log/slog"
 	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/util/workqueue"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/priorityqueue"
 
-	"github.com/narthex-dev/narthex/internal/tenant/translate"
+	"github.com/narthex-dev/narthex/internal/tenant/syncer/keyed"
 )
 
 const (
-	// workers bounds the objects of one tenant that are synced at once.
-	workers = 4
-	// stepTimeout bounds one object's turn, so that a stalled API server frees its workers.
-	stepTimeout = 30 * time.Second
-	// urgent goes before the rest: deletions, repairs and token renewals.
-	urgent = 1
+	// SyncTimeout bounds the sync of one object, so that a stalled API server cannot hold a worker forever.
+	SyncTimeout    = 30 * time.Second
+	urgentPriority = 1
 )
 
-const (
-	namespaceKind  translate.Kind = "Namespace"
-	podKind        translate.Kind = "Pod"
-	serviceKind    translate.Kind = "Service"
-	sliceKind      translate.Kind = "EndpointSlice"
-	nodeKind       translate.Kind = "Node"
-	classKind      translate.Kind = "StorageClass"
-	addressKind    translate.Kind = "IPAddress"
-	guardsKind     translate.Kind = "Guards"
-	checkpointKind translate.Kind = "Checkpoint"
-)
+// Queue has the keys that wait to be synced. It retries those that fail, with backoff.
+type Queue struct {
+	keys priorityqueue.PriorityQueue[Key]
+	log  *slog.Logger
+	// notify is called when a key enters or leaves failedRepairs.
+	notify func()
 
-// key names an object as the tenant does. One key serves both directions, so they cannot race.
-type key struct {
-	kind            translate.Kind
-	namespace, name string
+	lastError, failedRepairs keyed.Map[Key, string]
 }
 
-func (k key) String() string { return string(k.kind) + "/" + k.namespace + "/" + k.name }
-
-func (k key) inTenant() client.ObjectKey {
-	return client.ObjectKey{Namespace: k.namespace, Name: k.name}
+// newQueue exports metrics under name, unless that is empty.
+func newQueue(name string, log *slog.Logger, notify func()) *Queue {
+	return &Queue{log: log, notify: notify, keys: priorityqueue.New(name, func(o *priorityqueue.Opts[Key]) {
+		o.RateLimiter = workqueue.NewTypedItemExponentialFailureRateLimiter[Key](20*time.Millisecond, 15*time.Second)
+	})}
 }
 
-func (s *Session) onHost(k key) client.ObjectKey {
-	if k.kind == namespaceKind {
-		return client.ObjectKey{Name: s.tenant.HostNamespace(k.name)}
-	}
-	return client.ObjectKey{Namespace: s.tenant.HostNamespace(k.namespace), Name: translate.HostName(k.kind, k.name)}
+// Add enqueues a key.
+func (q *Queue) Add(k Key) { q.keys.Add(k) }
+
+// AddAfter enqueues a key after a delay.
+func (q *Queue) AddAfter(k Key, delay time.Duration) { q.keys.AddAfter(k, delay) }
+
+// AddUrgent enqueues a key ahead of all ordinary ones, after a delay. It is for deletions, repairs and token renewals.
+func (q *Queue) AddUrgent(k Key, delay time.Duration) {
+	q.keys.AddWithOpts(priorityqueue.AddOpts{Priority: new(urgentPriority), After: delay}, k)
 }
 
-type queue = priorityqueue.PriorityQueue[key]
-
-// newQueue has no metrics if it has no name.
-func newQueue(name string) queue {
-	return priorityqueue.New(name, func(o *priorityqueue.Opts[key]) {
-		o.RateLimiter = workqueue.NewTypedItemExponentialFailureRateLimiter[key](20*time.Millisecond, 15*time.Second)
-	})
-}
-
-func (s *Session) enqueue(k key) { s.queue.Add(k) }
-
-func (s *Session) hurry(k key, after time.Duration) {
-	s.queue.AddWithOpts(priorityqueue.AddOpts{Priority: new(urgent), After: after}, k)
-}
-
-func (s *Session) work(ctx context.Context, worker int) {
-	var lastStep time.Duration
-	for ctx.Err() == nil {
-		s.host.turns.giveWay(ctx, worker, lastStep, s.queue.Len)
-		k, stopped := s.queue.Get()
-		if stopped {
-			return
-		}
-		began := time.Now()
-		s.host.turns.begin(s.queue.Len())
-		if err := s.process(ctx, s.queue, k, s.sync); err != nil {
-			s.tell(k, err)
-		}
-		lastStep = time.Since(began)
-	}
-}
-
-func (s *Session) workOnHost(ctx context.Context) {
+// work syncs keys until the queue is shut down or ctx ends. It calls report when a key fails with a new error.
+func (q *Queue) work(ctx context.Context, sync SyncFunc, report func(Key, error)) {
 	for {
-		k, stopped := s.hostQueue.Get()
-		if stopped {
+		k, shutDown := q.keys.Get()
+		if shutDown || ctx.Err() != nil {
 			return
 		}
-		_ = s.process(ctx, s.hostQueue, k, s.syncOnHost) // the tenant is told nothing of these
+		if err := syncSafely(ctx, k, sync); ctx.Err() == nil && q.recordResult(k, err) {
+			q.log.Info("could not sync an object", "kind", k.Kind, "namespace", k.Namespace, "name", k.Name, "error", err)
+			report(k, err)
+		}
+		q.keys.Done(k)
 	}
 }
 
-// process syncs one key, and retries it after a failure. It returns an error only the first time that it occurs.
-func (s *Session) process(ctx context.Context, q queue, k key, sync func(context.Context, key) error) error {
-	defer q.Done(k)
-	err := callSafely(ctx, k, sync)
-	if ctx.Err() != nil {
-		return nil
-	}
-	s.noteMissing(k, err)
-	if err == nil {
-		q.Forget(k)
-		s.told.delete(k)
-		return nil
-	}
-	// A quota or a missing policy can clear with no change to the object.
-	q.AddRateLimited(k)
-	transient := apierrors.IsConflict(err) || errors.Is(err, errBehind) && safeText(err) == ""
-	if transient || s.told.swap(k, err.Error()) == err.Error() {
-		return nil
-	}
-	s.host.Log.Info("could not sync an object",
-		"tenant", s.tenant.Name, "kind", k.kind, "namespace", k.namespace, "name", k.name, "error", err)
-	return err
-}
-
-// callSafely survives a stall and a panic. A tenant's API server can send anything, and this process serves them all.
-func callSafely(ctx context.Context, k key, sync func(context.Context, key) error) (err error) {
-	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
+// syncSafely turns a stall or a panic into an error. A tenant's API server can send anything, and this process serves other tenants too.
+func syncSafely(ctx context.Context, k Key, sync SyncFunc) (err error) {
+	ctx, cancel := context.WithTimeout(ctx, SyncTimeout)
 	defer cancel()
 	defer func() {
 		if cause := recover(); cause != nil {
@@ -134,68 +74,28 @@ func callSafely(ctx context.Context, k key, sync func(context.Context, key) erro
 	return sync(ctx, k)
 }
 
-func (s *Session) sync(ctx context.Context, k key) error {
-	switch k.kind {
-	case podKind:
-		return s.syncPod(ctx, k)
-	case translate.ConfigMap, translate.Secret:
-		return s.syncData(ctx, k)
-	case translate.Claim:
-		return s.syncClaim(ctx, k)
-	case serviceKind:
-		return s.syncService(ctx, k)
-	case sliceKind:
-		return s.syncSlice(ctx, k)
-	case nodeKind:
-		return s.syncNode(ctx, k.name)
-	case classKind:
-		return s.syncClass(ctx, k.name)
-	case checkpointKind:
-		return s.advanceCheckpoint(ctx)
-	default:
-		return s.syncNamespace(ctx, k)
+// recordResult schedules a retry after any error, and reports whether the error is a new one that is worth reporting.
+func (q *Queue) recordResult(k Key, err error) (isNew bool) {
+	q.recordRepair(k, err)
+	if err == nil {
+		q.keys.Forget(k)
+		q.lastError.Delete(k)
+		return false
 	}
+	// Refusals are retried too: a full quota or a missing policy can clear with no change to the object.
+	q.keys.AddRateLimited(k)
+	return !isTransient(err) && q.lastError.Set(k, err.Error()) != err.Error()
 }
 
-func (s *Session) syncOnHost(ctx context.Context, k key) error {
-	if k.kind == addressKind {
-		return s.syncAddress(ctx, k.name)
+// recordRepair ignores a key's first failure, since a new RoleBinding takes a moment to have its effect.
+func (q *Queue) recordRepair(k Key, err error) {
+	var changed bool
+	if failure, isRepair := errors.AsType[repairError](err); isRepair && q.lastError.Get(k) != "" {
+		changed = q.failedRepairs.Set(k, failure.Error()) == ""
+	} else {
+		changed = q.failedRepairs.Delete(k) != ""
 	}
-	return s.syncGuards(ctx, k.name)
-}
-
-// missingError is a failure to put back a host object that the tenant's isolation or its running pods need.
-type missingError struct {
-	object string
-	cause  error
-}
-
-func (e missingError) Error() string { return e.object + ": " + e.cause.Error() }
-func (e missingError) Unwrap() error { return e.cause }
-
-// missingIf marks err, which may be nil, as a failure to write that object on the host.
-func missingIf(err error, kind translate.Kind, at client.ObjectKey) error {
-	if err == nil || apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) {
-		return err
+	if changed {
+		q.notify()
 	}
-	return missingError{fmt.Sprint(kind, " ", cache.NewObjectName(at.Namespace, at.Name)), err}
-}
-
-// noteMissing passes over a first failure, since a new RoleBinding takes a moment to have its effect.
-func (s *Session) noteMissing(k key, err error) {
-	missing, isMissing := errors.AsType[missingError](err)
-	switch {
-	case isMissing && s.told.get(k) != "":
-		if s.missing.swap(k, missing.Error()) == "" {
-			s.notify()
-		}
-	case s.missing.get(k) != "":
-		s.missing.delete(k)
-		s.notify()
-	}
-}
-
-// Missing describes each host object that should exist and could not be put back.
-func (s *Session) Missing() []string {
-	return slices.Compact(slices.Sorted(slices.Values(s.missing.values())))
 }

@@ -2,53 +2,84 @@ package syncer
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 
-	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/client-go/tools/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/narthex-dev/narthex/internal/tenant/translate"
 )
 
-const refusedReason = "Refused"
+const (
+	// RefusedReason is the reason of the events and conditions that report a refusal to the tenant.
+	RefusedReason = "Refused"
+	// ChangeNotAccepted is what the tenant is told when the host rejects an update.
+	ChangeNotAccepted = "the host does not accept the change; its operator can see why"
+)
 
-// safeText returns the parts of err that are meant for the tenant.
-func safeText(err error) string {
-	if joined, ok := err.(interface{ Unwrap() []error }); ok {
-		var parts []string
-		for _, each := range joined.Unwrap() {
-			if text := safeText(each); text != "" && !slices.Contains(parts, text) {
-				parts = append(parts, text)
-			}
-		}
-		return strings.Join(parts, "; ")
+// ErrCacheBehind makes the engine retry a key without reporting anything.
+var ErrCacheBehind = errors.New("the cache is behind")
+
+// RefusalMessage returns the parts of err that the tenant may read, or "" if err is no refusal.
+func RefusalMessage(err error) string {
+	joined, isJoined := err.(interface{ Unwrap() []error })
+	if !isJoined {
+		refusal, _ := errors.AsType[translate.Refusal](err)
+		return string(refusal)
 	}
-	refusal, _ := errors.AsType[translate.Refusal](err)
-	return string(refusal)
+	var messages []string
+	for _, each := range joined.Unwrap() {
+		if message := RefusalMessage(each); message != "" && !slices.Contains(messages, message) {
+			messages = append(messages, message)
+		}
+	}
+	return strings.Join(messages, "; ")
 }
 
-func (s *Session) tell(k key, err error) {
-	text := safeText(err)
-	if text == "" {
-		return
-	}
-	if object := s.source(k); object != nil {
-		version := "v1"
-		if k.kind == sliceKind {
-			version = "discovery.k8s.io/v1"
-		}
-		about := &corev1.ObjectReference{
-			APIVersion: version, Kind: string(k.kind), Namespace: k.namespace, Name: k.name, UID: object.GetUID(),
-		}
-		s.events.Eventf(about, corev1.EventTypeWarning, refusedReason, "%.1000s", text)
-	}
-}
-
-// fromHost gives a host's refusal fixed words for the tenant. Its own are for the operator's log.
-func fromHost(err error, words string) error {
-	if apierrors.IsInvalid(err) || apierrors.IsBadRequest(err) || apierrors.IsForbidden(err) && !strings.Contains(err.Error(), " cannot ") {
-		return errors.Join(translate.Refusal(words), err)
+// RefuseIfRejected adds a fixed message for the tenant if err is the host's rejection of an object. The host's own
+// message may reveal the operator's policy, so it is only logged. A right that Narthex lacks is no rejection.
+func RefuseIfRejected(err error, message string) error {
+	deniedByRBAC := apierrors.IsForbidden(err) && strings.Contains(err.Error(), " cannot ")
+	if apierrors.IsInvalid(err) || apierrors.IsBadRequest(err) || apierrors.IsForbidden(err) && !deniedByRBAC {
+		return errors.Join(translate.Refusal(message), err)
 	}
 	return err
+}
+
+// NameTaken is the refusal for an object whose name is used on the host by one that is not the tenant's.
+func NameTaken(k Key) error {
+	return translate.Refusal(fmt.Sprintf("the name of %s %s is not available", k.Kind, k.Name))
+}
+
+// isTransient reports whether err is expected in normal operation, and goes away when the key is retried.
+func isTransient(err error) bool {
+	return apierrors.IsConflict(err) || errors.Is(err, ErrCacheBehind) && RefusalMessage(err) == ""
+}
+
+// repairError is a failure to restore a host object that the tenant's isolation or its running pods need.
+type repairError struct {
+	object string
+	cause  error
+}
+
+func (e repairError) Error() string { return e.object + ": " + e.cause.Error() }
+func (e repairError) Unwrap() error { return e.cause }
+
+// RepairError marks err as a failure to restore a host object, which Session.Missing then lists. It passes nil through.
+func RepairError(err error, kind translate.Kind, name client.ObjectKey) error {
+	if err == nil || apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) {
+		return err
+	}
+	return repairError{fmt.Sprint(kind, " ", cache.NewObjectName(name.Namespace, name.Name)), err}
+}
+
+// IsObjectNotFound reports whether an API server says that it has no object of that name. A 404
+// from a proxy or from another server in its place does not count.
+func IsObjectNotFound(err error, name string) bool {
+	status, ok := errors.AsType[*apierrors.StatusError](err)
+	return ok && apierrors.IsNotFound(err) && !apierrors.IsUnexpectedServerError(err) &&
+		status.ErrStatus.Details != nil && status.ErrStatus.Details.Name == name
 }

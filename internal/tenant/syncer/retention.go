@@ -2,10 +2,11 @@ package syncer
 
 import (
 	"context"
-	"errors"
+	"slices"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
@@ -14,130 +15,193 @@ import (
 	"github.com/narthex-dev/narthex/internal/tenant/translate"
 )
 
-// A host claim or namespace is deleted only if it has the disposition "delete" and the tenant lacks its own. It gets
-// that label from the operator, or when the syncer sees the tenant delete it. This finalizer on the tenant's object
-// makes a deletion wait until a syncer has seen it.
+// A host object that holds data is deleted only if it has the disposition label "delete" and its source is gone. It gets
+// that label from the operator's decision on a hold, or when the engine sees the tenant delete the source. This
+// finalizer on the source makes its deletion wait until the engine has seen it.
 const finalizer = "narthex.dev/host-copy"
 
-// dataKinds are the kinds whose deletion destroys data.
-var dataKinds = []translate.Kind{translate.Claim, namespaceKind}
+// retentionAction is what the engine does about a host object that holds data.
+type retentionAction int
+
+const (
+	// retain leaves the host object alone. Unless it is marked to be kept, the next Probe puts the tenant on hold.
+	retain retentionAction = iota
+	// syncAsUsual passes the key on to the kind's Sync.
+	syncAsUsual
+	// protect removes the host object's disposition and adds the source's finalizer, and then syncs as usual.
+	protect
+	markForDeletion
+	deleteData
+)
+
+// decideRetention takes an existing host object. source may be nil, and observedUID is that of a source whose deletion was seen.
+func decideRetention(kind translate.Kind, source, host client.Object, observedUID types.UID) retentionAction {
+	switch isCopy := IsCopyOf(kind, host, source); {
+	case isCopy && (isTerminating(source) || isTerminating(host)):
+		return syncAsUsual
+	case isCopy:
+		return protect
+	case isTerminating(host):
+		return retain
+	case dispositionOf(host) == v1alpha1.DispositionDelete:
+		return deleteData
+	case deletionObserved(kind, host, observedUID):
+		return markForDeletion
+	case dispositionOf(host) == v1alpha1.DispositionKeep && source != nil && !isTerminating(source):
+		return syncAsUsual // the kind may give the kept object to the new source
+	default:
+		return retain
+	}
+}
 
 func dispositionOf(host client.Object) v1alpha1.Disposition {
 	return v1alpha1.Disposition(host.GetLabels()[v1alpha1.DispositionLabel])
 }
 
-// isCopyOf reports whether a host object stands for source. A namespace goes by its name alone.
-func isCopyOf(kind translate.Kind, host, source client.Object) bool {
-	return source != nil && (kind == namespaceKind || translate.SourceUID(host) == source.GetUID())
+func deletionObserved(kind translate.Kind, host client.Object, observedUID types.UID) bool {
+	return observedUID != "" && (kind == NamespaceKind || translate.SourceUID(host) == observedUID)
 }
 
-// setDisposition removes the label if disposition is empty. It fails if host has changed.
-func (s *Session) setDisposition(ctx context.Context, host client.Object, disposition v1alpha1.Disposition) error {
-	if dispositionOf(host) == disposition {
-		return nil
+func (d *Deleter) reconcileData(ctx context.Context, r *Resource, k Key) (done bool, err error) {
+	source, host := d.cache.Source(k), d.cache.HostObject(k)
+	if isTerminating(source) {
+		if err := d.recordDeletion(ctx, r, k, source); err != nil {
+			return true, err
+		}
 	}
-	next := host.DeepCopyObject().(client.Object)
-	next.SetLabels(labels.Merge(host.GetLabels(), labels.Set{v1alpha1.DispositionLabel: string(disposition)}))
-	if disposition == "" {
-		delete(next.GetLabels(), v1alpha1.DispositionLabel)
+	if host == nil {
+		// If a new source has the name already, the cache may still lack the copy that was just made for the deleted one.
+		if source == nil || isTerminating(source) || k.Kind == NamespaceKind {
+			d.observedDeletions.Delete(k)
+		}
+		return false, nil
 	}
-	return s.host.Live.Patch(ctx, next, client.MergeFromWithOptions(host, client.MergeFromWithOptimisticLock{}))
-}
-
-// patchFinalizer applies controllerutil's AddFinalizer or RemoveFinalizer to the tenant's object.
-func (s *Session) patchFinalizer(ctx context.Context, source client.Object, change func(client.Object, string) bool) error {
-	before, next := source.DeepCopyObject().(client.Object), source.DeepCopyObject().(client.Object)
-	if !change(next, finalizer) {
-		return nil
+	switch decideRetention(k.Kind, source, host, d.observedDeletions.Get(k)) {
+	case syncAsUsual:
+		return false, nil
+	case protect:
+		return false, d.protect(ctx, k, source, host)
+	case markForDeletion:
+		return true, d.markForDeletion(ctx, host)
+	case deleteData:
+		return true, d.deleteData(ctx, r, k, host)
+	default:
+		return true, nil
 	}
-	before.SetUID("") // the patch then has the UID, and fails on another object of that name
-	return s.live.Patch(ctx, next, client.StrategicMergeFrom(before))
 }
 
-func (s *Session) addFinalizer(ctx context.Context, source client.Object) error {
-	return s.patchFinalizer(ctx, source, controllerutil.AddFinalizer)
-}
-
-func (s *Session) removeFinalizer(ctx context.Context, source client.Object) error {
-	return client.IgnoreNotFound(s.patchFinalizer(ctx, source, controllerutil.RemoveFinalizer))
-}
-
-// protect is for a host object whose source exists and is not being deleted.
-func (s *Session) protect(ctx context.Context, k key, source, host client.Object) error {
-	s.seenDeleted.delete(k)
-	if err := s.setDisposition(ctx, host, ""); err != nil {
+func (d *Deleter) protect(ctx context.Context, k Key, source, host client.Object) error {
+	d.observedDeletions.Delete(k)
+	if err := d.setDisposition(ctx, host, ""); err != nil {
 		return err
 	}
-	return s.addFinalizer(ctx, source)
+	return addFinalizer(ctx, d.tenant, source)
 }
 
-// recordDeletion marks the host's object for a source that is being deleted, and then lets the source go.
-// It reads the host's into host, since the cache may lack one that has just been made.
-func (s *Session) recordDeletion(ctx context.Context, k key, source, host client.Object) error {
-	if s.hostObject(k) == nil && !controllerutil.ContainsFinalizer(source, finalizer) {
+// recordDeletion marks the host object of a source that is being deleted, and then removes the source's finalizer.
+// It asks the host's API server, since the cache may lack an object that has just been made.
+func (d *Deleter) recordDeletion(ctx context.Context, r *Resource, k Key, source client.Object) error {
+	if d.cache.HostObject(k) == nil && !controllerutil.ContainsFinalizer(source, finalizer) {
 		return nil
 	}
-	err := s.host.Live.Get(ctx, s.onHost(k), host)
-	if err == nil && s.owns(k.kind, host) && isCopyOf(k.kind, host, source) && host.GetDeletionTimestamp() == nil {
-		err = s.markDeleted(ctx, host)
-	}
+	host := r.newObject()
+	err := d.host.Get(ctx, d.cache.HostName(k), host)
 	if client.IgnoreNotFound(err) != nil {
 		return err
 	}
-	return s.removeFinalizer(ctx, source)
+	if err == nil && d.cache.Owns(k.Kind, host) && IsCopyOf(k.Kind, host, source) && !isTerminating(host) {
+		if err := d.markForDeletion(ctx, host); client.IgnoreNotFound(err) != nil {
+			return err
+		}
+	}
+	return removeFinalizer(ctx, d.tenant, source)
 }
 
-// markDeleted checks the store first, since emptying etcd under a running API server also shows as deletions.
-func (s *Session) markDeleted(ctx context.Context, host client.Object) error {
+// markForDeletion first verifies the checkpoint, since emptying etcd under a running API server also shows as deletions.
+func (d *Deleter) markForDeletion(ctx context.Context, host client.Object) error {
 	if dispositionOf(host) == v1alpha1.DispositionDelete {
 		return nil
 	}
-	if _, err := s.verifyCheckpoint(ctx); err != nil {
+	if _, err := d.checkpointer.verify(ctx); err != nil {
 		return err
 	}
-	return s.setDisposition(ctx, host, v1alpha1.DispositionDelete)
+	return d.setDisposition(ctx, host, v1alpha1.DispositionDelete)
 }
 
-// watchDeletions covers an object whose finalizers the tenant removed by force. One that
-// is merely absent from a new list comes as a tombstone, which is no evidence.
-func (s *Session) watchDeletions(kind translate.Kind) error {
-	_, err := s.watched[kind].AddEventHandler(cache.ResourceEventHandlerFuncs{DeleteFunc: func(object any) {
-		source, seen := object.(client.Object)
-		if !seen {
-			return
-		}
-		k := key{kind, source.GetNamespace(), source.GetName()}
-		s.seenDeleted.swap(k, source.GetUID())
-		s.hurry(k, 0)
-	}})
-	return err
-}
-
-func (s *Session) sawDeletion(k key, host client.Object) bool {
-	uid := s.seenDeleted.get(k)
-	return uid != "" && isCopyOf(k.kind, host, &metav1.PartialObjectMetadata{ObjectMeta: metav1.ObjectMeta{UID: uid}})
-}
-
-// RemoveFinalizers is for a stopped session whose host objects are all being deleted.
-func (s *Session) RemoveFinalizers(ctx context.Context) error {
-	if !s.syncing.reached() {
-		return nil // the API server may be another tenant's
+func (d *Deleter) deleteData(ctx context.Context, r *Resource, k Key, host client.Object) error {
+	if k.Kind == NamespaceKind && d.containsWantedData(host.GetName()) {
+		return nil // a change to that data enqueues the namespace again
 	}
-	var errs []error
-	for _, kind := range dataKinds {
-		for _, source := range listed[client.Object](s.watched[kind]) {
-			errs = append(errs, s.removeFinalizer(ctx, source))
+	if err := d.ConfirmGone(ctx, k, translate.SourceUID(host)); err != nil {
+		return err
+	}
+	if r.BeforeDelete != nil {
+		if err := r.BeforeDelete(ctx, host); err != nil {
+			return err
 		}
 	}
-	return errors.Join(errs...)
+	return d.verifyAndDelete(ctx, host)
 }
 
-// KeptClaims counts the host's claims that wait for the tenant to use them again.
-func (s *Session) KeptClaims() (kept int) {
-	for _, claim := range s.hostObjects(translate.Claim) {
-		if dispositionOf(claim) == v1alpha1.DispositionKeep {
-			kept++
+// containsWantedData reports whether deleting a host namespace would destroy data that nobody has deleted.
+func (d *Deleter) containsWantedData(hostNamespace string) bool {
+	isWanted := func(host client.Object) bool {
+		return !isTerminating(host) && dispositionOf(host) != v1alpha1.DispositionDelete
+	}
+	for kind, r := range d.cache.resources {
+		if r.HoldsData && slices.ContainsFunc(d.cache.hostInformers[kind].byIndex(cache.NamespaceIndex, hostNamespace), isWanted) {
+			return true
 		}
 	}
-	return kept
+	return false
+}
+
+// setDisposition removes the label if disposition is empty. It fails if host has changed.
+func (d *Deleter) setDisposition(ctx context.Context, host client.Object, disposition v1alpha1.Disposition) error {
+	if dispositionOf(host) == disposition {
+		return nil
+	}
+	wanted := labels.Merge(host.GetLabels(), labels.Set{v1alpha1.DispositionLabel: string(disposition)})
+	if disposition == "" {
+		delete(wanted, v1alpha1.DispositionLabel)
+	}
+	next := deepCopy(host)
+	next.SetLabels(wanted)
+	return d.host.Patch(ctx, next, MergeFrom(host))
+}
+
+func addFinalizer(ctx context.Context, tenant Client, source client.Object) error {
+	return patchFinalizer(ctx, tenant, source, controllerutil.AddFinalizer)
+}
+
+func removeFinalizer(ctx context.Context, tenant Client, source client.Object) error {
+	return client.IgnoreNotFound(patchFinalizer(ctx, tenant, source, controllerutil.RemoveFinalizer))
+}
+
+func patchFinalizer(ctx context.Context, tenant Client, source client.Object, change func(client.Object, string) bool) error {
+	next := deepCopy(source)
+	if !change(next, finalizer) {
+		return nil
+	}
+	if _, isCustomResource := source.(runtime.Unstructured); isCustomResource {
+		return tenant.Patch(ctx, next, MergeFrom(source)) // it has no strategic merge
+	}
+	before := deepCopy(source)
+	before.SetUID("") // the patch then has the UID, and fails on another object of that name
+	return tenant.Patch(ctx, next, client.StrategicMergeFrom(before))
+}
+
+// deletionObserver records the deletions that a watch delivers, which covers a source whose finalizer the tenant
+// removed by force. An object that is merely absent from a new list comes as a tombstone, which is no evidence.
+type deletionObserver struct {
+	cache.ResourceEventHandler
+	deleter *Deleter
+	kind    translate.Kind
+}
+
+func (o deletionObserver) OnDelete(object any) {
+	if source, delivered := object.(client.Object); delivered {
+		o.deleter.observedDeletions.Set(sourceKey(o.kind, source), source.GetUID())
+	}
+	o.ResourceEventHandler.OnDelete(object)
 }

@@ -1,76 +1,49 @@
 package syncer
 
 import (
+	"cmp"
 	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/wait"
-	"k8s.io/client-go/kubernetes/scheme"
-	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
-	"k8s.io/client-go/tools/cache"
-	"k8s.io/client-go/tools/record"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/narthex-dev/narthex/api/v1alpha1"
 	"github.com/narthex-dev/narthex/internal/tenant/translate"
 )
 
-const scanInterval = 10 * time.Minute
+// probeTimeout bounds one check of the tenant's store.
+const probeTimeout = 10 * time.Second
 
-// Session syncs one tenant, as it was configured when the session began. It keeps the tenant's guards and
-// Service range on the host from the start, and syncs only once Probe has found that this would lose nothing.
+// ErrReading is returned by Probe until the caches are filled.
+var ErrReading = errors.New("the tenant's objects have not all been read yet")
+
+// Session runs an Engine for one tenant, as it was configured when the session began. It maintains the tenant's
+// guards and Service range on the host from the start, and syncs only once Probe has found that this would lose nothing.
 type Session struct {
-	host   *Host
-	tenant *translate.Tenant
-	// live reads from the tenant's API server.
-	live    client.Client
-	watched map[translate.Kind]cache.SharedIndexInformer
-	// hostQueue has the work that does not wait for the tenant.
-	queue, hostQueue queue
-	events           record.EventRecorder
-	quota            *quota
-	cacheSize        cacheSize
-	podCache         *podCache
-	store            storeState
-	copyWatches      table[string, *copyWatch]
-	// seenDeleted has the claims and namespaces whose deletion came by the watch, until the host's are marked.
-	seenDeleted table[key, types.UID]
-	// serviceChanges is the version of the Service variables.
-	serviceChanges atomic.Int64
-	// missing has the keys that last failed to put back a host object.
-	missing table[key, string]
-
-	// These spare requests, and may be lost.
-	guarded   table[string, bool]
-	copied    table[key, copyVersions]
-	pods      table[key, podNotes]
-	told      table[key, string]
-	idleSince table[string, time.Time]
-
-	dataLocks, namespaceLocks, addressLocks keyLocks
-	// placing keeps a node from being removed while a pod is bound to it.
-	placing sync.RWMutex
-
-	// The session's phases, in order. Probe passes the first and the last.
-	reachable, read, syncing phase
-	// These two belong to Probe.
-	wasHeld  bool
-	decision v1alpha1.Disposition
+	engine *Engine
+	// tenantClient bypasses the write gate, for use after Stop.
+	tenantClient client.Client
 	// notify asks for a Probe soon.
 	notify func()
-	// halt ends the sync, and halted returns why. The work on the host goes on.
-	halt   context.CancelCauseFunc
-	halted func() error
-	// spawn runs a function until it is cancelled or the sync ends.
-	spawn func(func(context.Context)) context.CancelFunc
-	stop  func()
+	// haltCause returns why the sync has ended, or nil. Repairs on the host go on until Stop.
+	haltCause func() error
+	stop      func()
+
+	// reachable is closed when the tenant's API server has first answered, and cached when its objects have been read.
+	reachable, cached phase
+	// Only Probe uses these.
+	wasHeld  bool
+	decision v1alpha1.Disposition
 }
 
-// phase is closed when a session has reached it.
+// phase is a channel that is closed when a session reaches some point.
 type phase chan struct{}
 
 func (p phase) reached() bool {
@@ -82,7 +55,7 @@ func (p phase) reached() bool {
 	}
 }
 
-func (p phase) await(ctx context.Context) bool {
+func (p phase) wait(ctx context.Context) bool {
 	select {
 	case <-p:
 		return true
@@ -91,73 +64,193 @@ func (p phase) await(ctx context.Context) bool {
 	}
 }
 
-// Begin starts a session. known is the tenant's store as it was last synced. notify is called when Probe has news.
-func (h *Host) Begin(ctx context.Context, tenant *translate.Tenant, clients Clients, known Store, notify func()) (*Session, error) {
+// Begin starts a session that lasts until Stop or the end of ctx, and returns once it has read the tenant's host objects.
+// synced is the tenant's store as it was last synced. notify is called when Probe has something new to report, and must not block.
+func (h *Host) Begin(ctx context.Context, tenant *translate.Tenant, connection Connection, synced Store, notify func()) (*Session, error) {
+	e, err := newEngine(h, tenant)
+	if err != nil {
+		return nil, err
+	}
+	tenantClient, err := connection.newClient(e.resources)
+	if err != nil {
+		return nil, fmt.Errorf("making a client for the tenant: %w", err)
+	}
 	ctx, cancel := context.WithCancel(ctx)
 	syncCtx, halt := context.WithCancelCause(ctx)
-	broadcaster := record.NewBroadcaster(record.WithContext(syncCtx))
-	broadcaster.StartRecordingToSink(&typedcorev1.EventSinkImpl{Interface: clients.Typed.CoreV1().Events("")})
-	s := &Session{
-		host: h, tenant: tenant, live: clients.Live, quota: newQuota(tenant.Spec.Quota), podCache: newPodCache(),
-		events: broadcaster.NewRecorder(scheme.Scheme, corev1.EventSource{Component: "narthex"}),
-		queue:  newQueue("tenant-" + tenant.Name), hostQueue: newQueue(""),
-		reachable: make(phase), read: make(phase), syncing: make(phase), notify: notify,
-		halt:   func(cause error) { halt(cause); notify() },
-		halted: func() error { return context.Cause(syncCtx) },
-	}
-	s.store.known.Store(&known)
 	var running sync.WaitGroup
-	s.spawn = func(run func(context.Context)) context.CancelFunc {
+	e.halt = func(cause error) { halt(cause); notify() }
+	e.spawn = func(run func(context.Context)) context.CancelFunc {
 		ctx, cancel := context.WithCancel(syncCtx)
 		running.Go(func() { defer cancel(); run(ctx) })
 		return cancel
 	}
+	log, gate := h.Log.With("tenant", tenant.Name), &writeGate{clock: h.Clock}
+	e.Queue, e.repairQueue = newQueue("tenant-"+tenant.Name, log, notify), newQueue("", log, notify)
+	e.connect(h, tenantClient, gate, synced)
+	e.Events = newRecorder(syncCtx, e.TenantClient)
+
+	s := &Session{engine: e, tenantClient: tenantClient, notify: notify, reachable: make(phase), cached: make(phase)}
+	s.haltCause = func() error { return context.Cause(syncCtx) }
 	s.stop = sync.OnceFunc(func() {
-		h.register(tenant.ID, nil)
+		h.unregister(e)
 		cancel()
-		s.queue.ShutDown()
-		s.hostQueue.ShutDown()
+		gate.close()
+		e.Queue.keys.ShutDown()
+		e.repairQueue.keys.ShutDown()
 		running.Wait()
 	})
-	if err := s.watchTenant(clients); err != nil {
+	h.register(e)
+	if err := s.readHost(ctx, &running); err != nil {
 		s.stop()
-		return nil, err
+		return nil, fmt.Errorf("reading the tenant's objects on the host: %w", err)
 	}
-	h.register(tenant.ID, s)
-	s.recount()
-	s.enqueueGuards()
-	s.enqueueAddresses()
-	running.Go(func() { s.workOnHost(ctx) })
-	s.spawn(s.run)
+	e.Addresses.enqueueAll()
+	running.Go(func() { e.repairQueue.work(ctx, e.repair, func(Key, error) {}) }) // the tenant is told nothing about repairs
+	e.spawn(s.run)
 	return s, nil
 }
 
-func (s *Session) run(ctx context.Context) {
-	if !s.reachable.await(ctx) {
-		return
+// readHost starts the session's own informers on the host, and waits for them and for the shared ones.
+func (s *Session) readHost(ctx context.Context, running *sync.WaitGroup) error {
+	informers := s.engine.ownHostInformers()
+	for _, i := range informers {
+		running.Go(func() { i.run(ctx) })
 	}
-	var synced []cache.InformerSynced
-	for _, informer := range s.watched {
-		s.spawn(informer.RunWithContext)
-		synced = append(synced, informer.HasSynced)
-	}
-	if !cache.WaitForCacheSync(ctx.Done(), synced...) {
-		return
-	}
-	close(s.read)
-	s.notify()
-	if !s.syncing.await(ctx) {
-		return
-	}
-	for worker := range workers {
-		s.spawn(func(ctx context.Context) { s.work(ctx, worker) })
-	}
-	s.spawn(func(ctx context.Context) { wait.UntilWithContext(ctx, s.renewLeases, leaseInterval) })
-	wait.JitterUntilWithContext(ctx, s.scan, scanInterval, 0.5, true)
+	waitCtx, cancel := context.WithTimeout(ctx, SyncTimeout)
+	defer cancel()
+	return waitForSync(waitCtx, slices.AppendSeq(informers, maps.Values(s.engine.Cache.hostInformers))...)
 }
 
-// Stop returns when the session has made its last request.
+func (s *Session) run(ctx context.Context) {
+	if !s.reachable.wait(ctx) {
+		return
+	}
+	informers := slices.Collect(maps.Values(s.engine.Cache.tenantInformers))
+	for _, i := range informers {
+		s.engine.spawn(i.run)
+	}
+	if waitForSync(ctx, informers...) != nil {
+		return
+	}
+	close(s.cached)
+	s.notify()
+	if s.engine.syncing.wait(ctx) {
+		s.engine.run(ctx)
+	}
+}
+
+// Stop ends the session. When it returns, every write has been answered or has had two more seconds to be, and no other follows.
 func (s *Session) Stop() { s.stop() }
 
+// Probe starts the sync if that would lose nothing, and otherwise returns a hold or an error. Once the sync has
+// started, it checks that the tenant's store is still the same. It must be called regularly, from one goroutine at a time.
+func (s *Session) Probe(ctx context.Context) (*v1alpha1.TenantHold, error) {
+	if err := s.haltCause(); err != nil {
+		return nil, err
+	}
+	checkpointer := s.engine.checkpointer
+	probeCtx, cancel := context.WithTimeout(ctx, probeTimeout)
+	defer cancel()
+	if s.engine.syncing.reached() {
+		if len(s.engine.unexplainedData()) > 0 {
+			return nil, ErrStale
+		}
+		return nil, checkpointer.advance(probeCtx)
+	}
+	store, err := checkpointer.readStore(probeCtx)
+	switch {
+	case err != nil:
+		return nil, err
+	case !s.reachable.reached():
+		checkpointer.initial = store
+		checkpointer.latest.Store(&store.Checkpoint)
+		close(s.reachable)
+		return nil, ErrReading
+	case store.Cluster != checkpointer.initial.Cluster || !store.Checkpoint.Equal(checkpointer.initial.Checkpoint):
+		return nil, ErrStale
+	case !s.cached.reached():
+		return nil, ErrReading
+	}
+	return s.startUnlessHeld(ctx)
+}
+
+func (s *Session) startUnlessHeld(ctx context.Context) (*v1alpha1.TenantHold, error) {
+	e := s.engine
+	differences := e.differences(s.Store(), e.checkpointer.initial)
+	hold := newHold(s.Store(), e.checkpointer.initial, differences)
+	// The decision is remembered, since applying part of it changes the hold's ID.
+	s.decision = cmp.Or(s.decision, decisionOn(hold, e.Tenant.Annotations[v1alpha1.ResumeAnnotation]))
+	switch {
+	case hold != nil && s.decision == "":
+		s.wasHeld = true
+		return hold, nil
+	case s.wasHeld:
+		return nil, ErrStale // a second restore during the hold may have left the watches ahead of the store
+	}
+	for _, d := range differences {
+		if d.data == nil {
+			continue
+		}
+		if err := e.Deleter.setDisposition(ctx, d.data, s.decision); err != nil {
+			return nil, fmt.Errorf("marking %s on the host: %w", d.Key, err)
+		}
+	}
+	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+	defer cancel()
+	e.checkpointer.hostChanged.Store(true)
+	if err := e.checkpointer.advance(ctx); err != nil {
+		return nil, err
+	}
+	close(e.syncing)
+	return nil, nil
+}
+
+// Store returns what a later session needs in order to notice a restore or a wipe.
+func (s *Session) Store() Store { return *s.engine.checkpointer.synced.Load() }
+
 // Usage returns what the tenant uses and may use.
-func (s *Session) Usage() (used, limits corev1.ResourceList) { return s.quota.total(), s.quota.limits }
+func (s *Session) Usage() (used, limits corev1.ResourceList) {
+	return s.engine.Quota.usage(), s.engine.Quota.limits
+}
+
+// Missing describes each host object that should exist and could not be restored.
+func (s *Session) Missing() []string {
+	all := slices.Concat(s.engine.Queue.failedRepairs.Values(), s.engine.repairQueue.failedRepairs.Values())
+	slices.Sort(all)
+	return slices.Compact(all)
+}
+
+// RangeCondition says whether the tenant's Service range is reserved. It is nil for a tenant without one.
+func (s *Session) RangeCondition() *metav1.Condition { return s.engine.Addresses.condition() }
+
+// KeptClaims counts the host objects with data that wait for the tenant to use them again.
+func (s *Session) KeptClaims() (kept int) {
+	for _, r := range s.engine.resources {
+		if !r.HoldsData || !r.namespaced() {
+			continue
+		}
+		for _, host := range s.engine.Cache.hostObjects(r.Kind) {
+			if dispositionOf(host) == v1alpha1.DispositionKeep {
+				kept++
+			}
+		}
+	}
+	return kept
+}
+
+// RemoveFinalizers removes the syncer's finalizers in the tenant. It is for a stopped session whose host objects are all being deleted.
+func (s *Session) RemoveFinalizers(ctx context.Context) error {
+	if !s.engine.syncing.reached() {
+		return nil // the API server may be another tenant's
+	}
+	var errs []error
+	for _, r := range s.engine.resources {
+		if !r.HoldsData {
+			continue
+		}
+		for _, source := range s.engine.Cache.Sources(r.Kind) {
+			errs = append(errs, removeFinalizer(ctx, s.tenantClient, source))
+		}
+	}
+	return errors.Join(errs...)
+}

@@ -1,159 +1,134 @@
 package syncer
 
 import (
-	"context"
-	"errors"
+	"fmt"
 
-	corev1 "k8s.io/api/core/v1"
-	discoveryv1 "k8s.io/api/discovery/v1"
-	storagev1 "k8s.io/api/storage/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/narthex-dev/narthex/internal/kube/changes"
 	"github.com/narthex-dev/narthex/internal/tenant/translate"
 )
 
-// Indexes of the tenant's pods.
-const (
-	byReference = "reference"
-	byNode      = "node"
-)
-
-// dataResources are the kinds of which only names are cached. Their data is read when a pod needs it.
-var dataResources = map[translate.Kind]string{translate.ConfigMap: "configmaps", translate.Secret: "secrets"}
-
-func (s *Session) watchTenant(clients Clients) error {
-	core, all := clients.Typed.CoreV1(), selection{}
-	s.watched = map[translate.Kind]cache.SharedIndexInformer{
-		namespaceKind:   newInformer(core.Namespaces(), &corev1.Namespace{}, all, s.trimmer(namespaceKind)),
-		podKind:         newInformer(core.Pods(""), &corev1.Pod{}, all, s.trimmer(podKind)),
-		serviceKind:     newInformer(core.Services(""), &corev1.Service{}, all, s.trimmer(serviceKind)),
-		nodeKind:        newInformer(core.Nodes(), &corev1.Node{}, all, s.trimmer(nodeKind)),
-		translate.Claim: newInformer(core.PersistentVolumeClaims(""), &corev1.PersistentVolumeClaim{}, all, s.trimmer(translate.Claim)),
-		sliceKind:       newInformer(clients.Typed.DiscoveryV1().EndpointSlices(""), &discoveryv1.EndpointSlice{}, all, s.trimmer(sliceKind)),
-		classKind:       newInformer(clients.Typed.StorageV1().StorageClasses(), &storagev1.StorageClass{}, all, s.trimmer(classKind)),
-	}
-	for kind, resource := range dataResources {
-		names := clients.Metadata.Resource(corev1.SchemeGroupVersion.WithResource(resource))
-		s.watched[kind] = newInformer(names, &metav1.PartialObjectMetadata{}, all, s.trimmer(kind))
-	}
-	errs := []error{s.watched[podKind].AddIndexers(cache.Indexers{
-		byNode: func(pod any) ([]string, error) { return []string{pod.(*podSummary).node}, nil },
-		byReference: func(object any) (keys []string, _ error) {
-			pod := object.(*podSummary)
-			for _, ref := range pod.references {
-				keys = append(keys, key{ref.Kind, pod.Namespace, ref.Name}.String())
-			}
-			return keys, nil
-		},
-	}), s.watchDeletions(namespaceKind), s.watchDeletions(translate.Claim)}
-	for kind, informer := range s.watched {
-		errs = append(errs, onChange(informer, func(object client.Object, gone bool) { s.tenantChanged(kind, object, gone) }))
-	}
-	return errors.Join(errs...)
+func sourceKey(kind translate.Kind, source client.Object) Key {
+	return Key{kind, source.GetNamespace(), source.GetName()}
 }
 
-// trimmer counts each object as it arrives, so that a list that is too large ends before all of it is in memory.
-func (s *Session) trimmer(kind translate.Kind) func(client.Object) client.Object {
-	return func(object client.Object) client.Object {
-		k := key{kind, object.GetNamespace(), object.GetName()}
-		switch o := object.(type) {
-		case *corev1.Pod:
-			s.podCache.put(k, o)
-			object = s.summarize(o)
-		case *metav1.PartialObjectMetadata:
-			o.Labels, o.Annotations = nil, nil // "kubectl apply" keeps a whole Secret in one
-		case *discoveryv1.EndpointSlice:
-			if followsSelector(o) {
-				o.Endpoints = nil
-			}
+func (r *Resource) query(c client.WithWatch) query {
+	return query{client: c, kind: r.groupVersionKind(), metadataOnly: r.MetadataOnly}
+}
+
+func (e *Engine) newTenantInformers(tenant client.WithWatch) map[translate.Kind]*informer {
+	informers := map[translate.Kind]*informer{}
+	for kind, r := range e.Cache.resources {
+		var handler cache.ResourceEventHandler = changes.Handler(func(source client.Object, deleted bool) {
+			e.sourceChanged(kind, source, deleted)
+		})
+		if r.HoldsData {
+			handler = deletionObserver{ResourceEventHandler: handler, deleter: e.Deleter, kind: kind}
 		}
-		s.countCached(k, object)
-		return object
+		trim := func(source client.Object) client.Object { return e.trimSource(r, source) }
+		informers[kind] = newInformer(r.query(tenant), Watch{Trim: trim, Indexers: r.TenantWatch.Indexers}, handler)
+	}
+	return informers
+}
+
+// trimSource counts each object as it arrives, so that a list that is too large ends before all of it is in memory.
+func (e *Engine) trimSource(r *Resource, source client.Object) client.Object {
+	if r.MetadataOnly {
+		source.SetLabels(nil)
+		source.SetAnnotations(nil) // "kubectl apply" keeps a whole Secret in one
+	}
+	if r.TenantWatch.Trim != nil {
+		source = r.TenantWatch.Trim(source)
+	}
+	e.countCached(sourceKey(r.Kind, source), source)
+	return source
+}
+
+func (e *Engine) countCached(k Key, source client.Object) {
+	if limit := e.Quota.limits[ResourceBytes]; e.cacheSize.set(k, source) > limit.Value() {
+		e.halt(fmt.Errorf("%w, which is %s", ErrTooLarge, &limit))
 	}
 }
 
-func (s *Session) tenantChanged(kind translate.Kind, object client.Object, gone bool) {
-	k := key{kind, object.GetNamespace(), object.GetName()}
-	if gone {
-		s.cacheSize.remove(k)
-		s.podCache.remove(k)
+func (e *Engine) sourceChanged(kind translate.Kind, source client.Object, deleted bool) {
+	k := sourceKey(kind, source)
+	if deleted {
+		e.cacheSize.remove(k)
 	} else {
-		s.countCached(k, object)
+		e.countCached(k, source) // the deletion of an earlier object of this name may have removed the count
 	}
-	if gone || object.GetDeletionTimestamp() != nil {
-		s.hurry(k, 0)
-	} else {
-		s.enqueue(k)
-	}
-	switch o := object.(type) {
-	case *podSummary:
-		if !gone {
-			return
-		}
-		s.enqueueReferences(o.Namespace, o.references)
-		if o.node != "" {
-			s.enqueue(key{kind: nodeKind, name: o.node})
-		}
-	case *corev1.Service:
-		s.serviceChanges.Add(1)
-		s.enqueue(key{translate.ConfigMap, o.Namespace, translate.ServiceLinks})
-		for _, slice := range indexed[*discoveryv1.EndpointSlice](s.watched[sliceKind], cache.NamespaceIndex, o.Namespace) {
-			if slice.Labels[discoveryv1.LabelServiceName] == o.Name {
-				s.enqueue(key{sliceKind, slice.Namespace, slice.Name})
-			}
+	for i := range e.resources {
+		if handle := e.resources[i].TenantWatch.Handlers[kind]; handle != nil {
+			handle(k, source, deleted)
 		}
 	}
+	e.enqueue(k, deleted || isTerminating(source))
 }
 
-func (s *Session) enqueueReferences(namespace string, references []translate.Reference) {
-	for _, ref := range references {
-		s.enqueue(key{ref.Kind, namespace, ref.Name})
+// newHostInformers watches the tenant's own host objects by their label, so a replica
+// receives and stores nothing of the tenants that other replicas sync.
+func (e *Engine) newHostInformers(h *Host) map[translate.Kind]*informer {
+	informers := map[translate.Kind]*informer{}
+	for kind, r := range e.Cache.resources {
+		switch {
+		case r.Direction == ToTenant:
+			informers[kind] = h.sharedInformer(r)
+		case !r.MetadataOnly:
+			informers[kind] = e.newHostInformer(h.Live, r, "")
+		}
 	}
+	return informers
 }
 
-func (s *Session) hostChanged(kind translate.Kind, object client.Object, gone bool) {
-	if !s.owns(kind, object) {
+// ownHostInformers returns those that the session must run. The Host runs the shared ones.
+func (e *Engine) ownHostInformers() (informers []*informer) {
+	for kind, i := range e.Cache.hostInformers {
+		if e.Cache.resources[kind].Direction == ToHost {
+			informers = append(informers, i)
+		}
+	}
+	if e.Addresses.supported() {
+		informers = append(informers, e.Addresses.reservations)
+	}
+	return informers
+}
+
+func (e *Engine) newHostInformer(host client.WithWatch, r *Resource, hostNamespace string) *informer {
+	q := r.query(host)
+	q.namespace, q.labels = hostNamespace, translate.IDLabel+"="+e.Tenant.ID
+	return newInformer(q, r.HostWatch, changes.Handler(func(object client.Object, deleted bool) { e.hostChanged(r.Kind, object, deleted) }))
+}
+
+func (e *Engine) hostChanged(kind translate.Kind, host client.Object, deleted bool) {
+	r := e.Cache.resources[kind]
+	if r == nil || !e.Cache.Owns(kind, host) {
 		return
 	}
-	k := keyOf(kind, object)
-	switch o := object.(type) {
-	case *corev1.Pod:
-		if gone {
-			// A Job needs the last exit codes, which only this event has.
-			s.pods.update(k, func(notes *podNotes) { notes.final = o })
-			s.hurry(k, 0)
-			if source, exists := s.source(k).(*podSummary); exists {
-				s.enqueueReferences(k.namespace, source.references)
-			}
-			return
-		}
-	case *corev1.Namespace:
-		s.checkGuards(k.name)
-	case *corev1.PersistentVolumeClaim:
-		s.enqueue(key{kind: namespaceKind, name: k.namespace}) // its deletion may wait for this claim
+	k := e.Cache.keyOf(kind, host)
+	if r.Direction == ToHost && !deleted {
+		e.Quota.observe(k, host)
 	}
-	s.enqueue(k)
-}
-
-func (s *Session) hostNodeChanged(name string) {
-	if cached[corev1.Node](s.watched[nodeKind], "", name) != nil {
-		s.enqueue(key{kind: nodeKind, name: name})
+	for i := range e.resources {
+		if handle := e.resources[i].HostWatch.Handlers[kind]; handle != nil {
+			handle(k, host, deleted)
+		}
+	}
+	e.enqueue(k, deleted)
+	if r.HoldsData && r.namespaced() {
+		e.Queue.Add(namespaceKey(k.Namespace)) // the namespace's deletion may be waiting for this object
+	}
+	if r.Direction == ToHost && !r.MetadataOnly {
+		e.checkpointer.hostChanged.Store(true)
+		e.Queue.AddUrgent(Key{Kind: checkpointKind}, checkpointDelay)
 	}
 }
 
-// scan finds what changed on the host while no session watched it. It only enqueues.
-func (s *Session) scan(context.Context) {
-	for kind := range s.host.stamped {
-		for _, object := range s.hostObjects(kind) {
-			s.hostChanged(kind, object, false)
-		}
+func (e *Engine) enqueue(k Key, urgent bool) {
+	if urgent {
+		e.Queue.AddUrgent(k, 0)
+		return
 	}
-	for _, pod := range listed[*podSummary](s.watched[podKind]) {
-		s.enqueueReferences(pod.Namespace, pod.references)
-	}
-	for _, name := range s.tenant.Spec.Allow.StorageClasses {
-		s.enqueue(key{kind: classKind, name: name})
-	}
+	e.Queue.Add(k)
 }

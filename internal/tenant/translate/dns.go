@@ -9,18 +9,18 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
-// What a resolver takes.
+// The API server's limits on a pod's DNS configuration.
 const (
-	mostNameservers   = 3
-	mostSearches      = 32
-	longestSearchList = 2048
+	maxNameservers      = 3
+	maxSearches         = 32
+	maxSearchListLength = 2048
 )
 
 // dnsOffset is where kubeadm, Kamaji and most others put the DNS Service in a Service range.
 const dnsOffset = 10
 
-// names never leaves ClusterFirst, which would mean the host's DNS.
-func (p *podTranslation) names() {
+// dns points the pod at the tenant's DNS. It replaces the policy ClusterFirst, which on the host would mean the host's DNS.
+func (p *podTranslation) dns() {
 	spec, domain := &p.out.Spec, cmp.Or(p.Spec.Network.ClusterDomain, "cluster.local")
 	address, _ := p.apiAddress(p.API)
 	spec.HostAliases = append(spec.HostAliases, corev1.HostAlias{
@@ -32,12 +32,12 @@ func (p *podTranslation) names() {
 	own := cmp.Or(spec.DNSConfig, &corev1.PodDNSConfig{})
 	spec.DNSPolicy = corev1.DNSNone
 	spec.DNSConfig = &corev1.PodDNSConfig{
-		Nameservers: union(mostNameservers, []string{p.nameserver()}, own.Nameservers),
-		Searches:    union(mostSearches, []string{p.source.Namespace + ".svc." + domain, "svc." + domain, domain}, own.Searches),
+		Nameservers: union(maxNameservers, []string{p.nameserver()}, own.Nameservers),
+		Searches:    union(maxSearches, []string{p.source.Namespace + ".svc." + domain, "svc." + domain, domain}, own.Searches),
 		Options:     own.Options,
 	}
 	config := spec.DNSConfig
-	for len(strings.Join(config.Searches, " ")) > longestSearchList {
+	for len(strings.Join(config.Searches, " ")) > maxSearchListLength {
 		config.Searches = config.Searches[:len(config.Searches)-1]
 	}
 	if !slices.ContainsFunc(own.Options, func(o corev1.PodDNSConfigOption) bool { return o.Name == "ndots" }) {
@@ -53,7 +53,7 @@ func (p *podTranslation) names() {
 // nameserver falls back on the address that the tenant's DNS will usually get. The node's resolver would
 // answer with the host's names, and the pod would keep it for life.
 func (p *podTranslation) nameserver() string {
-	if p.routes(p.DNS) {
+	if p.inServiceRange(p.DNS) {
 		return p.DNS.Spec.ClusterIP
 	}
 	address := p.Services.Masked().Addr()
@@ -73,9 +73,9 @@ func (p *podTranslation) warn(reason, message string) {
 	p.out.Warnings = append(p.out.Warnings, Warning{reason, message})
 }
 
-func union(most int, all, more []string) []string {
+func union(limit int, all, more []string) []string {
 	for _, entry := range more {
-		if len(all) < most && !slices.Contains(all, entry) {
+		if len(all) < limit && !slices.Contains(all, entry) {
 			all = append(all, entry)
 		}
 	}

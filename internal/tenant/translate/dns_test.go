@@ -23,11 +23,11 @@ func TestAPodsResolverIsTheTenants(t *testing.T) {
 		"no range":                {`{}`, "10.96.0.10", "ClusterFirst", []string{"127.0.0.1"}, true},
 	} {
 		t.Run(name, func(t *testing.T) {
-			var around Surroundings
+			var cluster ClusterInfo
 			if c.dnsIP != "" {
-				around.DNS = &corev1.Service{Spec: corev1.ServiceSpec{ClusterIP: c.dnsIP}}
+				cluster.DNS = &corev1.Service{Spec: corev1.ServiceSpec{ClusterIP: c.dnsIP}}
 			}
-			pod, err := tenantWith(t, c.tenant).Pod(parse[corev1.Pod](t, `spec: {dnsPolicy: `+c.policy+`, containers: [{name: a}]}`), around)
+			pod, err := tenantWith(t, c.tenant).Pod(parse[corev1.Pod](t, `spec: {dnsPolicy: `+c.policy+`, containers: [{name: a}]}`), cluster)
 			if err != nil {
 				t.Fatal(err)
 			}

@@ -17,12 +17,12 @@ const downwardPrefix = "tenant.narthex.dev/field-"
 func (p *podTranslation) environment(at *field.Path, c *corev1.Container) {
 	for i := range c.EnvFrom {
 		from := &c.EnvFrom[i]
-		p.check(judge(at.Child("envFrom"), from))
+		p.addError(applyFieldRules(at.Child("envFrom"), from))
 		if from.ConfigMapRef != nil {
-			p.refer(ConfigMap, &from.ConfigMapRef.Name, from.ConfigMapRef.Optional)
+			p.translateName(ConfigMap, &from.ConfigMapRef.Name, from.ConfigMapRef.Optional)
 		}
 		if from.SecretRef != nil {
-			p.refer(Secret, &from.SecretRef.Name, from.SecretRef.Optional)
+			p.translateName(Secret, &from.SecretRef.Name, from.SecretRef.Optional)
 		}
 	}
 	p.linkServices(c)
@@ -31,34 +31,32 @@ func (p *podTranslation) environment(at *field.Path, c *corev1.Container) {
 		if from == nil {
 			continue
 		}
-		p.check(judge(at.Child("env").Key(v.Name), from))
+		p.addError(applyFieldRules(at.Child("env").Key(v.Name), from))
 		p.downward(at, from.FieldRef, from.ResourceFieldRef)
 		if from.ConfigMapKeyRef != nil {
-			p.refer(ConfigMap, &from.ConfigMapKeyRef.Name, from.ConfigMapKeyRef.Optional)
+			p.translateName(ConfigMap, &from.ConfigMapKeyRef.Name, from.ConfigMapKeyRef.Optional)
 		}
 		if from.SecretKeyRef != nil {
-			p.refer(Secret, &from.SecretKeyRef.Name, from.SecretKeyRef.Optional)
+			p.translateName(Secret, &from.SecretKeyRef.Name, from.SecretKeyRef.Optional)
 		}
 		if from.FileKeyRef != nil {
-			p.ownVolume(at, from.FileKeyRef.VolumeName)
+			p.checkVolumeExists(at, from.FileKeyRef.VolumeName)
 		}
 	}
 }
 
-// downward points a reference at an annotation that holds the tenant's own value. Even
-// an ordinary key goes that way, since a policy or a host webhook may write it too.
+// downward rewrites a downward API reference to read an annotation that holds the tenant's own value.
+// That includes references to ordinary labels and annotations, which a policy or a host webhook may overwrite.
 func (p *podTranslation) downward(at *field.Path, ref *corev1.ObjectFieldSelector, resource *corev1.ResourceFieldSelector) {
 	if resource != nil && resource.ContainerName != "" && !HasContainer(p.source, resource.ContainerName) {
-		p.check(refuse("%s: the pod has no container %q", at, resource.ContainerName))
+		p.addError(refuse("%s: the pod has no container %q", at, resource.ContainerName))
 	}
 	if ref == nil {
 		return
 	}
 	name, key, single := strings.Cut(strings.TrimSuffix(ref.FieldPath, "']"), "['")
 	var value string
-	switch whole := map[string]map[string]string{
-		"metadata.labels": p.source.Labels, "metadata.annotations": p.source.Annotations,
-	}[name]; name {
+	switch name {
 	case "metadata.name", "spec.nodeName", "status.podIP", "status.podIPs", "status.hostIP", "status.hostIPs":
 		return
 	case "metadata.namespace":
@@ -67,18 +65,25 @@ func (p *podTranslation) downward(at *field.Path, ref *corev1.ObjectFieldSelecto
 		value = string(p.source.UID)
 	case "spec.serviceAccountName":
 		value = poddefault.ServiceAccount(p.source)
-	case "metadata.labels", "metadata.annotations":
-		value = whole[key]
-		if !single {
-			var lines []string
-			for _, key := range slices.Sorted(maps.Keys(whole)) {
-				lines = append(lines, fmt.Sprintf("%s=%q", key, whole[key]))
-			}
-			value = strings.Join(lines, "\n")
-		}
+	case "metadata.labels":
+		value = downwardValue(p.source.Labels, key, single)
+	case "metadata.annotations":
+		value = downwardValue(p.source.Annotations, key, single)
 	default:
-		p.check(refuse("%s: the field %s is not available", at, ref.FieldPath))
+		p.addError(refuse("%s: the field %s is not available", at, ref.FieldPath))
 	}
 	annotation := downwardPrefix + hash(ref.FieldPath)
 	p.out.Annotations[annotation], ref.FieldPath = value, "metadata.annotations['"+annotation+"']"
+}
+
+// downwardValue returns the value of a single key, or else all keys in the kubelet's format.
+func downwardValue(values map[string]string, key string, single bool) string {
+	if single {
+		return values[key]
+	}
+	var lines []string
+	for _, key := range slices.Sorted(maps.Keys(values)) {
+		lines = append(lines, fmt.Sprintf("%s=%q", key, values[key]))
+	}
+	return strings.Join(lines, "\n")
 }

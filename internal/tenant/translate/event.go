@@ -7,7 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
-// Only these reasons go up, and in these words.
+// The tenant sees only events with these reasons, and gets these fixed messages in place of the host's.
 var (
 	podEvents = map[string]string{
 		"Scheduled":              "The pod was assigned to a node.",
@@ -30,8 +30,8 @@ var (
 	}
 )
 
-// Event returns the tenant's words for an event about a host pod, or "" if it is hidden.
-func Event(event *corev1.Event, host *corev1.Pod) string {
+// PodEvent returns the message that the tenant gets for an event about a host pod, or "" if the event is hidden.
+func PodEvent(event *corev1.Event, host *corev1.Pod) string {
 	_, name, aboutContainer := strings.Cut(strings.TrimSuffix(event.InvolvedObject.FieldPath, "}"), "{")
 	switch format := containerEvents[event.Reason]; {
 	case event.InvolvedObject.UID != host.UID:

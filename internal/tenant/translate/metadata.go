@@ -6,9 +6,16 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
 )
 
-// hostDomains have keys that steer the host's own controllers, networks and clouds.
+// These annotations list the keys that Narthex set on a host Service or namespace, so that it can remove one that is no longer wanted.
+const (
+	managedLabelsAnnotation      = "tenant.narthex.dev/labels"
+	managedAnnotationsAnnotation = "tenant.narthex.dev/annotations"
+)
+
+// hostDomains are the domains of labels and annotations that configure the host's controllers, networks and clouds.
 var hostDomains = []string{
 	"narthex.dev", "kubernetes.io", "k8s.io", "x-k8s.io", "cni.cncf.io", "projectcalico.org", "cilium.io", "ovn.org",
 	"istio.io", "linkerd.io",
@@ -16,36 +23,47 @@ var hostDomains = []string{
 	"io.kubernetes.", "io.containerd.",
 }
 
-// workloadDomains are inside those, and only describe workloads.
+// workloadDomains are subdomains of hostDomains whose keys only describe workloads.
 var workloadDomains = []string{"app.kubernetes.io", "apps.kubernetes.io", "batch.kubernetes.io", "statefulset.kubernetes.io"}
 
-// under matches a whole key, a domain with its subdomains, or a prefix that ends in a separator.
-func under(key string, prefixes []string) bool {
+// matchesPrefix reports whether key is in one of the given domains or their subdomains. An entry that contains
+// a slash or ends in a dot is matched against the start of the key instead.
+func matchesPrefix(key string, prefixes []string) bool {
 	domain, _, _ := strings.Cut(key, "/")
 	return slices.ContainsFunc(prefixes, func(p string) bool {
-		open := strings.Contains(p, "/") || strings.HasSuffix(p, ".")
-		return domain == p || strings.HasSuffix(domain, "."+p) || open && strings.HasPrefix(key, p)
+		isKeyPrefix := strings.Contains(p, "/") || strings.HasSuffix(p, ".")
+		return domain == p || strings.HasSuffix(domain, "."+p) || isKeyPrefix && strings.HasPrefix(key, p)
 	})
 }
 
-// crosses reports whether a tenant's label or annotation goes down.
-func (t *Tenant) crosses(key string) bool {
-	return (!under(key, hostDomains) || under(key, workloadDomains)) && !under(key, t.Spec.OpaqueMetaPrefixes) &&
-		!under(key, t.Spec.TransparentMetaPrefixes)
+func isNarthexKey(key string) bool { return matchesPrefix(key, []string{"narthex.dev"}) }
+
+// replaceKeys returns current with the keys of wanted, and without those that were set before, which are separated by spaces.
+func replaceKeys(current map[string]string, setBefore string, wanted map[string]string) map[string]string {
+	for _, key := range append(strings.Fields(setBefore), managedLabelsAnnotation, managedAnnotationsAnnotation) {
+		delete(current, key)
+	}
+	return labels.Merge(current, wanted)
 }
 
-func (t *Tenant) copyDown(into, from map[string]string) {
+// copiesKey reports whether a tenant's label or annotation is copied to the host.
+func (t *Tenant) copiesKey(key string) bool {
+	configuresHost := matchesPrefix(key, hostDomains) && !matchesPrefix(key, workloadDomains)
+	return !configuresHost && !matchesPrefix(key, t.Spec.OpaqueMetaPrefixes) && !matchesPrefix(key, t.Spec.TransparentMetaPrefixes)
+}
+
+func (t *Tenant) copyKeys(into, from map[string]string) {
 	for key, value := range from {
-		if t.crosses(key) {
+		if t.copiesKey(key) {
 			into[key] = value
 		}
 	}
 }
 
-// Transparent returns the tenant's map with the host's transparent keys in place of its own.
-func (t *Tenant) Transparent(own, host map[string]string) map[string]string {
+// WithTransparentKeys returns the tenant's labels or annotations, with the host's values for the keys under transparentMetaPrefixes.
+func (t *Tenant) WithTransparentKeys(own, host map[string]string) map[string]string {
 	shown := func(key string) bool {
-		return under(key, t.Spec.TransparentMetaPrefixes) && !under(key, t.Spec.OpaqueMetaPrefixes) && !under(key, []string{"narthex.dev"})
+		return matchesPrefix(key, t.Spec.TransparentMetaPrefixes) && !matchesPrefix(key, t.Spec.OpaqueMetaPrefixes) && !isNarthexKey(key)
 	}
 	merged := map[string]string{}
 	maps.Copy(merged, own)
@@ -58,8 +76,8 @@ func (t *Tenant) Transparent(own, host map[string]string) map[string]string {
 	return merged
 }
 
-// Publishes reports whether the tenant may see, and select on, a label of the host's nodes.
-func (t *Tenant) Publishes(key string) bool {
+// showsNodeLabel reports whether the tenant may see, and select on, a label of the host's nodes.
+func (t *Tenant) showsNodeLabel(key string) bool {
 	return slices.Contains(t.Spec.Allow.NodeLabels, key) ||
 		slices.Contains([]string{
 			corev1.LabelHostname, corev1.LabelOSStable, corev1.LabelArchStable, corev1.LabelTopologyZone, corev1.LabelTopologyRegion,

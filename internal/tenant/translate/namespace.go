@@ -2,7 +2,10 @@ package translate
 
 import (
 	"cmp"
+	"maps"
 	"net/netip"
+	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
@@ -14,12 +17,23 @@ import (
 	"github.com/narthex-dev/narthex/api/v1alpha1"
 )
 
-// NamespaceLabels returns a host namespace's labels. None comes from the tenant.
+// NamespaceLabels returns a host namespace's labels. They all come from the operator.
 func (t *Tenant) NamespaceLabels() map[string]string {
 	return labels.Merge(t.Spec.Isolation.NamespaceLabels, labels.Set{
 		v1alpha1.TenantLabel:          t.Name,
 		IDLabel:                       t.ID,
 		podsecurity.EnforceLevelLabel: cmp.Or(t.Spec.Isolation.PodSecurity, string(podsecurity.LevelBaseline)),
+	})
+}
+
+// UpdateNamespace sets the labels and annotations of the host namespace for one of t's. It keeps those that others have added.
+func (t *Tenant) UpdateNamespace(host *corev1.Namespace, namespace string) {
+	wanted := t.NamespaceLabels()
+	host.Labels = replaceKeys(host.Labels, host.Annotations[managedLabelsAnnotation], wanted)
+	host.Annotations = labels.Merge(host.Annotations, labels.Set{
+		NamespaceAnnotation:     namespace,
+		OriginAnnotation:        Origin(t.Tenant),
+		managedLabelsAnnotation: strings.Join(slices.Sorted(maps.Keys(wanted)), " "),
 	})
 }
 

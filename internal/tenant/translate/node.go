@@ -2,6 +2,7 @@ package translate
 
 import (
 	"net/netip"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -10,7 +11,7 @@ import (
 // ManagedLabel marks the Nodes and StorageClasses that Narthex makes in a tenant.
 const ManagedLabel = "narthex.dev/managed"
 
-// NodeIsReady reports whether a node says so.
+// NodeIsReady reports whether a node's Ready condition is true.
 func NodeIsReady(node *corev1.Node) bool {
 	for _, c := range node.Status.Conditions {
 		if c.Type == corev1.NodeReady {
@@ -20,11 +21,11 @@ func NodeIsReady(node *corev1.Node) bool {
 	return false
 }
 
-// Node returns the tenant's view of a host's node. Its kubelet is the proxy.
-func (t *Tenant) Node(host *corev1.Node, proxyHost string, proxyPort int32) *corev1.Node {
+// Node returns the tenant's view of a host's node. Its kubelet address is the proxy's.
+func (t *Tenant) Node(host *corev1.Node, proxyHost string, proxyPort int32, now time.Time) *corev1.Node {
 	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: host.Name, Labels: map[string]string{ManagedLabel: "true"}}}
 	for key, value := range host.Labels {
-		if t.Publishes(key) {
+		if t.showsNodeLabel(key) {
 			node.Labels[key] = value
 		}
 	}
@@ -33,7 +34,7 @@ func (t *Tenant) Node(host *corev1.Node, proxyHost string, proxyPort int32) *cor
 		capacity[name] = host.Status.Allocatable[name]
 	}
 	ready := corev1.NodeCondition{
-		Type: corev1.NodeReady, Status: corev1.ConditionFalse, LastHeartbeatTime: metav1.Now(), LastTransitionTime: metav1.Now(),
+		Type: corev1.NodeReady, Status: corev1.ConditionFalse, LastHeartbeatTime: metav1.NewTime(now), LastTransitionTime: metav1.NewTime(now),
 	}
 	if NodeIsReady(host) {
 		ready.Status = corev1.ConditionTrue
@@ -52,3 +53,6 @@ func (t *Tenant) Node(host *corev1.Node, proxyHost string, proxyPort int32) *cor
 	}
 	return node
 }
+
+// IsManaged reports whether Narthex made an object in the tenant.
+func IsManaged(object metav1.Object) bool { return object.GetLabels()[ManagedLabel] != "" }

@@ -14,7 +14,7 @@ func (p *podTranslation) placement() {
 	spec := &p.out.Spec
 	for i := range spec.TopologySpreadConstraints {
 		c := &spec.TopologySpreadConstraints[i]
-		p.nodeLabel(c.TopologyKey)
+		p.checkNodeLabel(c.TopologyKey)
 		p.podSelector(c.LabelSelector, c.MatchLabelKeys, nil)
 		c.MatchLabelKeys = nil
 	}
@@ -32,15 +32,15 @@ func (p *podTranslation) placement() {
 		}
 		for _, term := range terms {
 			for _, e := range term.MatchExpressions {
-				p.nodeLabel(e.Key)
+				p.checkNodeLabel(e.Key)
 			}
 		}
 	}
 }
 
-func (p *podTranslation) nodeLabel(key string) {
-	if !p.Publishes(key) {
-		p.check(refuse("the node label %s is not available for affinity or spreading", key))
+func (p *podTranslation) checkNodeLabel(key string) {
+	if !p.showsNodeLabel(key) {
+		p.addError(refuse("the node label %s is not available for affinity or spreading", key))
 	}
 }
 
@@ -56,13 +56,13 @@ func (p *podTranslation) podTerms(required []corev1.PodAffinityTerm, preferred [
 // podTerm confines a term to the tenant's own pods. A namespace selector becomes the
 // namespaces that it selects now, so that the tenant's namespace labels never reach the host.
 func (p *podTranslation) podTerm(term *corev1.PodAffinityTerm) {
-	p.nodeLabel(term.TopologyKey)
+	p.checkNodeLabel(term.TopologyKey)
 	p.podSelector(term.LabelSelector, term.MatchLabelKeys, term.MismatchLabelKeys)
 	term.MatchLabelKeys, term.MismatchLabelKeys = nil, nil
 	selector, err := metav1.LabelSelectorAsSelector(term.NamespaceSelector)
 	switch {
 	case err != nil:
-		p.check(refuse("a namespaceSelector is malformed"))
+		p.addError(refuse("a namespaceSelector is malformed"))
 	case term.NamespaceSelector == nil:
 	case selector.Empty():
 		term.NamespaceSelector.MatchLabels = map[string]string{IDLabel: p.ID}
@@ -82,10 +82,11 @@ func (p *podTranslation) podTerm(term *corev1.PodAffinityTerm) {
 	slices.Sort(term.Namespaces)
 }
 
-// podSelector folds in the pod's own values for the keys, unless its API server has.
+// podSelector limits a selector to the tenant's pods. It also merges in matchLabelKeys and mismatchLabelKeys,
+// unless the tenant's API server has already done so.
 func (p *podTranslation) podSelector(selector *metav1.LabelSelector, match, mismatch []string) {
 	if selector == nil {
-		return // it matches nothing, and must go on doing so
+		return // a nil selector matches no pod, and must stay that way
 	}
 	keys := slices.Collect(maps.Keys(selector.MatchLabels))
 	for _, e := range selector.MatchExpressions {
@@ -102,13 +103,13 @@ func (p *podTranslation) podSelector(selector *metav1.LabelSelector, match, mism
 				metav1.LabelSelectorRequirement{Key: key, Operator: operator, Values: []string{value}})
 		}
 	}
-	p.check(p.selectable(keys))
+	p.addError(p.checkSelectorKeys(keys))
 	selector.MatchLabels = labels.Merge(selector.MatchLabels, labels.Set{IDLabel: p.ID})
 }
 
-func (t *Tenant) selectable(keys []string) error {
+func (t *Tenant) checkSelectorKeys(keys []string) error {
 	for _, key := range slices.Sorted(slices.Values(keys)) {
-		if !t.crosses(key) {
+		if !t.copiesKey(key) {
 			return refuse("the label %s is not available for selecting pods", key)
 		}
 	}

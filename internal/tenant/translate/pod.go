@@ -25,14 +25,14 @@ var (
 	baseline = sync.OnceValues(func() (policy.Evaluator, error) { return policy.NewEvaluator(policy.DefaultChecks(), nil) })
 )
 
-// Surroundings are the tenant's other objects that go into a pod.
-type Surroundings struct {
+// ClusterInfo has the tenant's other objects that the translation of a pod depends on.
+type ClusterInfo struct {
 	// API and DNS are default/kubernetes and kube-system/kube-dns, or nil.
 	API, DNS   *corev1.Service
 	Namespaces []*corev1.Namespace
 }
 
-// Pod is a tenant's pod as the chain gets it, and what must be on the host before it.
+// Pod is a translated pod, before the policies have run, with the objects and tokens that it needs on the host.
 type Pod struct {
 	*corev1.Pod
 	References []Reference
@@ -43,10 +43,10 @@ type Pod struct {
 // Warning is an event for the tenant, about something that its pod does not get as written.
 type Warning struct{ Reason, Message string }
 
-// podTranslation gathers refusals, so that the tenant hears of them all at once.
+// podTranslation is the state of one pod's translation. It collects all refusals, so that one event can report them.
 type podTranslation struct {
 	*Tenant
-	Surroundings
+	ClusterInfo
 	source *corev1.Pod
 	out    Pod
 	errs   []error
@@ -54,50 +54,50 @@ type podTranslation struct {
 	referred sets.Set[Reference]
 }
 
-func (p *podTranslation) check(err error) { p.errs = append(p.errs, err) }
+func (p *podTranslation) addError(err error) { p.errs = append(p.errs, err) }
 
-func (t *Tenant) begin(source *corev1.Pod, around Surroundings) *podTranslation {
+func (t *Tenant) newPodTranslation(source *corev1.Pod, cluster ClusterInfo) *podTranslation {
 	return &podTranslation{
-		Tenant:       t,
-		Surroundings: around,
-		source:       source,
-		referred:     sets.New[Reference](),
-		out:          Pod{Pod: &corev1.Pod{ObjectMeta: t.Stamped(source), Spec: *source.Spec.DeepCopy()}},
+		Tenant:      t,
+		ClusterInfo: cluster,
+		source:      source,
+		referred:    sets.New[Reference](),
+		out:         Pod{Pod: &corev1.Pod{ObjectMeta: t.HostMeta(source), Spec: *source.Spec.DeepCopy()}},
 	}
 }
 
 // Pod translates a new pod. With an error, the result still lists the references and tokens.
-func (t *Tenant) Pod(source *corev1.Pod, around Surroundings) (Pod, error) {
-	p := t.begin(source, around)
+func (t *Tenant) Pod(source *corev1.Pod, cluster ClusterInfo) (Pod, error) {
+	p := t.newPodTranslation(source, cluster)
 	host, spec := p.out.Pod, &p.out.Spec
-	t.copyDown(host.Labels, source.Labels)
-	t.copyDown(host.Annotations, source.Annotations)
-	p.check(judge(specPath, spec))
-	p.contents()
+	t.copyKeys(host.Labels, source.Labels)
+	t.copyKeys(host.Annotations, source.Annotations)
+	p.addError(applyFieldRules(specPath, spec))
+	p.translateReferences()
 	spec.ServiceAccountName = ServiceAccount
 	spec.AutomountServiceAccountToken = new(false)
 	spec.EnableServiceLinks = new(false)
-	spec.TerminationGracePeriodSeconds = new(t.Grace(ptr.Deref(spec.TerminationGracePeriodSeconds,
+	spec.TerminationGracePeriodSeconds = new(t.GracePeriod(ptr.Deref(spec.TerminationGracePeriodSeconds,
 		corev1.DefaultTerminationGracePeriodSeconds)))
 	spec.ReadinessGates = slices.DeleteFunc(spec.ReadinessGates, func(g corev1.PodReadinessGate) bool {
 		return !t.ownsCondition(g.ConditionType)
 	})
-	spec.Tolerations = t.Tolerations(spec.Tolerations)
+	spec.Tolerations = t.allowedTolerations(spec.Tolerations)
 	if !slices.Contains(t.Spec.Allow.PriorityClasses, spec.PriorityClassName) || strings.HasPrefix(spec.PriorityClassName, "system-") {
 		spec.PriorityClassName = ""
 	}
 	if !slices.Contains(t.Spec.Allow.RuntimeClasses, ptr.Deref(spec.RuntimeClassName, "")) {
-		spec.RuntimeClassName = nil // Sound refuses the pod unless a policy gives it one
+		spec.RuntimeClassName = nil // AddRecord refuses the pod unless a policy gives it one
 	}
-	p.names()
+	p.dns()
 	p.placement()
 	poddefault.Apply(host)
-	p.check(meetsBaseline(host))
+	p.addError(checkBaseline(host))
 	return p.out, errors.Join(p.errs...)
 }
 
-// contents translates all that can refer to another object.
-func (p *podTranslation) contents() {
+// translateReferences translates every field that can refer to another object.
+func (p *podTranslation) translateReferences() {
 	spec := &p.out.Spec
 	for at, c := range plugin.Containers(p.out.Pod) {
 		p.container(at, c)
@@ -106,19 +106,19 @@ func (p *podTranslation) contents() {
 		p.volume(&spec.Volumes[i])
 	}
 	for i := range spec.ImagePullSecrets {
-		p.refer(Secret, &spec.ImagePullSecrets[i].Name, new(true))
+		p.translateName(Secret, &spec.ImagePullSecrets[i].Name, new(true))
 	}
 }
 
-// EphemeralContainer translates one that has been added to source.
-func (t *Tenant) EphemeralContainer(source *corev1.Pod, added corev1.EphemeralContainer, around Surroundings) (Pod, error) {
-	p := t.begin(source, around)
+// EphemeralContainer translates an ephemeral container that the tenant has added to source.
+func (t *Tenant) EphemeralContainer(source *corev1.Pod, added corev1.EphemeralContainer, cluster ClusterInfo) (Pod, error) {
+	p := t.newPodTranslation(source, cluster)
 	p.out.Spec = corev1.PodSpec{EphemeralContainers: []corev1.EphemeralContainer{*added.DeepCopy()}}
-	p.contents()
+	p.translateReferences()
 	if added.TargetContainerName != "" && !HasContainer(source, added.TargetContainerName) {
-		p.check(refuse("the pod has no container %q", added.TargetContainerName))
+		p.addError(refuse("the pod has no container %q", added.TargetContainerName))
 	}
-	p.check(meetsBaseline(p.out.Pod))
+	p.addError(checkBaseline(p.out.Pod))
 	return p.out, errors.Join(p.errs...)
 }
 
@@ -134,7 +134,7 @@ func containerNamed(pod *corev1.Pod, name string) *corev1.Container {
 	return nil
 }
 
-func meetsBaseline(pod *corev1.Pod) error {
+func checkBaseline(pod *corev1.Pod) error {
 	evaluator, err := baseline()
 	if err != nil {
 		return err
@@ -146,43 +146,43 @@ func meetsBaseline(pod *corev1.Pod) error {
 	return nil
 }
 
-// Grace keeps a tenant from holding up a drain.
-func (t *Tenant) Grace(seconds int64) int64 {
+// GracePeriod limits a termination grace period, so that a tenant cannot hold up a drain.
+func (t *Tenant) GracePeriod(seconds int64) int64 {
 	return min(max(seconds, 1), cmp.Or(t.Spec.Allow.MaxGraceSeconds, defaultMaxGraceSeconds))
 }
 
-// Tolerations returns those that go down. The host adds its own for failed nodes.
-func (t *Tenant) Tolerations(all []corev1.Toleration) []corev1.Toleration {
+// allowedTolerations drops the tolerations that the operator has not allowed. The host adds its own for failed nodes.
+func (t *Tenant) allowedTolerations(all []corev1.Toleration) []corev1.Toleration {
 	return slices.DeleteFunc(slices.Clone(all), func(each corev1.Toleration) bool {
 		return each.Key == "" || !slices.Contains(t.Spec.Allow.TolerationKeys, each.Key)
 	})
 }
 
-func (p *podTranslation) reserved(at *field.Path, name string) {
+func (p *podTranslation) checkNotReserved(at *field.Path, name string) {
 	if strings.HasPrefix(name, ReservedPrefix) {
-		p.check(refuse("%s: names that start with %q are reserved", at, ReservedPrefix))
+		p.addError(refuse("%s: names that start with %q are reserved", at, ReservedPrefix))
 	}
 }
 
-// container does not count on the tenant's API server to have validated anything:
-// a name that is not in the tenant's pod might be in the host's.
+// container repeats some of the API server's validation, because the tenant controls its API server:
+// a volume that the tenant's pod lacks might exist in the host's pod, added by a policy.
 func (p *podTranslation) container(at *field.Path, c *corev1.Container) {
-	p.check(judge(at, c))
-	p.reserved(at, c.Name)
+	p.addError(applyFieldRules(at, c))
+	p.checkNotReserved(at, c.Name)
 	for _, mount := range c.VolumeMounts {
-		p.ownVolume(at, mount.Name)
+		p.checkVolumeExists(at, mount.Name)
 	}
 	for _, device := range c.VolumeDevices {
-		p.ownVolume(at, device.Name)
+		p.checkVolumeExists(at, device.Name)
 	}
 	if len(c.Resources.Claims) > 0 {
-		p.check(refuse("%s is not allowed", at.Child("resources", "claims")))
+		p.addError(refuse("%s is not allowed", at.Child("resources", "claims")))
 	}
 	p.environment(at, c)
 }
 
-func (p *podTranslation) ownVolume(at *field.Path, name string) {
+func (p *podTranslation) checkVolumeExists(at *field.Path, name string) {
 	if !slices.ContainsFunc(p.source.Spec.Volumes, func(v corev1.Volume) bool { return v.Name == name }) {
-		p.check(refuse("%s: the pod has no volume %q", at, name))
+		p.addError(refuse("%s: the pod has no volume %q", at, name))
 	}
 }

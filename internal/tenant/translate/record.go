@@ -13,15 +13,15 @@ import (
 
 const recordAnnotation = "tenant.narthex.dev/synced"
 
-// Record is what the tenant had written when it was last sent down. The host pod is
-// compared with it, never with the tenant's pod, so that no edit on the host looks like
-// drift. Whatever is on the host and not in here is hidden.
+// Record is stored on a host pod, and has digests of the tenant's pod as it was last synced. The tenant's changes
+// are found by comparing its pod with the record, not with the host pod, so edits by policies and webhooks never
+// look like drift. A container that the record does not list is hidden from the tenant.
 type Record struct {
-	// Labels and Annotations have a digest for each key that is the tenant's to change.
+	// Labels and Annotations have a digest for each key that the tenant controls.
 	Labels      map[string]string          `json:"labels,omitempty"`
 	Annotations map[string]string          `json:"annotations,omitempty"`
 	Containers  map[string]ContainerRecord `json:"containers"`
-	// Generation is the tenant pod's.
+	// Generation is the metadata.generation of the tenant's pod.
 	Generation int64 `json:"generation,omitempty"`
 }
 
@@ -40,7 +40,7 @@ func recordOfContainer(c *corev1.Container) ContainerRecord {
 	return ContainerRecord{Image: digest(c.Image), Resources: digest(c.Resources)}
 }
 
-// RecordOf returns a host pod's record. One that cannot be read shows nothing.
+// RecordOf returns a host pod's record. If it cannot be read, the result is empty, which hides every container.
 func RecordOf(host *corev1.Pod) (r Record) {
 	if json.Unmarshal([]byte(host.Annotations[recordAnnotation]), &r) != nil || r.Containers == nil {
 		return Record{Containers: map[string]ContainerRecord{}}
@@ -48,7 +48,7 @@ func RecordOf(host *corev1.Pod) (r Record) {
 	return r
 }
 
-// Shows reports whether a container of the host pod is the tenant's own.
+// Shows reports whether a container of the host pod comes from the tenant, which may therefore see it.
 func (r Record) Shows(container string) bool {
 	_, own := r.Containers[container]
 	return own
@@ -59,8 +59,8 @@ func (r Record) write(host *corev1.Pod) {
 	host.Annotations[recordAnnotation] = string(data)
 }
 
-// untouched returns digests of the keys that came through the chain as they went in.
-func untouched(before, after map[string]string) map[string]string {
+// unchangedKeys returns digests of the keys that the policies left as they were.
+func unchangedKeys(before, after map[string]string) map[string]string {
 	digests := map[string]string{}
 	for key, value := range before {
 		if now, kept := after[key]; kept && now == value && key != IDLabel && key != NamespaceAnnotation && key != UIDAnnotation {
@@ -70,17 +70,17 @@ func untouched(before, after map[string]string) map[string]string {
 	return digests
 }
 
-// Finish checks the pod that the chain made of translated, and writes its record.
-// sidecars are the containers that the chain placed.
-func Finish(source *corev1.Pod, translated Pod, final *corev1.Pod, sidecars []string) error {
+// AddRecord checks final, which is what the policies made of translated, and writes its Record.
+// sidecars names the containers that the policies added.
+func AddRecord(source *corev1.Pod, translated Pod, final *corev1.Pod, sidecars []string) error {
 	if source.Spec.RuntimeClassName != nil && final.Spec.RuntimeClassName == nil {
 		return refuse("spec.runtimeClassName: that class is not available")
 	}
 	record := Record{
-		Labels: untouched(translated.Labels, final.Labels), Annotations: untouched(translated.Annotations, final.Annotations),
+		Labels: unchangedKeys(translated.Labels, final.Labels), Annotations: unchangedKeys(translated.Annotations, final.Annotations),
 		Containers: map[string]ContainerRecord{}, Generation: source.Generation,
 	}
-	// A policy replaces what has the name that it wants, and the tenant would then see the operator's.
+	// A policy replaces a container or volume that has the name of its own. The tenant could then see the operator's.
 	for at, c := range plugin.Containers(translated.Pod) {
 		if slices.Contains(sidecars, c.Name) {
 			return refuse("%s: that name is not available", at)
@@ -94,7 +94,7 @@ func Finish(source *corev1.Pod, translated Pod, final *corev1.Pod, sidecars []st
 	}
 	if final.Labels[IDLabel] != translated.Labels[IDLabel] || SourceUID(final) != source.UID ||
 		final.Annotations[NamespaceAnnotation] != source.Namespace {
-		return errors.New("a policy changes the stamps of a tenant's pod")
+		return errors.New("a policy changes the label or annotations that tie the pod to its tenant")
 	}
 	record.write(final)
 	return nil

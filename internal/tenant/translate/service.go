@@ -16,8 +16,8 @@ import (
 // SliceManager marks the EndpointSlices that Narthex writes on the host.
 const SliceManager = "narthex.dev"
 
-// routes reports whether a Service's cluster IP is one that the host serves for the tenant.
-func (t *Tenant) routes(service *corev1.Service) bool {
+// inServiceRange reports whether a Service's cluster IP is in the range that the host routes for the tenant.
+func (t *Tenant) inServiceRange(service *corev1.Service) bool {
 	if service == nil {
 		return false
 	}
@@ -25,13 +25,13 @@ func (t *Tenant) routes(service *corev1.Service) bool {
 	return err == nil && t.Services.Contains(ip)
 }
 
-// IsAPI reports whether a namespace and name are those of the API server's own Service.
-func IsAPI(namespace, name string) bool {
+// IsAPIServerService reports whether a namespace and name are those of the API server's own Service.
+func IsAPIServerService(namespace, name string) bool {
 	return namespace == metav1.NamespaceDefault && name == "kubernetes"
 }
 
-// Service returns the host's Service, with the cluster IP that the tenant sees. It is nil for
-// an ExternalName, which the tenant's DNS answers alone. existing may be nil.
+// Service returns the host's Service, with the cluster IP that the tenant sees. It is nil for an ExternalName
+// Service, which needs only the tenant's DNS. existing is the host's current Service, or nil.
 func (t *Tenant) Service(source, existing *corev1.Service) (*corev1.Service, error) {
 	from := source.Spec.DeepCopy()
 	switch {
@@ -39,10 +39,10 @@ func (t *Tenant) Service(source, existing *corev1.Service) (*corev1.Service, err
 		return nil, nil
 	case len(from.ExternalIPs) > 0:
 		return nil, refuse("spec.externalIPs is not allowed")
-	case from.ClusterIP != corev1.ClusterIPNone && !t.routes(source):
+	case from.ClusterIP != corev1.ClusterIPNone && !t.inServiceRange(source):
 		return nil, refuse("the cluster IP %s is outside the range that the host routes for this cluster", from.ClusterIP)
 	}
-	host := &corev1.Service{ObjectMeta: t.Stamped(source), Spec: corev1.ServiceSpec{
+	host := &corev1.Service{ObjectMeta: t.HostMeta(source), Spec: corev1.ServiceSpec{
 		Type:                     corev1.ServiceTypeClusterIP,
 		ClusterIP:                from.ClusterIP,
 		Ports:                    from.Ports,
@@ -52,7 +52,7 @@ func (t *Tenant) Service(source, existing *corev1.Service) (*corev1.Service, err
 		InternalTrafficPolicy:    from.InternalTrafficPolicy,
 		TrafficDistribution:      from.TrafficDistribution,
 	}}
-	if len(from.Selector) > 0 && !IsAPI(source.Namespace, source.Name) {
+	if len(from.Selector) > 0 && !IsAPIServerService(source.Namespace, source.Name) {
 		host.Spec.Selector = labels.Merge(from.Selector, labels.Set{IDLabel: t.ID})
 	}
 	external := t.Spec.Allow.ExternalServices && (from.Type == corev1.ServiceTypeNodePort || from.Type == corev1.ServiceTypeLoadBalancer)
@@ -78,7 +78,7 @@ func (t *Tenant) Service(source, existing *corev1.Service) (*corev1.Service, err
 	if host.Spec.Type == corev1.ServiceTypeLoadBalancer {
 		refusal = t.loadBalancer(source, host)
 	}
-	return host, errors.Join(refusal, t.selectable(slices.Collect(maps.Keys(from.Selector))))
+	return host, errors.Join(refusal, t.checkSelectorKeys(slices.Collect(maps.Keys(from.Selector))))
 }
 
 // UpdateService returns host with the tenant's fields from wanted. The host's own allocations, defaults and keys stay.
@@ -99,8 +99,8 @@ func UpdateService(host, wanted *corev1.Service) *corev1.Service {
 	if from.Type != host.Spec.Type {
 		to.LoadBalancerClass = from.LoadBalancerClass
 	}
-	next.Labels = replaceKeys(next.Labels, host.Annotations[copiedLabelsAnnotation], wanted.Labels)
-	next.Annotations = replaceKeys(next.Annotations, host.Annotations[copiedAnnotationsAnnotation], wanted.Annotations)
+	next.Labels = replaceKeys(next.Labels, host.Annotations[managedLabelsAnnotation], wanted.Labels)
+	next.Annotations = replaceKeys(next.Annotations, host.Annotations[managedAnnotationsAnnotation], wanted.Annotations)
 	return next
 }
 
@@ -115,12 +115,12 @@ func NeedsNewService(host, wanted *corev1.Service) bool {
 // EndpointSlice returns the host's copy of a slice that the tenant wrote for a Service without a selector.
 func (t *Tenant) EndpointSlice(source *discoveryv1.EndpointSlice) (*discoveryv1.EndpointSlice, error) {
 	service := source.Labels[discoveryv1.LabelServiceName]
-	host := &discoveryv1.EndpointSlice{ObjectMeta: t.Stamped(source), AddressType: source.AddressType, Ports: source.DeepCopy().Ports}
+	host := &discoveryv1.EndpointSlice{ObjectMeta: t.HostMeta(source), AddressType: source.AddressType, Ports: source.DeepCopy().Ports}
 	host.Labels[discoveryv1.LabelServiceName], host.Labels[discoveryv1.LabelManagedBy] = service, SliceManager
 	for _, endpoint := range source.Endpoints {
 		for _, text := range endpoint.Addresses {
 			ip, err := netip.ParseAddr(text)
-			if err != nil || !slices.ContainsFunc(t.endpoints, func(p netip.Prefix) bool { return p.Contains(ip) }) {
+			if err != nil || !slices.ContainsFunc(t.endpointCIDRs, func(p netip.Prefix) bool { return p.Contains(ip) }) {
 				return nil, refuse("the address %s is not allowed", text)
 			}
 		}
@@ -129,11 +129,11 @@ func (t *Tenant) EndpointSlice(source *discoveryv1.EndpointSlice) (*discoveryv1.
 	return host, nil
 }
 
-// APISlice leads the tenant's "kubernetes" Service to the address that the operator gave,
-// whatever the tenant says. It is nil for loopback, which no pod could reach.
-func (t *Tenant) APISlice(service *corev1.Service) *discoveryv1.EndpointSlice {
+// APIServerSlice returns the endpoints of the tenant's "kubernetes" Service. They are the address that the operator
+// gave, never one that the tenant chose. It is nil for a loopback address, which no pod could reach.
+func (t *Tenant) APIServerSlice(service *corev1.Service) *discoveryv1.EndpointSlice {
 	address := t.APIServer.Addr()
-	if address.IsLoopback() || !t.routes(service) || len(service.Spec.Ports) == 0 {
+	if address.IsLoopback() || !t.inServiceRange(service) || len(service.Spec.Ports) == 0 {
 		return nil
 	}
 	family := discoveryv1.AddressTypeIPv6
@@ -141,7 +141,7 @@ func (t *Tenant) APISlice(service *corev1.Service) *discoveryv1.EndpointSlice {
 		family = discoveryv1.AddressTypeIPv4
 	}
 	host := &discoveryv1.EndpointSlice{
-		ObjectMeta: t.Stamped(service), AddressType: family,
+		ObjectMeta: t.HostMeta(service), AddressType: family,
 		Endpoints: []discoveryv1.Endpoint{{Addresses: []string{address.String()}}},
 		Ports: []discoveryv1.EndpointPort{{
 			Name: &service.Spec.Ports[0].Name, Port: new(int32(t.APIServer.Port())), Protocol: new(corev1.ProtocolTCP),

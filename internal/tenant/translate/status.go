@@ -2,14 +2,15 @@ package translate
 
 import (
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// No text from the host goes up as it is: it may name hidden containers, volumes,
-// images, nodes' labels or policies. Each of these gets fixed words instead.
+// The host's messages may name hidden containers, volumes, images, node labels or policies.
+// So the tenant sees only these conditions and reasons, with these fixed messages.
 var (
 	hostConditions = map[corev1.PodConditionType]string{
 		corev1.PodScheduled: "The pod is waiting for a node.", corev1.PodInitialized: "The pod is initializing.",
@@ -23,10 +24,10 @@ var (
 	}
 )
 
-// ownsCondition reports whether a type of condition is the tenant's to write.
+// ownsCondition reports whether the tenant may set a condition of this type on the host's pod.
 func (t *Tenant) ownsCondition(kind corev1.PodConditionType) bool {
 	_, builtIn := hostConditions[kind]
-	return !builtIn && t.crosses(string(kind))
+	return !builtIn && t.copiesKey(string(kind))
 }
 
 // Finished reports whether a pod has reached a phase that it cannot leave.
@@ -34,8 +35,8 @@ func Finished(pod *corev1.Pod) bool {
 	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
 }
 
-// Status returns what the tenant may know of its pod on the host.
-func Status(source, host *corev1.Pod) corev1.PodStatus {
+// PodStatus returns source's status, updated with what the tenant may know of the host's pod.
+func PodStatus(source, host *corev1.Pod) corev1.PodStatus {
 	record, from, status := RecordOf(host), host.Status.DeepCopy(), *source.Status.DeepCopy()
 	status.Phase = from.Phase
 	status.StartTime = from.StartTime
@@ -51,12 +52,12 @@ func Status(source, host *corev1.Pod) corev1.PodStatus {
 	status.ContainerStatuses = containerStatuses(source, host, record, from.ContainerStatuses)
 	status.EphemeralContainerStatuses = containerStatuses(source, host, record, from.EphemeralContainerStatuses)
 	status.Conditions = slices.DeleteFunc(status.Conditions, func(c corev1.PodCondition) bool {
-		passing := c.Type == corev1.PodResizePending || c.Type == corev1.PodResizeInProgress
-		return passing && !slices.ContainsFunc(from.Conditions, func(still corev1.PodCondition) bool { return still.Type == c.Type })
+		temporary := c.Type == corev1.PodResizePending || c.Type == corev1.PodResizeInProgress
+		return temporary && !slices.ContainsFunc(from.Conditions, func(still corev1.PodCondition) bool { return still.Type == c.Type })
 	})
 	for _, c := range from.Conditions {
 		message, shown := hostConditions[c.Type]
-		// A binding has made this true in the tenant, and nothing else may.
+		// In the tenant, only the binding sets PodScheduled to true, and it then stays true.
 		if !shown || c.Type == corev1.PodScheduled && (c.Status == corev1.ConditionTrue || source.Spec.NodeName != "") {
 			continue
 		}
@@ -78,7 +79,7 @@ func Status(source, host *corev1.Pod) corev1.PodStatus {
 	return status
 }
 
-// SetCondition keeps the times of a condition whose status is the same.
+// SetCondition adds or replaces a condition. It keeps the times of one whose status has not changed.
 func SetCondition(status *corev1.PodStatus, c corev1.PodCondition) {
 	i := slices.IndexFunc(status.Conditions, func(have corev1.PodCondition) bool { return have.Type == c.Type })
 	if i < 0 {
@@ -126,7 +127,7 @@ func containerStatuses(source, host *corev1.Pod, record Record, all []corev1.Con
 	return shown
 }
 
-// containerState keeps only the message that the container wrote itself.
+// containerState removes every message but one that the container wrote itself.
 func containerState(state corev1.ContainerState) corev1.ContainerState {
 	if state.Waiting != nil {
 		state.Waiting.Message = ""
@@ -137,15 +138,15 @@ func containerState(state corev1.ContainerState) corev1.ContainerState {
 	return state
 }
 
-// LostReason marks a pod whose host pod went without the tenant asking.
+// LostReason marks a tenant's pod whose host pod was deleted by someone other than the tenant.
 const LostReason = "LostOnHost"
 
-// Ended returns the last status of a pod that is no longer on the host. final is the host
-// pod as it was deleted, or nil if that was missed.
-func Ended(source, final *corev1.Pod) corev1.PodStatus {
+// FinalPodStatus returns the last status of a pod that is gone from the host. final is the host
+// pod as it was deleted, or nil if the deletion was not seen.
+func FinalPodStatus(source, final *corev1.Pod, now time.Time) corev1.PodStatus {
 	status := *source.Status.DeepCopy()
 	if final != nil {
-		status = Status(source, final)
+		status = PodStatus(source, final)
 	}
 	if status.Phase == corev1.PodSucceeded || status.Phase == corev1.PodFailed {
 		return status
@@ -154,17 +155,17 @@ func Ended(source, final *corev1.Pod) corev1.PodStatus {
 	if source.DeletionTimestamp == nil {
 		// A Job's failure policy can tell this from a fault of the pod's own.
 		SetCondition(&status, corev1.PodCondition{
-			Type: corev1.DisruptionTarget, Status: corev1.ConditionTrue, Reason: LostReason, LastTransitionTime: metav1.Now(),
+			Type: corev1.DisruptionTarget, Status: corev1.ConditionTrue, Reason: LostReason, LastTransitionTime: metav1.NewTime(now),
 		})
 	}
 	SetCondition(&status, corev1.PodCondition{
-		Type: corev1.PodReady, Status: corev1.ConditionFalse, Reason: "PodFailed", LastTransitionTime: metav1.Now(),
+		Type: corev1.PodReady, Status: corev1.ConditionFalse, Reason: "PodFailed", LastTransitionTime: metav1.NewTime(now),
 	})
 	return status
 }
 
-// Gates returns the tenant's conditions that the host's kubelet needs and does not have yet.
-func (t *Tenant) Gates(source, host *corev1.Pod) (changed []corev1.PodCondition) {
+// ChangedReadinessGates returns the conditions of the tenant's readiness gates that the host's pod does not have yet.
+func (t *Tenant) ChangedReadinessGates(source, host *corev1.Pod) (changed []corev1.PodCondition) {
 	for _, c := range source.Status.Conditions {
 		gate := corev1.PodReadinessGate{ConditionType: c.Type}
 		if slices.Contains(source.Spec.ReadinessGates, gate) && slices.Contains(host.Spec.ReadinessGates, gate) &&

@@ -14,13 +14,13 @@ import (
 	"github.com/narthex-dev/narthex/api/v1alpha1"
 )
 
-// hostDriver stands in the tenant for whatever really provides a volume.
+// hostDriver is the CSI driver and provisioner that the tenant sees, in place of the real ones.
 const hostDriver = "host.narthex.dev"
 
 // VolumeName names the volume that the tenant sees for the claim with that UID.
 func VolumeName(claim types.UID) string { return "pvc-" + string(claim) }
 
-// Claim returns the host's claim. A tenant cannot pick a volume or a source of data.
+// Claim returns the host's claim. A tenant cannot choose a volume or a data source.
 func (t *Tenant) Claim(source *corev1.PersistentVolumeClaim) (*corev1.PersistentVolumeClaim, error) {
 	from, allowed := source.Spec.DeepCopy(), t.Spec.Allow.StorageClasses
 	class := ptr.Deref(from.StorageClassName, cmp.Or(allowed...)) // the first is the default
@@ -32,12 +32,21 @@ func (t *Tenant) Claim(source *corev1.PersistentVolumeClaim) (*corev1.Persistent
 	case from.Selector != nil || from.DataSource != nil || from.DataSourceRef != nil || from.VolumeAttributesClassName != nil:
 		return nil, refuse("spec.selector, dataSource, dataSourceRef and volumeAttributesClassName are not allowed")
 	}
-	return &corev1.PersistentVolumeClaim{ObjectMeta: t.Stamped(source), Spec: corev1.PersistentVolumeClaimSpec{
+	return &corev1.PersistentVolumeClaim{ObjectMeta: t.HostMeta(source), Spec: corev1.PersistentVolumeClaimSpec{
 		AccessModes: from.AccessModes, Resources: from.Resources, VolumeMode: from.VolumeMode, StorageClassName: &class,
 	}}, nil
 }
 
-// RebindClaim returns a kept host claim as that of source, if it is the kind of volume that source asks for.
+// ExpandClaim returns host with the size of wanted, if that is larger. Nothing else in a claim can change.
+func ExpandClaim(host, wanted *corev1.PersistentVolumeClaim) *corev1.PersistentVolumeClaim {
+	next := host.DeepCopy()
+	if size := wanted.Spec.Resources.Requests.Storage(); size.Cmp(*host.Spec.Resources.Requests.Storage()) > 0 {
+		next.Spec.Resources.Requests[corev1.ResourceStorage] = *size
+	}
+	return next
+}
+
+// RebindClaim returns a kept host claim as the copy of source, if it has the class and modes that source asks for.
 func (t *Tenant) RebindClaim(source, kept *corev1.PersistentVolumeClaim) (*corev1.PersistentVolumeClaim, error) {
 	wanted, err := t.Claim(source)
 	if err != nil {

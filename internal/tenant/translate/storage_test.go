@@ -23,3 +23,29 @@ func TestAKeptClaimGoesOnlyToAClaimOfItsKind(t *testing.T) {
 		}
 	}
 }
+
+func TestClaims(t *testing.T) {
+	for spec, c := range map[string]struct{ class, refusal string }{
+		`{}`:                                      {class: "fast"},
+		`{storageClassName: slow}`:                {class: "slow"},
+		`{volumeName: pvc-claim-1}`:               {class: "fast"},
+		`{storageClassName: other}`:               {refusal: "spec.storageClassName"},
+		`{volumeName: another}`:                   {refusal: "spec.volumeName"},
+		`{dataSource: {kind: Snapshot, name: a}}`: {refusal: "dataSource"},
+	} {
+		source := parse[corev1.PersistentVolumeClaim](t, `{metadata: {uid: claim-1}, spec: `+spec+`}`)
+		host, err := tenantWith(t, `{allow: {storageClasses: [fast, slow]}}`).Claim(source)
+		if expectRefusal(t, err, c.refusal); c.refusal == "" {
+			expectYAML(t, host.Spec, "storageClassName: "+c.class)
+		}
+	}
+}
+
+func TestAClaimOnlyGrows(t *testing.T) {
+	sized := func(size string) *corev1.PersistentVolumeClaim {
+		return parse[corev1.PersistentVolumeClaim](t, `spec: {resources: {requests: {storage: `+size+`}}}`)
+	}
+	for wanted, want := range map[string]string{"1Gi": "2Gi", "3Gi": "3Gi"} {
+		expectYAML(t, ExpandClaim(sized("2Gi"), sized(wanted)).Spec.Resources.Requests, "storage: "+want)
+	}
+}

@@ -1,5 +1,5 @@
 // Package translate turns a tenant's objects into the host's, and the host's status into
-// the tenant's. It does no I/O, and treats all that comes from the tenant as hostile.
+// the tenant's. It does no I/O, and trusts nothing that comes from the tenant.
 package translate
 
 import (
@@ -15,7 +15,7 @@ import (
 	"github.com/narthex-dev/narthex/api/v1alpha1"
 )
 
-// The stamps by which a host object is traced to its tenant. Names are never parsed.
+// The label and annotations that tie a host object to its tenant's object. Host names are never parsed.
 const (
 	IDLabel             = "narthex.dev/tenant-id"
 	NamespaceAnnotation = "tenant.narthex.dev/namespace"
@@ -25,14 +25,14 @@ const (
 )
 
 const (
-	// ReservedPrefix starts the names that a tenant may not use: Narthex's own, and
-	// any that an operator wants to keep from tenants.
+	// ReservedPrefix starts the names that a tenant may not use. Narthex gives such names
+	// to its own objects, and an operator can give them to what a policy adds.
 	ReservedPrefix = "narthex-"
-	// ServiceAccount is the host account of every tenant pod. It has no rights.
+	// ServiceAccount is the host service account of every tenant pod. It has no rights.
 	ServiceAccount = ReservedPrefix + "tenant"
 )
 
-// Refusal is a reason that is safe for the tenant to read. No other error is.
+// Refusal is an error whose text is safe to show to the tenant. No other error is ever shown to it.
 type Refusal string
 
 func (r Refusal) Error() string { return string(r) }
@@ -43,19 +43,20 @@ func refuse(format string, args ...any) error { return Refusal(fmt.Sprintf(forma
 type Tenant struct {
 	*v1alpha1.Tenant
 	ID string
-	// APIServer is where pods reach it. Services is not valid if no range was given.
+	// APIServer is the address at which pods reach the tenant's API server.
 	APIServer netip.AddrPort
-	Services  netip.Prefix
-	endpoints []netip.Prefix
+	// Services is the tenant's Service range. It is not valid if the Tenant gives none.
+	Services      netip.Prefix
+	endpointCIDRs []netip.Prefix
 }
 
-// Origin is the UID of the first Tenant whose host objects t has.
+// Origin returns the UID of the Tenant that first owned t's host objects. That is t's own, unless t adopted them.
 func Origin(t *v1alpha1.Tenant) string { return cmp.Or(t.Spec.Adopt, t.Status.Origin, string(t.UID)) }
 
-// ID is on every host object of t.
+// ID returns the value of IDLabel on t's host objects.
 func ID(t *v1alpha1.Tenant) string { return hash(t.Name, Origin(t)) }
 
-// hash keeps 80 bits, since a tenant chooses some of the input.
+// hash keeps 80 bits, because a tenant chooses part of the input and could search for a collision.
 func hash(parts ...string) string {
 	return fmt.Sprintf("%.10x", sha256.Sum256([]byte(strings.Join(parts, "\x00"))))
 }
@@ -76,30 +77,37 @@ func New(t *v1alpha1.Tenant, server string) (_ *Tenant, err error) {
 		if err != nil {
 			return nil, fmt.Errorf("spec.allow.endpointCIDRs: %w", err)
 		}
-		parsed.endpoints = append(parsed.endpoints, prefix)
+		parsed.endpointCIDRs = append(parsed.endpointCIDRs, prefix)
 	}
 	return parsed, nil
 }
 
-// HostNamespace is the one mapping from a tenant's namespace to the host's.
+// HostNamespace returns the name of the host namespace for one of t's namespaces.
 func HostNamespace(t *v1alpha1.Tenant, namespace string) string {
-	return fmt.Sprintf("%.20s-%.21s-%s", t.Name, namespace, hash(ID(t), namespace))
+	return hostNamespace(t.Name, ID(t), namespace)
 }
 
-// HostNamespace maps one of t's namespaces.
-func (t *Tenant) HostNamespace(namespace string) string { return HostNamespace(t.Tenant, namespace) }
+// HostNamespace returns the name of the host namespace for one of t's namespaces.
+func (t *Tenant) HostNamespace(namespace string) string {
+	return hostNamespace(t.Name, t.ID, namespace)
+}
 
-// Stamped returns host metadata that has nothing of source's but its identity.
-func (t *Tenant) Stamped(source metav1.Object) metav1.ObjectMeta {
+func hostNamespace(tenant, id, namespace string) string {
+	return fmt.Sprintf("%.20s-%.21s-%s", tenant, namespace, hash(id, namespace))
+}
+
+// HostMeta returns the metadata of source's copy on the host. It identifies source, and has none of its labels or annotations.
+func (t *Tenant) HostMeta(source metav1.Object) metav1.ObjectMeta {
 	return metav1.ObjectMeta{
 		Namespace: t.HostNamespace(source.GetNamespace()), Name: source.GetName(), Labels: map[string]string{IDLabel: t.ID},
 		Annotations: map[string]string{NamespaceAnnotation: source.GetNamespace(), UIDAnnotation: string(source.GetUID())},
 	}
 }
 
-// Owns reports whether a host object is stamped as t's, and is where that stamp says.
+// Owns reports whether a host object has t's ID, and is in the host namespace that its annotation implies.
 func Owns(t *v1alpha1.Tenant, host metav1.Object) bool {
-	return host.GetLabels()[IDLabel] == ID(t) && host.GetNamespace() == HostNamespace(t, host.GetAnnotations()[NamespaceAnnotation])
+	id := ID(t)
+	return host.GetLabels()[IDLabel] == id && host.GetNamespace() == hostNamespace(t.Name, id, host.GetAnnotations()[NamespaceAnnotation])
 }
 
 // SourceUID returns the UID of the tenant's object that a host object was made from.

@@ -10,30 +10,30 @@ import (
 	"github.com/narthex-dev/narthex/plugin"
 )
 
-// Rendering is a tenant's pod, translated as if it were new. Final runs the chain on it, and
-// is called only if something has changed.
-type Rendering struct {
+// Desired is the current version of a tenant's pod, and its translation as if it were new.
+// Final runs the policies on the translation. It is called only if something has changed.
+type Desired struct {
 	Source, Translated *corev1.Pod
 	Final              func() *corev1.Pod
 }
 
-// Update returns host with the tenant's changes that an ordinary update can make, or nil if there are none.
-func (t *Tenant) Update(host *corev1.Pod, r Rendering) *corev1.Pod {
+// UpdatePod returns host with those of the tenant's changes that an ordinary update can make, or nil if there are none.
+func UpdatePod(host *corev1.Pod, desired Desired) *corev1.Pod {
 	record, next, changed := RecordOf(host), host.DeepCopy(), false
-	labels := func() map[string]string { return r.Final().Labels }
-	annotations := func() map[string]string { return r.Final().Annotations }
-	changed = carry(next.Labels, &record.Labels, r.Translated.Labels, labels)
-	changed = carry(next.Annotations, &record.Annotations, r.Translated.Annotations, annotations) || changed
-	for _, c := range plugin.Containers(r.Translated) {
+	labels := func() map[string]string { return desired.Final().Labels }
+	annotations := func() map[string]string { return desired.Final().Annotations }
+	changed = updateKeys(next.Labels, &record.Labels, desired.Translated.Labels, labels)
+	changed = updateKeys(next.Annotations, &record.Annotations, desired.Translated.Annotations, annotations) || changed
+	for _, c := range plugin.Containers(desired.Translated) {
 		was, now := record.Containers[c.Name], recordOfContainer(c)
 		onHost := containerNamed(next, c.Name)
-		if record.Shows(c.Name) && onHost != nil && was.Image != now.Image && HasContainer(r.Final(), c.Name) {
-			was.Image, onHost.Image, changed = now.Image, containerNamed(r.Final(), c.Name).Image, true
+		if record.Shows(c.Name) && onHost != nil && was.Image != now.Image && HasContainer(desired.Final(), c.Name) {
+			was.Image, onHost.Image, changed = now.Image, containerNamed(desired.Final(), c.Name).Image, true
 			record.Containers[c.Name] = was
 		}
 	}
-	if record.Generation != r.Source.Generation {
-		wanted := &r.Translated.Spec
+	if record.Generation != desired.Source.Generation {
+		wanted := &desired.Translated.Spec
 		own := next.Spec.ActiveDeadlineSeconds
 		if wanted.ActiveDeadlineSeconds != nil && (own == nil || *wanted.ActiveDeadlineSeconds < *own) {
 			next.Spec.ActiveDeadlineSeconds = wanted.ActiveDeadlineSeconds
@@ -43,7 +43,7 @@ func (t *Tenant) Update(host *corev1.Pod, r Rendering) *corev1.Pod {
 				next.Spec.Tolerations = append(next.Spec.Tolerations, added)
 			}
 		}
-		record.Generation, changed = r.Source.Generation, true
+		record.Generation, changed = desired.Source.Generation, true
 	}
 	if !changed {
 		return nil
@@ -52,12 +52,13 @@ func (t *Tenant) Update(host *corev1.Pod, r Rendering) *corev1.Pod {
 	return next
 }
 
-// carry makes the tenant's changes to a map. A key that the host has and the record lacks is not the tenant's.
-func carry(host map[string]string, record *map[string]string, wanted map[string]string, final func() map[string]string) (changed bool) {
+// updateKeys applies the tenant's changes to the host's labels or annotations. It leaves alone a key that the host has
+// and the record lacks, because a policy or webhook set that one.
+func updateKeys(host map[string]string, record *map[string]string, wanted map[string]string, final func() map[string]string) (changed bool) {
 	digests := map[string]string{}
 	maps.Copy(digests, *record)
 	for key := range digests {
-		// Ephemeral containers keep theirs, which a translation of the pod alone leaves out.
+		// Ephemeral containers may read downward API annotations that the translation of the pod does not have.
 		if _, kept := wanted[key]; !kept && !strings.HasPrefix(key, downwardPrefix) {
 			if _, forced := final()[key]; !forced {
 				delete(host, key)
@@ -79,29 +80,29 @@ func carry(host map[string]string, record *map[string]string, wanted map[string]
 	return changed
 }
 
-// Resize returns host with the resources that the tenant has changed, or nil. noted is
-// host with only the record of that, since a resize can write no annotation.
-func Resize(host *corev1.Pod, r Rendering) (resized, noted *corev1.Pod) {
+// ResizePod returns host with the resources that the tenant has changed, or nil. The resize subresource
+// cannot write annotations, so recorded is host with only the updated Record, for a second patch.
+func ResizePod(host *corev1.Pod, desired Desired) (resized, recorded *corev1.Pod) {
 	record := RecordOf(host)
-	for _, c := range plugin.Containers(r.Translated) {
+	for _, c := range plugin.Containers(desired.Translated) {
 		was, now := record.Containers[c.Name], recordOfContainer(c)
-		if !record.Shows(c.Name) || was.Resources == now.Resources || !HasContainer(host, c.Name) || !HasContainer(r.Final(), c.Name) {
+		if !record.Shows(c.Name) || was.Resources == now.Resources || !HasContainer(host, c.Name) || !HasContainer(desired.Final(), c.Name) {
 			continue
 		}
 		if resized == nil {
-			resized, noted = host.DeepCopy(), host.DeepCopy()
+			resized, recorded = host.DeepCopy(), host.DeepCopy()
 		}
 		was.Resources = now.Resources
-		containerNamed(resized, c.Name).Resources = containerNamed(r.Final(), c.Name).Resources
+		containerNamed(resized, c.Name).Resources = containerNamed(desired.Final(), c.Name).Resources
 		record.Containers[c.Name] = was
-		record.write(noted)
+		record.write(recorded)
 	}
-	return resized, noted
+	return resized, recorded
 }
 
-// Announce returns host with an ephemeral container in its record, and with the annotations
-// that it reads. That is written first, and the container after it.
-func Announce(host *corev1.Pod, added Pod) (*corev1.Pod, error) {
+// RecordEphemeralContainer returns host with an ephemeral container in its Record, and with the downward API
+// annotations that the container reads. The caller writes these before it adds the container.
+func RecordEphemeralContainer(host *corev1.Pod, added Pod) (*corev1.Pod, error) {
 	record, next, c := RecordOf(host), host.DeepCopy(), added.Spec.EphemeralContainers[0]
 	if HasContainer(host, c.Name) {
 		return nil, refuse("%s: that name is not available", specPath.Child("ephemeralContainers").Key(c.Name))

@@ -21,7 +21,7 @@ const (
 )
 
 const (
-	// RootCA is the host's own in every namespace, so the tenant's goes by hostRootCA.
+	// RootCA exists in every host namespace already, so the copy of the tenant's is called hostRootCA.
 	RootCA     = "kube-root-ca.crt"
 	hostRootCA = ReservedPrefix + RootCA
 	// TokensPrefix starts the name of the Secret that holds one pod's tokens.
@@ -35,7 +35,7 @@ type Reference struct {
 	Optional bool
 }
 
-// Token is one that the tenant's API server must issue, and its key in the pod's Secret.
+// Token is a service account token that the tenant's API server must issue, with its key in the pod's token Secret.
 type Token struct {
 	Key string
 	corev1.ServiceAccountTokenProjection
@@ -60,8 +60,8 @@ func TenantName(kind Kind, name string) string {
 // TokensSecret names the Secret for the tokens of the tenant's pod with that UID.
 func TokensSecret(pod types.UID) string { return TokensPrefix + hash(string(pod)) }
 
-func (p *podTranslation) refer(kind Kind, name *string, optional *bool) {
-	p.reserved(field.NewPath(string(kind)+" "+*name), *name)
+func (p *podTranslation) translateName(kind Kind, name *string, optional *bool) {
+	p.checkNotReserved(field.NewPath(string(kind)+" "+*name), *name)
 	if *name != "" && !strings.HasPrefix(*name, ReservedPrefix) {
 		p.addReference(Reference{kind, *name, ptr.Deref(optional, false)})
 	}
@@ -77,21 +77,21 @@ func (p *podTranslation) addReference(ref Reference) {
 
 func (p *podTranslation) volume(v *corev1.Volume) {
 	at := specPath.Child("volumes").Key(v.Name)
-	p.check(judge(at, &v.VolumeSource))
-	p.reserved(at, v.Name)
+	p.addError(applyFieldRules(at, &v.VolumeSource))
+	p.checkNotReserved(at, v.Name)
 	if v.Ephemeral != nil {
-		// The tenant's controller makes the claim. The host's would make a second.
+		// The tenant's controller manager creates the claim. The host's must not create a second one.
 		v.Ephemeral = nil
 		v.PersistentVolumeClaim = &corev1.PersistentVolumeClaimVolumeSource{ClaimName: p.source.Name + "-" + v.Name}
 	}
 	if v.PersistentVolumeClaim != nil {
-		p.refer(Claim, &v.PersistentVolumeClaim.ClaimName, nil)
+		p.translateName(Claim, &v.PersistentVolumeClaim.ClaimName, nil)
 	}
 	if v.Secret != nil {
-		p.refer(Secret, &v.Secret.SecretName, v.Secret.Optional)
+		p.translateName(Secret, &v.Secret.SecretName, v.Secret.Optional)
 	}
 	if v.ConfigMap != nil {
-		p.refer(ConfigMap, &v.ConfigMap.Name, v.ConfigMap.Optional)
+		p.translateName(ConfigMap, &v.ConfigMap.Name, v.ConfigMap.Optional)
 	}
 	if v.DownwardAPI != nil {
 		p.downwardFiles(at, v.DownwardAPI.Items)
@@ -104,12 +104,12 @@ func (p *podTranslation) volume(v *corev1.Volume) {
 }
 
 func (p *podTranslation) projection(at *field.Path, source *corev1.VolumeProjection, key string) {
-	p.check(judge(at, source))
+	p.addError(applyFieldRules(at, source))
 	if source.Secret != nil {
-		p.refer(Secret, &source.Secret.Name, source.Secret.Optional)
+		p.translateName(Secret, &source.Secret.Name, source.Secret.Optional)
 	}
 	if source.ConfigMap != nil {
-		p.refer(ConfigMap, &source.ConfigMap.Name, source.ConfigMap.Optional)
+		p.translateName(ConfigMap, &source.ConfigMap.Name, source.ConfigMap.Optional)
 	}
 	if source.DownwardAPI != nil {
 		p.downwardFiles(at, source.DownwardAPI.Items)
@@ -131,7 +131,7 @@ func (p *podTranslation) downwardFiles(at *field.Path, files []corev1.DownwardAP
 
 // References lists what a pod refers to, debug containers included, whether or not it may run.
 func (t *Tenant) References(source *corev1.Pod) []Reference {
-	p := t.begin(source, Surroundings{})
-	p.contents()
+	p := t.newPodTranslation(source, ClusterInfo{})
+	p.translateReferences()
 	return p.out.References
 }

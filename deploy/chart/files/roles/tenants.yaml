@@ -16,11 +16,13 @@ rules:
     resources: [customresourcedefinitions]
     resourceNames: [podpolicies.narthex.dev, tenants.narthex.dev]
     verbs: [get]
+  # For the syncer. A test holds the rules from here on, and those of narthex-tenant, to what its kinds declare.
   - {apiGroups: [""], resources: [namespaces, pods, persistentvolumeclaims], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [services, nodes, events], verbs: [list, watch]}
   - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch]}
   - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [list, watch]}
-  - {apiGroups: [networking.k8s.io], resources: [ipaddresses, servicecidrs], verbs: [get, list, watch]}
+  - {apiGroups: [networking.k8s.io], resources: [ipaddresses], verbs: [get, list, watch]}
+  - {apiGroups: [networking.k8s.io], resources: [servicecidrs], verbs: [list, watch]}
   - {apiGroups: [networking.k8s.io], resources: [networkpolicies], resourceNames: [narthex-tenant], verbs: [list, watch]}
   - {apiGroups: [""], resources: [serviceaccounts], resourceNames: [narthex-tenant], verbs: [list, watch]}
   # The policy narthex-tenants narrows these to tenants' addresses and namespaces.
@@ -70,11 +72,12 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {name: narthex-tenant}
 rules:
-  - {apiGroups: [""], resources: [pods, persistentvolumeclaims, services], verbs: [get, create, patch, delete]}
+  - {apiGroups: [""], resources: [pods, persistentvolumeclaims], verbs: [create, patch, delete]}
+  - {apiGroups: [""], resources: [services], verbs: [get, create, patch, delete]}
   - {apiGroups: [""], resources: [pods/status, pods/resize, pods/ephemeralcontainers], verbs: [patch]}
   - {apiGroups: [""], resources: [configmaps, secrets], verbs: [get, list, watch, create, update, delete]}
   - {apiGroups: [""], resources: [serviceaccounts], verbs: [get, create, update]}
-  - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [get, create, update, delete]}
+  - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [get, create, patch, delete]}
   - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [get, create, update]}
 ---
 # The tenants role binds this to the tenant-proxy role in each host namespace.

@@ -1,0 +1,106 @@
+package syncer
+
+import (
+	"context"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/clock"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/narthex-dev/narthex/api/v1alpha1"
+	"github.com/narthex-dev/narthex/internal/tenant/translate"
+)
+
+// slowServer answers each Create after a delay, and counts its answers.
+type slowServer struct {
+	client.WithWatch
+	delay    time.Duration
+	answered int
+}
+
+func (s *slowServer) Create(ctx context.Context, _ client.Object, _ ...client.CreateOption) error {
+	select {
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-time.After(s.delay):
+		s.answered++
+		return nil
+	}
+}
+
+// connectedEngine has no kinds but namespaces, and runs nothing.
+func connectedEngine(t *testing.T, host client.WithWatch, gate *writeGate) *Engine {
+	t.Helper()
+	h := &Host{Live: host, Clock: clock.RealClock{}, Resources: func(*Engine) []Resource { return nil }}
+	e, err := newEngine(h, &translate.Tenant{Tenant: &v1alpha1.Tenant{}})
+	if err != nil {
+		t.Fatal(err)
+	}
+	e.connect(h, host, gate, Store{})
+	return e
+}
+
+func TestEachTenantHasItsOwnRateOfWrites(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		host := &slowServer{}
+		flooding, quiet := connectedEngine(t, host, &writeGate{}), connectedEngine(t, host, &writeGate{})
+		for _, step := range []struct {
+			what   string
+			client Client
+			writes int
+			want   time.Duration
+		}{
+			{"a burst", flooding.HostClient, hostWriteBurst, 0},
+			{"a flood", flooding.HostClient, 3 * hostWriteQPS, 3 * time.Second},
+			{"the flooding tenant's repairs", flooding.Namespaces.client, hostWriteBurst, 0},
+			{"another tenant's burst", quiet.HostClient, hostWriteBurst, 0},
+		} {
+			start := time.Now()
+			for range step.writes {
+				if err := step.client.Create(t.Context(), &corev1.Pod{}); err != nil {
+					t.Fatal(err)
+				}
+			}
+			if took := time.Since(start).Round(time.Millisecond); took != step.want {
+				t.Errorf("%s took %v, want %v", step.what, took, step.want)
+			}
+		}
+	})
+}
+
+func TestStoppingWaitsForTheLastWrite(t *testing.T) {
+	for name, c := range map[string]struct {
+		delay, wantWait time.Duration
+		wantAnswered    int
+	}{
+		"a slow server":    {time.Second, time.Second, 1},
+		"a stalled server": {time.Hour, writeGracePeriod, 0},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				host, gate := &slowServer{delay: c.delay}, &writeGate{clock: clock.RealClock{}}
+				e := connectedEngine(t, host, gate)
+				ctx, cancel := context.WithCancel(t.Context())
+				go func() { _ = e.HostClient.Create(ctx, &corev1.Pod{}) }()
+				synctest.Wait()
+				cancel()
+				// synctest's clock stands still while a goroutine waits for a mutex, so the gate is polled.
+				start := time.Now()
+				for ; !gate.inFlight.TryLock(); synctest.Wait() {
+					time.Sleep(time.Second)
+				}
+				gate.inFlight.Unlock()
+				gate.close()
+				if waited := time.Since(start); waited != c.wantWait || host.answered != c.wantAnswered {
+					t.Errorf("after %v, %d writes were answered", waited, host.answered)
+				}
+				if err := e.TenantClient.Create(t.Context(), &corev1.Event{}); err == nil {
+					t.Error("a write passed the closed gate")
+				}
+			})
+		})
+	}
+}
