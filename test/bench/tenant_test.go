@@ -1,7 +1,6 @@
 package bench
 
 import (
-	"errors"
 	"fmt"
 	"strings"
 	"sync"
@@ -47,7 +46,7 @@ func startTenants(b *testing.B, host *lab.Cluster, count int) (tenants []*lab.Te
 	return tenants
 }
 
-// burst creates pods in the tenants as fast as they take them, and gives each to then.
+// burst creates pods in the tenants as fast as they take them, and calls then, if it is not nil, with each.
 func burst(b *testing.B, tenants []*lab.Tenant, prefix string, pods int, then func(*lab.Tenant, *corev1.Pod) error) error {
 	var clients errgroup.Group
 	all := len(tenants) * clientsPerTenant
@@ -70,7 +69,7 @@ func burst(b *testing.B, tenants []*lab.Tenant, prefix string, pods int, then fu
 	return clients.Wait()
 }
 
-// arrivals notes the pods that reach the host.
+// arrivals records when each pod reaches the host.
 type arrivals struct{ byName sync.Map }
 
 func watchArrivals(b *testing.B, host *lab.Cluster) *arrivals {
@@ -151,9 +150,9 @@ func BenchmarkTenantBurst(b *testing.B) {
 		return time.Since(start)
 	}
 
-	byHand := directWrites(b, host)
-	timed("warm-", 100, byHand)
-	direct := timed("direct-", burstPods, byHand)
+	directly := directWrites(b, host)
+	timed("warm-", 100, directly)
+	direct := timed("direct-", burstPods, directly)
 	for _, tenant := range tenants {
 		harness.Must(b, tenant.Client.CoreV1().Pods("default").DeleteCollection(b.Context(), metav1.DeleteOptions{}, metav1.ListOptions{}))
 		harness.Must(b, host.Register(b.Context(), tenant))
@@ -176,7 +175,8 @@ func BenchmarkTenantFlood(b *testing.B) {
 	host.Scheduler.Kill()
 	log.SetLogger(logr.Discard())
 	tenants, arrived := startTenants(b, host, 3), watchArrivals(b, host)
-	harness.Must(b, errors.Join(host.Register(b.Context(), tenants[0]), host.Register(b.Context(), tenants[1])))
+	harness.Must(b, host.Register(b.Context(), tenants[0]))
+	harness.Must(b, host.Register(b.Context(), tenants[1]))
 	latency := func(prefix string, flooding ...*lab.Tenant) time.Duration {
 		var flood errgroup.Group
 		var enough atomic.Bool
@@ -206,6 +206,7 @@ func BenchmarkTenantFlood(b *testing.B) {
 
 func BenchmarkTenantIdle(b *testing.B) {
 	host, narthex := startNarthex(b, 0)
+	log.SetLogger(logr.Discard())
 	shared := startTenants(b, host, 1)[0]
 	template := shared.Object.DeepCopy()
 	template.Spec.Network.ServiceCIDR = ""

@@ -11,7 +11,7 @@ import (
 	"github.com/narthex-dev/narthex/test/harness"
 )
 
-func TestTheSyncersChainReadsTheHostNamespacesAnnotations(t *testing.T) {
+func TestPoliciesCanReadTheHostNamespacesAnnotations(t *testing.T) {
 	f := in(t, automatic)
 	f.run("first", "")
 	f.patch(f.host, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: f.hostSide}}, `metadata: {annotations: {approved: "true"}}`)

@@ -30,7 +30,7 @@ func exit(phase corev1.PodPhase, code int32) func(*corev1.Pod) {
 	}
 }
 
-func TestATenantsDeletionGoesDownAndItsEndComesUp(t *testing.T) {
+func TestADeletionReachesTheHostAndTheFinalStatusComesBack(t *testing.T) {
 	f := in(t, manual)
 	own, host := f.run("web", held)
 	f.must(f.tenant.Delete(t.Context(), own, client.GracePeriodSeconds(200)))
@@ -63,21 +63,21 @@ func TestAPodThatIsReplacedByForceWaitsForTheOldOne(t *testing.T) {
 	}
 }
 
-func TestForceInTheTenantIsNotForceOnTheHost(t *testing.T) {
+func TestAForcedDeletionGetsTheUsualGracePeriodOnTheHost(t *testing.T) {
 	f := in(t, manual)
 	own, _ := f.run("web", held)
 	f.must(f.tenant.Delete(t.Context(), own, atOnce))
 	f.onHost("web", graceOf(corev1.DefaultTerminationGracePeriodSeconds))
 }
 
-func TestAPodThatWentUnseenGetsItsGraceOnTheHost(t *testing.T) {
+func TestAPodDeletedDuringAnOutageGetsItsGracePeriodOnTheHost(t *testing.T) {
 	f := in(t, manual)
 	own, _ := f.run("web", "")
 	f.outage(func() { f.must(f.tenant.Delete(t.Context(), own, atOnce)) })
 	f.onHost("web", graceOf(corev1.DefaultTerminationGracePeriodSeconds))
 }
 
-func TestNothingOfATenantsHoldsUpADrain(t *testing.T) {
+func TestATenantCannotDelayADrain(t *testing.T) {
 	f := in(t, manual)
 	f.write(`{apiVersion: policy/v1, kind: PodDisruptionBudget, metadata: {name: all}, spec: {maxUnavailable: 0, selector: {}}}`)
 	_, host := f.run("web", held+"\nspec: {terminationGracePeriodSeconds: 86400}")

@@ -19,7 +19,7 @@ import (
 	"github.com/narthex-dev/narthex/test/harness"
 )
 
-func TestAPodThatAsksTooMuchStaysOffTheHost(t *testing.T) {
+func TestAPodWithForbiddenFieldsIsRefused(t *testing.T) {
 	f := in(t, automatic)
 	f.tenant.Add(t, harness.Parse(t, `{apiVersion: node.k8s.io/v1, kind: RuntimeClass, metadata: {name: runc}, handler: runc}`))
 	for name, c := range map[string]struct{ spec, words string }{
@@ -53,7 +53,7 @@ func TestAPodThatAsksTooMuchStaysOffTheHost(t *testing.T) {
 	}
 }
 
-func TestAPodGetsNoStandingOnTheHost(t *testing.T) {
+func TestAPodGetsNoPrivilegesOnTheHost(t *testing.T) {
 	f := in(t, automatic)
 	f.tenant.Add(t, harness.Parse(t, `{apiVersion: node.k8s.io/v1, kind: RuntimeClass, metadata: {name: own}, handler: runc}`))
 	f.write(`{apiVersion: v1, kind: ServiceAccount, metadata: {name: narthex}}`)
@@ -76,8 +76,8 @@ spec:
 		"labels": maps.Equal(host.Labels, map[string]string{"app": "web", marker: marker, translate.IDLabel: id}),
 		"annotations": !slices.ContainsFunc(slices.Collect(maps.Keys(host.Annotations)),
 			func(key string) bool { return strings.Contains(key, "/") && !strings.Contains(key, "narthex.dev/") }),
-		"stamp":   translate.SourceUID(host) == own.UID,
-		"account": spec.ServiceAccountName == translate.ServiceAccount && !*spec.AutomountServiceAccountToken,
+		"source UID": translate.SourceUID(host) == own.UID,
+		"account":    spec.ServiceAccountName == translate.ServiceAccount && !*spec.AutomountServiceAccountToken,
 		"placement": spec.SchedulerName == corev1.DefaultSchedulerName && *spec.RuntimeClassName == marker &&
 			spec.NodeSelector["pool"] == automatic.Object.Labels["pool"],
 		"priority":    *spec.Priority == 7,
@@ -91,7 +91,7 @@ spec:
 	}
 }
 
-func TestATokenIsTheTenantsAlone(t *testing.T) {
+func TestAPodsTokenIsValidOnlyInTheTenant(t *testing.T) {
 	f := in(t, automatic)
 	f.write(`{apiVersion: v1, kind: Secret, type: kubernetes.io/service-account-token, metadata: {name: legacy, annotations: {kubernetes.io/service-account.name: default}}}`)
 	own := f.add("web", `spec: {volumes: [{name: v, secret: {secretName: legacy}}]}`)
@@ -136,7 +136,7 @@ func TestAnOperatorsSecretIsNeitherReadNorReplaced(t *testing.T) {
 	f.must(f.lacks(f.host, &corev1.Pod{}, f.hostSide, "reader"))
 }
 
-func TestLaterChangesMeetThePolicyToo(t *testing.T) {
+func TestPoliciesAlsoApplyToUpdates(t *testing.T) {
 	f := in(t, automatic)
 	for _, name := range []string{"image", "debug"} {
 		f.add(name, "")
@@ -164,7 +164,7 @@ func TestLaterChangesMeetThePolicyToo(t *testing.T) {
 	}
 }
 
-func TestAHostNamespaceIsTheOperators(t *testing.T) {
+func TestATenantCannotConfigureItsHostNamespace(t *testing.T) {
 	f := in(t, automatic)
 	f.add("web", "")
 	f.onHost("web", exists)
@@ -182,15 +182,15 @@ func TestAHostNamespaceIsTheOperators(t *testing.T) {
 	namespace.Labels[v1alpha1.TenantLabel] = manual.Object.Name
 	harness.Contains(t, fmt.Sprint(f.host.Update(t.Context(), namespace)), "forbidden")
 
-	// Stamps do not spare a pod that somebody else puts there.
-	stamped := harness.Pod(f.hostSide, "direct")
-	stamped.Labels = map[string]string{translate.IDLabel: translate.ID(automatic.Object)}
-	stamped.Spec.ServiceAccountName = translate.ServiceAccount
-	f.must(f.host.Create(t.Context(), stamped, client.DryRunAll))
-	f.must(harness.Expect(len(stamped.Spec.InitContainers) == 1, stamped.Spec))
+	// The webhook mutates a pod that somebody else creates there, even if it has the tenant's label.
+	direct := harness.Pod(f.hostSide, "direct")
+	direct.Labels = map[string]string{translate.IDLabel: translate.ID(automatic.Object)}
+	direct.Spec.ServiceAccountName = translate.ServiceAccount
+	f.must(f.host.Create(t.Context(), direct, client.DryRunAll))
+	f.must(harness.Expect(len(direct.Spec.InitContainers) == 1, direct.Spec))
 }
 
-func TestServicesAndClaimsReachOnlyTheTenantsOwn(t *testing.T) {
+func TestServicesAndClaimsCannotReachOutsideTheTenant(t *testing.T) {
 	f := in(t, automatic)
 	f.write(`{apiVersion: v1, kind: Service, metadata: {name: web}, spec: {selector: {app: web}, ports: [{port: 80}]}}`)
 	f.write(`{apiVersion: v1, kind: Service, metadata: {name: intercept}, spec: {externalIPs: [192.0.2.1], ports: [{port: 80}]}}`)

@@ -35,10 +35,10 @@ func (f *fixture) pods(c client.Client, namespace string) []corev1.Pod {
 	return pods.Items
 }
 
-func TestKillsLoseAndDoubleNoPod(t *testing.T) {
+func TestNoPodIsLostOrDuplicatedWhenTheSyncerIsKilled(t *testing.T) {
 	f, random := in(t, automatic), rand.New(rand.NewPCG(1, 2)) //nolint:gosec // it must be repeatable
 	wanted, firstCopy := map[string]types.UID{}, map[types.UID]types.UID{}
-	look := func() map[string]types.UID {
+	hostCopies := func() map[string]types.UID {
 		copies := map[string]types.UID{}
 		for _, pod := range f.pods(f.host, f.hostSide) {
 			source := translate.SourceUID(&pod)
@@ -50,7 +50,7 @@ func TestKillsLoseAndDoubleNoPod(t *testing.T) {
 		return copies
 	}
 	for round := range 8 {
-		// Each kill finds a leader at work.
+		// This pod shows that the sync is running before the next kill.
 		first := f.add(fmt.Sprint("first-", round), "")
 		wanted[f.onHost(first.Name, exists).Name] = first.UID
 		for range 1 + random.IntN(20) {
@@ -62,12 +62,12 @@ func TestKillsLoseAndDoubleNoPod(t *testing.T) {
 			f.must(f.tenant.Delete(t.Context(), harness.Pod(f.own, name), atOnce))
 			delete(wanted, name)
 		}
-		f.outage(func() { look() })
+		f.outage(func() { hostCopies() })
 	}
 	for name, uid := range wanted {
 		f.seen(name, func(p *corev1.Pod) bool { return p.UID == uid && running(p) && !terminating(p) })
 	}
-	harness.Eventually(t, "the two sides to agree", func() error { return harness.Expect(maps.Equal(look(), wanted), look()) })
+	harness.Eventually(t, "the two sides to agree", func() error { return harness.Expect(maps.Equal(hostCopies(), wanted), hostCopies()) })
 	harness.Eventually(t, "only their tokens to be left", func() error {
 		var tokens corev1.SecretList
 		if err := f.host.List(t.Context(), &tokens, client.InNamespace(f.hostSide)); err != nil {
@@ -77,7 +77,7 @@ func TestKillsLoseAndDoubleNoPod(t *testing.T) {
 	})
 }
 
-func TestANewLeaderRewritesNoPod(t *testing.T) {
+func TestARestartRewritesNoPod(t *testing.T) {
 	f := in(t, automatic)
 	f.add("web", `metadata: {labels: {app: web}, annotations: {note: mine}}`)
 	versions := func() [2]string {
@@ -190,7 +190,7 @@ func (f *fixture) stopSyncing() (resume func()) {
 	return func() { useSecret(original) }
 }
 
-func TestAtRestOnlyLeasesAreWritten(t *testing.T) {
+func TestAnIdleTenantCausesNoWritesButLeases(t *testing.T) {
 	f := in(t, automatic)
 	f.write(`{apiVersion: v1, kind: Service, metadata: {name: web}, spec: {selector: {app: web}, ports: [{port: 80}]}}`)
 	f.write(`{apiVersion: v1, kind: ConfigMap, metadata: {name: web}, data: {a: b}}`)

@@ -113,7 +113,7 @@ func TestTheProxyServesOnlyATenantsOwnContainers(t *testing.T) {
 		path   string
 		want   int
 	}{
-		// The host refuses this one for its parameter, so it has come that far.
+		// The host rejects the parameter, which shows that the proxy passed the request on.
 		{server, "/containerLogs" + own + "app?tailLines=-1", http.StatusUnprocessableEntity},
 		{server, "/containerLogs" + own + marker, http.StatusNotFound},
 		{server, "/exec" + own + marker, http.StatusNotFound},

@@ -208,14 +208,14 @@ func TestMistakesWithTheTenantObjectLoseNothing(t *testing.T) {
 	f.must(f.host.Delete(t.Context(), f.kubeconfigSecret()))
 	f.awaitTenant("Invalid")
 	f.add("unsynced", "")
-	witness := in(t, automatic)
-	witness.add("web", "")
-	witness.seen("web", running)
+	other := in(t, automatic)
+	other.add("web", "")
+	other.seen("web", running)
 	f.must(f.lacks(f.host, &corev1.Pod{}, f.hostSide, "unsynced"))
 	f.useKubeconfigOf(f.lab)
 	f.seen("unsynced", running)
 
-	t.Log("a claim goes without a trace")
+	t.Log("a claim is deleted unseen")
 	f.outage(func() {
 		f.patch(f.tenant, claimNamed(f.own, "data"), `metadata: {finalizers: null}`)
 		f.must(f.tenant.Delete(t.Context(), claimNamed(f.own, "data")))

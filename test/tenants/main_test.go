@@ -1,6 +1,6 @@
 // Package tenants tests the syncer between a real host control plane and two real tenant
 // ones. The first tenant's pods run on simulated nodes. The second's go to a node whose
-// kubelet each test plays itself. The tests take turns.
+// kubelet each test simulates itself. The tests run one at a time.
 package tenants
 
 import (

@@ -93,7 +93,7 @@ func TestAHostPodsSizeDoesNotDependOnServices(t *testing.T) {
 	beside := f.onHost("pod-2", running)
 	f.must(harness.Expect(beside.Spec.Size() == alone.Spec.Size(), [2]corev1.PodSpec{alone.Spec, beside.Spec}))
 
-	// A later source wins, so the author's comes last.
+	// A later source overrides an earlier one, so the pod's own must come last.
 	from := beside.Spec.Containers[0].EnvFrom
 	f.must(harness.Expect(len(from) == 2 && from[1].ConfigMapRef.Name == "settings", from))
 	links := &corev1.ConfigMap{ObjectMeta: named(f.hostSide, from[0].ConfigMapRef.Name)}

@@ -56,13 +56,13 @@ func (f *fixture) remove(c client.Client, object client.Object) {
 	f.must(c.Delete(f.Context(), object))
 	patch := fmt.Appendf(nil, `{"metadata": {"uid": %q, "finalizers": null}}`, object.GetUID())
 	err := c.Patch(f.Context(), object.DeepCopyObject().(client.Object), client.RawPatch(types.MergePatchType, patch))
-	// It may have gone by itself, and even be back.
+	// The object may be gone already, or even have been made again.
 	if !apierrors.IsConflict(err) && !apierrors.IsInvalid(err) {
 		f.must(client.IgnoreNotFound(err))
 	}
 }
 
-// A pod or bound claim that the host loses is not made again, since the new one would pass for the old. Other tests cover those.
+// A pod or bound claim that the host loses is not made again, since the tenant would take the new one for the old. Other tests cover those.
 func TestWhatTheSyncerMakesComesBackWhenItIsDeleted(t *testing.T) {
 	f := inNewTenant(t)
 	f.configure(`{"spec": {"allow": {"endpointCIDRs": ["192.0.2.0/24"]}}}`)

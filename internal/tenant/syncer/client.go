@@ -17,14 +17,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client/interceptor"
 )
 
-const (
-	// hostWriteQPS and hostWriteBurst limit one tenant's writes to the host. A new pod takes two,
-	// so a tenant can start as many pods as kube-scheduler binds by default, and no more.
-	hostWriteQPS   = 100
-	hostWriteBurst = 200
-	// writeGracePeriod is how long a write that has been sent may still wait for its answer after it is cancelled.
-	writeGracePeriod = 2 * time.Second
-)
+// writeGracePeriod is how long a write that has been sent may still wait for its answer after it is cancelled.
+const writeGracePeriod = 2 * time.Second
 
 // Client reads from and writes to an API server, with no cache. It cannot delete: only the Deleter does.
 type Client interface {

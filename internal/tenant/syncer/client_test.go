@@ -31,36 +31,37 @@ func (s *slowServer) Create(ctx context.Context, _ client.Object, _ ...client.Cr
 	}
 }
 
-// connectedEngine has no kinds but namespaces, and runs nothing.
-func connectedEngine(t *testing.T, host client.WithWatch, gate *writeGate) *Engine {
+func noResources(*Engine) []Resource { return nil }
+
+// connectedEngine runs nothing, and uses the host's client for the tenant too.
+func connectedEngine(t *testing.T, h *Host, tenantID string, gate *writeGate) *Engine {
 	t.Helper()
-	h := &Host{Live: host, Clock: clock.RealClock{}, Resources: func(*Engine) []Resource { return nil }}
-	e, err := newEngine(h, &translate.Tenant{Tenant: &v1alpha1.Tenant{}})
+	e, err := newEngine(h, &translate.Tenant{Tenant: &v1alpha1.Tenant{}, ID: tenantID})
 	if err != nil {
 		t.Fatal(err)
 	}
-	e.connect(h, host, gate, Store{})
+	e.connect(h, h.Live, gate, Store{})
 	return e
 }
 
 func TestEachTenantHasItsOwnRateOfWrites(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		host := &slowServer{}
-		flooding, quiet := connectedEngine(t, host, &writeGate{}), connectedEngine(t, host, &writeGate{})
+		h := &Host{Live: &slowServer{}, Resources: noResources}
+		newSession := func(tenantID string) *Engine { return connectedEngine(t, h, tenantID, &writeGate{}) }
 		for _, step := range []struct {
 			what   string
-			client Client
+			client func() Client
 			writes int
 			want   time.Duration
 		}{
-			{"a burst", flooding.HostClient, hostWriteBurst, 0},
-			{"a flood", flooding.HostClient, 3 * hostWriteQPS, 3 * time.Second},
-			{"the flooding tenant's repairs", flooding.Namespaces.client, hostWriteBurst, 0},
-			{"another tenant's burst", quiet.HostClient, hostWriteBurst, 0},
+			{"a burst", func() Client { return newSession("flooding").HostClient }, hostWriteBurst, 0},
+			{"a flood in its next session", func() Client { return newSession("flooding").HostClient }, 3 * hostWriteQPS, 3 * time.Second},
+			{"its repairs", func() Client { return newSession("flooding").Namespaces.client }, hostWriteBurst, 0},
+			{"another tenant's burst", func() Client { return newSession("quiet").HostClient }, hostWriteBurst, 0},
 		} {
-			start := time.Now()
+			c, start := step.client(), time.Now()
 			for range step.writes {
-				if err := step.client.Create(t.Context(), &corev1.Pod{}); err != nil {
+				if err := c.Create(t.Context(), &corev1.Pod{}); err != nil {
 					t.Fatal(err)
 				}
 			}
@@ -82,7 +83,7 @@ func TestStoppingWaitsForTheLastWrite(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				host, gate := &slowServer{delay: c.delay}, &writeGate{clock: clock.RealClock{}}
-				e := connectedEngine(t, host, gate)
+				e := connectedEngine(t, &Host{Live: host, Resources: noResources}, "acme", gate)
 				ctx, cancel := context.WithCancel(t.Context())
 				go func() { _ = e.HostClient.Create(ctx, &corev1.Pod{}) }()
 				synctest.Wait()

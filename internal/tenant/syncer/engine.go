@@ -77,7 +77,7 @@ func newEngine(h *Host, tenant *translate.Tenant) (*Engine, error) {
 // connect sets up everything that makes requests. Repairs bypass the rate limit, so that a tenant's own flood cannot delay its guards.
 func (e *Engine) connect(h *Host, tenantClient client.WithWatch, gate *writeGate, synced Store) {
 	unlimited := rate.NewLimiter(rate.Inf, 0)
-	limitedHost := gate.wrap(h.Live, rate.NewLimiter(hostWriteQPS, hostWriteBurst))
+	limitedHost := gate.wrap(h.Live, h.rateLimiters.of(e.Tenant.ID))
 	host, tenant := gate.wrap(h.Live, unlimited), gate.wrap(tenantClient, unlimited)
 	e.HostClient, e.TenantClient = limitedHost, tenant
 	e.checkpointer = &checkpointer{client: tenant, clock: e.Clock, leaseName: translate.ReservedPrefix + e.Tenant.ID, halt: e.halt}

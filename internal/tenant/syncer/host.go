@@ -40,6 +40,7 @@ type Host struct {
 	spawn func(func(context.Context))
 	// serviceAddresses and serviceRanges are nil on a host that lacks their API.
 	serviceAddresses, serviceRanges *informer
+	rateLimiters                    rateLimiters
 
 	mu      sync.RWMutex
 	engines map[*Engine]struct{}

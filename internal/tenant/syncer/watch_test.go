@@ -11,7 +11,6 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/narthex-dev/narthex/api/v1alpha1"
 	"github.com/narthex-dev/narthex/internal/tenant/translate"
 )
 
@@ -32,12 +31,7 @@ func TestASessionWatchesOnlyItsOwnTenantsHostObjects(t *testing.T) {
 		h := &Host{Live: host, serviceRanges: &informer{}, Resources: func(*Engine) []Resource {
 			return []Resource{{Kind: "Pod", API: corev1.SchemeGroupVersion.WithResource("pods"), Direction: ToHost}}
 		}}
-		e, err := newEngine(h, &translate.Tenant{Tenant: &v1alpha1.Tenant{}, ID: "acme"})
-		if err != nil {
-			t.Fatal(err)
-		}
-		e.connect(h, host, &writeGate{}, Store{})
-		for _, i := range e.ownHostInformers() {
+		for _, i := range connectedEngine(t, h, "acme", &writeGate{}).ownHostInformers() {
 			go i.run(t.Context())
 			synctest.Wait()
 		}

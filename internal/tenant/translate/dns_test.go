@@ -7,7 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
-func TestAPodsResolverIsTheTenants(t *testing.T) {
+func TestAPodUsesTheTenantsDNS(t *testing.T) {
 	for name, c := range map[string]struct {
 		tenant, dnsIP, policy string
 		want                  []string

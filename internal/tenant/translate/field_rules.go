@@ -30,25 +30,29 @@ func fields(byRule map[fieldRule]string) map[string]fieldRule {
 	return byName
 }
 
-// The security contexts, ports, probes and hooks are copied only if they meet the baseline level.
+// fieldRules has the rules of each struct. Copied fields, such as security contexts and ports, must still meet the baseline level.
 var fieldRules = map[reflect.Type]map[string]fieldRule{
 	reflect.TypeFor[corev1.PodSpec](): fields(map[fieldRule]string{
-		copied: "RestartPolicy ActiveDeadlineSeconds NodeSelector ShareProcessNamespace SecurityContext Hostname OS HostUsers Resources HostnameOverride",
-		translated: `Volumes InitContainers Containers TerminationGracePeriodSeconds DNSPolicy DNSConfig ServiceAccountName AutomountServiceAccountToken
-			ImagePullSecrets Affinity Tolerations HostAliases PriorityClassName ReadinessGates RuntimeClassName EnableServiceLinks TopologySpreadConstraints`,
-		cleared: "EphemeralContainers DeprecatedServiceAccount SchedulerName Priority PreemptionPolicy Overhead Subdomain SetHostnameAsFQDN SchedulingGates",
+		copied: `RestartPolicy ActiveDeadlineSeconds NodeSelector ShareProcessNamespace SecurityContext Hostname OS HostUsers
+			Resources HostnameOverride`,
+		translated: `Volumes InitContainers Containers TerminationGracePeriodSeconds DNSPolicy DNSConfig ServiceAccountName
+			AutomountServiceAccountToken ImagePullSecrets Affinity Tolerations HostAliases PriorityClassName ReadinessGates
+			RuntimeClassName EnableServiceLinks TopologySpreadConstraints`,
+		cleared: `EphemeralContainers DeprecatedServiceAccount SchedulerName Priority PreemptionPolicy Overhead Subdomain
+			SetHostnameAsFQDN SchedulingGates`,
 		refused: "NodeName HostNetwork HostPID HostIPC ResourceClaims SchedulingGroup EvictionResponders",
 	}),
 	reflect.TypeFor[corev1.Container](): fields(map[fieldRule]string{
-		copied: `Name Image Command Args WorkingDir Ports Resources ResizePolicy RestartPolicy RestartPolicyRules LivenessProbe ReadinessProbe StartupProbe
-			Lifecycle TerminationMessagePath TerminationMessagePolicy ImagePullPolicy SecurityContext Stdin StdinOnce TTY`,
+		copied: `Name Image Command Args WorkingDir Ports Resources ResizePolicy RestartPolicy RestartPolicyRules LivenessProbe
+			ReadinessProbe StartupProbe Lifecycle TerminationMessagePath TerminationMessagePolicy ImagePullPolicy
+			SecurityContext Stdin StdinOnce TTY`,
 		translated: "EnvFrom Env VolumeMounts VolumeDevices",
 	}),
 	reflect.TypeFor[corev1.VolumeSource](): fields(map[fieldRule]string{
 		copied:     "EmptyDir Image",
 		translated: "Secret ConfigMap DownwardAPI Projected PersistentVolumeClaim Ephemeral",
-		refused: `HostPath GCEPersistentDisk AWSElasticBlockStore GitRepo NFS ISCSI Glusterfs RBD FlexVolume Cinder CephFS Flocker FC AzureFile
-			VsphereVolume Quobyte AzureDisk PhotonPersistentDisk PortworxVolume ScaleIO StorageOS CSI`,
+		refused: `HostPath GCEPersistentDisk AWSElasticBlockStore GitRepo NFS ISCSI Glusterfs RBD FlexVolume Cinder CephFS Flocker
+			FC AzureFile VsphereVolume Quobyte AzureDisk PhotonPersistentDisk PortworxVolume ScaleIO StorageOS CSI`,
 	}),
 	reflect.TypeFor[corev1.VolumeProjection](): fields(map[fieldRule]string{
 		translated: "Secret DownwardAPI ConfigMap ServiceAccountToken", refused: "ClusterTrustBundle PodCertificate",

@@ -90,7 +90,9 @@ func (p *podSyncer) applyPolicies(ctx context.Context, source *corev1.Pod, trans
 
 // createWithDependencies creates the host's pod after everything that it refers to.
 // It copies nothing for a pod that the quota or the host would refuse.
-func (p *podSyncer) createWithDependencies(ctx context.Context, k syncer.Key, source *corev1.Pod, translated translate.Pod, host *corev1.Pod) error {
+func (p *podSyncer) createWithDependencies(
+	ctx context.Context, k syncer.Key, source *corev1.Pod, translated translate.Pod, host *corev1.Pod,
+) error {
 	outdated, err := p.copies.reserve(ctx, k.Namespace, translated.References)
 	if err != nil {
 		return err

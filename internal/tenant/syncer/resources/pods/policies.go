@@ -21,7 +21,9 @@ const errRequiredPolicy = translate.Refusal("the host is not ready for this clus
 
 // runPolicies runs the operator's policies on a translated pod of one of the tenant's namespaces. old may be nil.
 // The result has a pod even if there is an error, unless the policies could not run at all.
-func runPolicies(ctx context.Context, e *syncer.Engine, operation plugin.Operation, namespace string, pod, old *corev1.Pod) (policy.Result, error) {
+func runPolicies(
+	ctx context.Context, e *syncer.Engine, operation plugin.Operation, namespace string, pod, old *corev1.Pod,
+) (policy.Result, error) {
 	chain, err := e.Chain()
 	if err != nil {
 		return policy.Result{}, err

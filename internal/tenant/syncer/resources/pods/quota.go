@@ -52,7 +52,8 @@ func specifies(spec *corev1.PodSpec, quotaName corev1.ResourceName) bool {
 	if spec.Resources != nil && !isMissing(*spec.Resources) {
 		return true
 	}
-	return !slices.ContainsFunc(slices.Concat(spec.InitContainers, spec.Containers), func(c corev1.Container) bool { return isMissing(c.Resources) })
+	containers := slices.Concat(spec.InitContainers, spec.Containers)
+	return !slices.ContainsFunc(containers, func(c corev1.Container) bool { return isMissing(c.Resources) })
 }
 
 // copyCharge counts the Service variables only by their size, since the tenant did not create their ConfigMap.

@@ -110,7 +110,9 @@ func (p *podSyncer) addNextEphemeralContainer(ctx context.Context, k syncer.Key,
 }
 
 // addEphemeralContainer takes two syncs: the first writes the container's record, and the second the container.
-func (p *podSyncer) addEphemeralContainer(ctx context.Context, k syncer.Key, source, cachedHost *corev1.Pod, c corev1.EphemeralContainer) error {
+func (p *podSyncer) addEphemeralContainer(
+	ctx context.Context, k syncer.Key, source, cachedHost *corev1.Pod, c corev1.EphemeralContainer,
+) error {
 	added, err := p.Tenant.EphemeralContainer(source, c, p.clusterInfo(source))
 	if err != nil {
 		return err
