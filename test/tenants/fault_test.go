@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -119,6 +120,7 @@ func TestAQuietTenantDoesNotWaitBehindAFlood(t *testing.T) {
 	f, quiet := in(t, automatic), in(t, manual)
 	quiet.run("first", "")
 	resume := f.stopSyncing()
+	defer resume()
 	for i := range flood {
 		f.add(fmt.Sprint("flood-", i), `spec: {nodeSelector: {kubernetes.io/os: none}}`)
 	}
@@ -187,7 +189,7 @@ func (f *fixture) stopSyncing() (resume func()) {
 	original := f.lab.Object.Spec.KubeconfigSecretRef.Name
 	useSecret("missing")
 	f.awaitTenant("Invalid")
-	return func() { useSecret(original) }
+	return sync.OnceFunc(func() { useSecret(original) })
 }
 
 func TestAnIdleTenantCausesNoWritesButLeases(t *testing.T) {

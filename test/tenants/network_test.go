@@ -95,8 +95,9 @@ func TestAnAddressThatAnotherTenantReservedIsReportedUntilItIsFree(t *testing.T)
 		Spec:       networkingv1.IPAddressSpec{ParentRef: &networkingv1.ParentReference{Group: "narthex.dev", Resource: "tenants", Name: "other"}},
 	}
 	resume := f.stopSyncing()
+	defer resume()
 	f.must(f.host.Delete(t.Context(), &networkingv1.IPAddress{ObjectMeta: named("", others.Name)}))
-	f.must(f.host.Create(t.Context(), others))
+	f.must(harness.NewClient(t, asSyncer()).Create(t.Context(), others))
 	resume()
 	f.awaitRange("Taken")
 	f.must(f.host.Delete(t.Context(), others))
