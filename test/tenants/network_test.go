@@ -89,6 +89,7 @@ func TestAnAddressThatWasTakenFirstIsReportedOnBothSides(t *testing.T) {
 }
 
 func TestAnAddressThatAnotherTenantReservedIsReportedUntilItIsFree(t *testing.T) {
+	harness.SkipBefore(t, cluster, "1.33", "IPAddress")
 	f := in(t, automatic)
 	others := &networkingv1.IPAddress{
 		ObjectMeta: metav1.ObjectMeta{Name: f.address(7), Labels: map[string]string{translate.IDLabel: "other"}},
