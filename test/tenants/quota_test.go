@@ -64,8 +64,11 @@ func TestQuotasRefuseAPodBeforeAnythingIsCopiedForIt(t *testing.T) {
 		f.must(f.tenant.Delete(t.Context(), pod))
 		unblock()
 	}
-	used := f.awaitTenant("Syncing").Status.Used
-	f.must(harness.Expect(used.Pods().Value() == 1, used))
+	// A status may have been written while a refused pod was being retried, and was charged for that moment.
+	harness.Eventually(t, "only the first pod to be charged", func() error {
+		used := f.awaitTenant("Syncing").Status.Used
+		return harness.Expect(used.Pods().Value() == 1 && used.Name(corev1.ResourceSecrets, "").IsZero(), used)
+	})
 
 	t.Log("the tenant's other objects outgrow its bytes")
 	f.configure(`{"spec": {"quota": {"bytes": "500Ki"}}}`)
