@@ -14,6 +14,8 @@ rules:
   - {apiGroups: [rbac.authorization.k8s.io], resources: [clusterroles, clusterrolebindings], verbs: [list]}
   - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: [list]}
   - {apiGroups: [apiregistration.k8s.io], resources: [apiservices], verbs: [list]}
+  # The parameters of the policy narthex-uninstall.
+  - {apiGroups: [narthex.dev], resources: [vmpools], verbs: [list]}
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
     verbs: [get, list]
