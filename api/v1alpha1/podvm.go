@@ -45,7 +45,7 @@ func PodVMName(pod types.UID, sandboxID string) string {
 	return fmt.Sprintf("%s-%.12s", pod, sandboxID)
 }
 
-// UserDataSecretPrefix, followed by a PodVM's name, is the name of its Secret.
+// UserDataSecretPrefix is put before a PodVM's name to give the name of its Secret.
 const UserDataSecretPrefix = "podvm-"
 
 // UserDataSecret names the Secret that holds the VM's user data, under the key "user-data".

@@ -47,7 +47,7 @@ func TestTheGuardRefusesOnlyFieldsThatAreUnknownAndNew(t *testing.T) {
 	}
 	for _, test := range []struct{ oldSpec, spec, refusedAt string }{
 		{"{}", "{name: a, items: [{key: a}], byName: {any: {key: a}}}", ""},
-		{"{}", "{nmae: a}", "spec"},
+		{"{}", "{namee: a}", "spec"},
 		{"{}", "{items: [{key: a}, {kye: a}]}", "spec.items[]"},
 		{"{}", "{byName: {any: {kye: a}}}", "spec.byName[]"},
 		{"{newer: 1, items: [{newer: 1}]}", "{newer: 2, items: [{key: a}, {newer: 1}]}", ""},
