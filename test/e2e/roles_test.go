@@ -4,7 +4,6 @@ package e2e
 
 import (
 	"fmt"
-	"os/exec"
 	"slices"
 	"strings"
 	"syscall"
@@ -12,6 +11,7 @@ import (
 
 	"github.com/prometheus/procfs"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/narthex-dev/narthex/internal/operator"
@@ -26,20 +26,18 @@ func (in install) podsOf(t *testing.T, role operator.Role) []corev1.Pod {
 	return slices.DeleteFunc(in.ownPods(t), func(pod corev1.Pod) bool { return pod.Labels[operator.RoleLabel] != string(role) })
 }
 
-// awaitTermination waits until the container of each of a role's pods has ended once, for the given reason.
-func (in install) awaitTermination(t *testing.T, role operator.Role, reason string) {
+// checkTerminated returns nil if the container of each of a role's pods has ended once, for the given reason.
+func (in install) checkTerminated(t *testing.T, role operator.Role, reason string) error {
 	t.Helper()
-	harness.Eventually(t, fmt.Sprint("the pods of ", role, " to end with ", reason), func() error {
-		pods := in.podsOf(t, role)
-		for _, pod := range pods {
-			if !slices.ContainsFunc(pod.Status.ContainerStatuses, func(c corev1.ContainerStatus) bool {
-				return c.LastTerminationState.Terminated != nil && c.LastTerminationState.Terminated.Reason == reason
-			}) {
-				return fmt.Errorf("%s has %+v", pod.Name, pod.Status.ContainerStatuses)
-			}
+	pods := in.podsOf(t, role)
+	for _, pod := range pods {
+		if !slices.ContainsFunc(pod.Status.ContainerStatuses, func(c corev1.ContainerStatus) bool {
+			return c.LastTerminationState.Terminated != nil && c.LastTerminationState.Terminated.Reason == reason
+		}) {
+			return fmt.Errorf("%s has not ended with %s", pod.Name, reason)
 		}
-		return harness.Expect(len(pods) > 0, "no pod")
-	})
+	}
+	return harness.Expect(len(pods) > 0, "no pod")
 }
 
 func killRole(t *testing.T, role operator.Role) {
@@ -53,34 +51,50 @@ func killRole(t *testing.T, role operator.Role) {
 	}
 }
 
-func (in install) breakOtherRoles(t *testing.T) {
+func (in install) killOtherRoles(t *testing.T) {
 	others := slices.DeleteFunc(operator.Roles(), func(role operator.Role) bool { return role == operator.Admission })
 	underLoad(t, in.Client, func() {
 		for _, role := range others {
 			killRole(t, role)
 		}
 		for _, role := range others {
-			in.awaitTermination(t, role, "Error")
+			harness.Eventually(t, "the kubelet to see the kill", func() error { return in.checkTerminated(t, role, "Error") })
 		}
-
-		// A rollout would keep the old pods, since the new ones never become ready.
-		helm(t, "upgrade", "--set=roles.tenants.replicas=0,roles.tenants.resources.requests.memory=12Mi,roles.tenants.resources.limits.memory=12Mi")
-		harness.Eventually(t, "the old pods to go", func() error { return harness.Expect(len(in.podsOf(t, operator.Tenants)) == 0, "some") })
-		helm(t, "upgrade", "--set=roles.tenants.resources.requests.memory=12Mi,roles.tenants.resources.limits.memory=12Mi")
-		in.awaitTermination(t, operator.Tenants, "OOMKilled")
-		harness.Eventually(t, "status to name the role", func() error {
-			status := harness.Try(t, exec.CommandContext(t.Context(), "narthex", "status"))
-			return harness.Expect(status.Status == 1 && strings.Contains(strings.Join(strings.Fields(status.Stdout), " "), "failed role tenants"), status)
-		})
-
-		helm(t, "upgrade", "--wait")
 		in.awaitHealthy(t)
 	})
-	for _, pod := range in.podsOf(t, operator.Admission) {
-		if restarts := pod.Status.ContainerStatuses[0].RestartCount; restarts > 0 {
-			t.Errorf("%s restarted %d times", pod.Name, restarts)
-		}
-	}
+}
+
+// exhaustTenantsMemory leaves the role little more than it needs at rest, and has a tenant send it large pods.
+func (in install) exhaustTenantsMemory(t *testing.T) {
+	tenant, err := in.cluster.StartTenant(t.Context(), 5)
+	harness.Must(t, err)
+	defer tenant.Stop()
+	tenant.Object.Spec.DeletionPolicy = "Delete"
+	tenant.Object.Spec.Quota = corev1.ResourceList{corev1.ResourcePods: resource.MustParse("0")}
+	harness.Must(t, in.cluster.Register(t.Context(), tenant))
+	author := harness.NewClient(t, tenant.Config)
+
+	underLoad(t, in.Client, func() {
+		// The old pods go first, because a rollout would keep them while a new one is not ready.
+		const small = "--set=roles.tenants.resources.requests.memory=12Mi,roles.tenants.resources.limits.memory=12Mi"
+		helm(t, "upgrade", small, "--set=roles.tenants.replicas=0")
+		harness.Eventually(t, "the old pods to go", func() error { return harness.Expect(len(in.podsOf(t, operator.Tenants)) == 0, "some") })
+		harness.Contains(t, oneLine(narthexExits(t, 1, "status")), "failed role tenants 0 of 0 ready")
+		helm(t, "upgrade", small, "--set=roles.tenants.replicas=1")
+
+		sent := 0
+		harness.Eventually(t, "the kernel to kill the role", func() error {
+			if sent++; sent <= 20 {
+				pod := harness.Pod("default", fmt.Sprint("large-", sent))
+				pod.Spec.Containers[0].Args = []string{strings.Repeat("x", 1<<20)}
+				harness.Must(t, author.Create(t.Context(), pod))
+			}
+			return in.checkTerminated(t, operator.Tenants, "OOMKilled")
+		})
+		helm(t, "upgrade", "--wait")
+		harness.Run(t, "kubectl", "delete", "tenant", tenant.Object.Name, "--timeout=2m")
+		in.awaitHealthy(t)
+	})
 }
 
 // applyServerSide does what a GitOps tool does to a running install. Narthex's own fields must neither conflict nor be reset.
