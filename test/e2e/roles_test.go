@@ -79,7 +79,7 @@ func (in install) exhaustTenantsMemory(t *testing.T) {
 		const small = "--set=roles.tenants.resources.requests.memory=12Mi,roles.tenants.resources.limits.memory=12Mi"
 		helm(t, "upgrade", small, "--set=roles.tenants.replicas=0")
 		harness.Eventually(t, "the old pods to go", func() error { return harness.Expect(len(in.podsOf(t, operator.Tenants)) == 0, "some") })
-		harness.Contains(t, oneLine(narthexExits(t, 1, "status")), "failed role tenants 0 of 0 ready")
+		harness.Contains(t, oneLine(narthexExits(t, 1, "status").Stdout), "failed role tenants 0 of 0 ready")
 		helm(t, "upgrade", small, "--set=roles.tenants.replicas=1")
 
 		sent := 0
