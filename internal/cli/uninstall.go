@@ -39,7 +39,7 @@ Exit status: 0 done, 1 not.`,
 	}
 	o.addFlags(cmd)
 	cmd.Flags().BoolVar(&o.keepUnknownVMs, "keep-unknown-vms", false,
-		"leave running the VMs that this cluster cannot show it asked for, instead of stopping at them")
+		"leave running the VMs that this cluster has no record of requesting, instead of stopping at them")
 	return cmd
 }
 

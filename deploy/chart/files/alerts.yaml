@@ -94,7 +94,7 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: A pool's cloud has VMs with this cluster's mark that it cannot show it asked for. They take slots, and are not deleted.
+          summary: A pool's cloud has VMs that are tagged as this cluster's, but that it has no record of requesting. They take slots, and are not deleted.
           description: Run "narthex sweep" to list them, and to delete them if no other copy of the cluster uses them.
       - alert: NarthexCloudErrors
         expr: sum by (pool) (rate(narthex_cloud_calls_total{result="error"}[10m])) > 0
