@@ -66,17 +66,17 @@ func (f *fixture) awaitCompiled() {
 func TestEveryObjectThatAdmissionCreatesReturns(t *testing.T) {
 	f := newFixture(t)
 	f.enforce("sandbox")
-	f.awaitCompiled()
-	for _, object := range []client.Object{
+	objects := []client.Object{
 		harness.Parse(t, "{apiVersion: v1, kind: Secret, metadata: {namespace: narthex-secrets, name: %s}}", certs.SecretName),
 		harness.Parse(t, "{apiVersion: coordination.k8s.io/v1, kind: Lease, metadata: {namespace: kube-system, name: narthex}}"),
 		f.own("v1", "MutatingWebhookConfiguration"),
-		f.own("v1beta1", "MutatingAdmissionPolicy"),
-		f.own("v1beta1", "MutatingAdmissionPolicyBinding"),
-		f.own("v1", "ValidatingAdmissionPolicy"),
-		f.own("v1", "ValidatingAdmissionPolicyBinding"),
-		f.own("v1", "ValidatingWebhookConfiguration"),
-	} {
+	}
+	if harness.AtLeast(cluster, "1.34") { // an older API server cannot run a policy that mutates
+		f.awaitCompiled()
+		objects = append(objects, f.own("v1beta1", "MutatingAdmissionPolicy"), f.own("v1beta1", "MutatingAdmissionPolicyBinding"),
+			f.own("v1", "ValidatingAdmissionPolicy"), f.own("v1", "ValidatingAdmissionPolicyBinding"))
+	}
+	for _, object := range append(objects, f.own("v1", "ValidatingWebhookConfiguration")) {
 		f.deleteAndAwaitReturn(object)
 	}
 	f.awaitStatus(0, "ok registration", "1 of 1 in force")

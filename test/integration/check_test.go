@@ -101,6 +101,9 @@ func TestNamedPortsAgreeWithTheEndpointSliceController(t *testing.T) {
 		f.Reload(t, pod)
 		predicted[name] = model.ServicePort{TargetPort: "webhook"}.Accepts(model.PortNames(&pod.Spec))
 	}
+	if !harness.AtLeast(cluster, "1.33") {
+		predicted["sidecar"] = false // older controllers ignore a sidecar's named ports, as the docs of check say
+	}
 	f.Add(t, harness.Parse(t, `{apiVersion: v1, kind: Service, metadata: {namespace: %s, name: a},
   spec: {selector: {app: a}, ports: [{port: 443, targetPort: webhook}]}}`, f.name))
 	harness.Eventually(t, "the EndpointSlices", func() error {
