@@ -16,7 +16,7 @@ CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/narthex
 GENERATED := api/v1alpha1/zz_generated.deepcopy.go deploy/chart/generated deploy/chart/files/field-guards.yaml \
 	docs/reference go.mod go.sum examples/plugin/go.mod examples/plugin/go.sum
 
-.PHONY: help build unit test versions e2e mistakes faults agreement soak race fuzz bench bench-agent lint generate verify image release release-test
+.PHONY: help build unit test versions e2e mistakes shards faults agreement soak race fuzz bench bench-agent lint generate verify image release release-test
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[-a-z0-9]+:.*## / {printf "%-12s %s\n", $$1, $$2}' Makefile
@@ -47,6 +47,9 @@ e2e: ## Run the end-to-end tests, as root
 
 mistakes: ## Put 200 claims of a tenant through restores, wipes, wrong kubeconfigs and kills, in an order given by SEED
 	go test -count 1 -timeout 20m -v -run TestNoMixOfMistakes ./test/tenants -claims.seed $(SEED)
+
+shards: ## Take 100 tenants on three replicas through a kill, a rolling update and an outage
+	go test -run '^$$' -bench Shards -benchtime 1x -timeout 20m ./test/bench
 
 faults: ## Make 300 VMs under crashes and cloud faults
 	go test -count 1 -timeout 30m -v -run TestNoFault ./test/peerpods -fault.vms 300

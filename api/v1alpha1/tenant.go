@@ -20,6 +20,7 @@ const TenantKind = "Tenant"
 // +kubebuilder:printcolumn:name=Namespaces,type=string,JSONPath=`.status.used.namespaces`
 // +kubebuilder:printcolumn:name=Pods,type=string,JSONPath=`.status.used.pods`
 // +kubebuilder:printcolumn:name=Age,type=date,JSONPath=`.metadata.creationTimestamp`
+// +kubebuilder:printcolumn:name=Replica,type=string,priority=1,JSONPath=`.status.replica`
 // +kubebuilder:printcolumn:name=Message,type=string,priority=1,JSONPath=`.status.conditions[?(@.type=="Ready")].message`
 type Tenant struct {
 	metav1.TypeMeta   `json:",inline"`
@@ -174,6 +175,9 @@ type TenantStatus struct {
 	// origin is the value from which the names of the tenant's host namespaces are derived.
 	// +optional
 	Origin string `json:"origin,omitempty"`
+	// replica names the Lease of the replica that syncs the tenant. The name starts with that of the replica's pod.
+	// +optional
+	Replica string `json:"replica,omitempty"`
 	// cluster is the UID of the tenant's kube-system namespace. If the API server reports another UID, the Tenant goes on hold.
 	// +optional
 	Cluster string `json:"cluster,omitempty"`

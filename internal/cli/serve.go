@@ -23,6 +23,7 @@ import (
 	"github.com/narthex-dev/narthex/internal/peerpod/sizing"
 	"github.com/narthex-dev/narthex/internal/policy"
 	"github.com/narthex-dev/narthex/internal/tenant"
+	"github.com/narthex-dev/narthex/internal/tenant/proxy"
 )
 
 type serveOptions struct {
@@ -32,7 +33,7 @@ type serveOptions struct {
 	process   operator.Options
 	admission admission.Options
 	tenants   tenant.Options
-	proxy     tenant.ProxyOptions
+	proxy     proxy.Options
 	peerPods  peerpod.Options
 	reports   monitor.Options
 }
@@ -60,7 +61,7 @@ Without --role, they all run in one process. Each then impersonates its own serv
 
 	cmd.RunE = action(func(cmd *cobra.Command, _ []string) error {
 		o.proxy.Address = cmp.Or(o.proxy.Address, o.process.Name+"."+o.process.Namespace+".svc:10250")
-		o.tenants.ProxyAddress = o.proxy.Address
+		o.tenants.ProxyAddress, o.proxy.DrainDelay = o.proxy.Address, o.admission.DrainDelay
 		runners, err := o.runners()
 		if err := errors.Join(err, o.admission.Validate(), o.peerPods.Validate()); err != nil {
 			return badInput(err)
@@ -137,6 +138,7 @@ func (o *serveOptions) addAdmissionFlags(flags *pflag.FlagSet) {
 
 func (o *serveOptions) addControllerFlags(flags *pflag.FlagSet) {
 	flags.BoolVar(&o.tenantsEnabled, "tenants", true, "sync Tenants, and serve their kubelet proxy")
+	flags.StringVar(&o.tenants.PodUID, "pod-uid", "", "the `UID` of this replica's pod, so that a restarted container takes its tenants back at once")
 	flags.StringVar(&o.proxy.Listen, "proxy-address", ":10250", "where the kubelet proxy listens")
 	flags.StringVar(&o.proxy.Address, "proxy-advertise-address", "",
 		"the HOST:PORT at which tenants reach that proxy (default Narthex's Service)")

@@ -49,13 +49,24 @@ func (c *Cluster) RoleFlags(role operator.Role) ([]string, error) {
 	return []string{"--role=" + string(role), "--kubeconfig=" + kubeconfig}, err
 }
 
-// TakeOver is Serve for a replica that leads every role at once, whatever the old leaders are doing.
+// TakeOver is Serve for a replica that leads every role and takes every tenant at once, whatever the old replicas are doing.
 func (c *Cluster) TakeOver(ctx context.Context, args ...string) (*Replica, error) {
 	install, vacate := operator.DefaultInstall(), []byte(`{"spec":{"holderIdentity":""}}`)
 	leases := c.Client.CoordinationV1().Leases(install.Namespace)
 	for _, role := range operator.Roles() {
 		_, err := leases.Patch(ctx, install.NameOf(role), types.MergePatchType, vacate, metav1.PatchOptions{})
 		if client.IgnoreNotFound(err) != nil {
+			return nil, err
+		}
+	}
+	// The only Leases in this namespace are those of the tenants role's replicas.
+	leases = c.Client.CoordinationV1().Leases(install.SecretNamespace)
+	shards, err := leases.List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return nil, err
+	}
+	for _, lease := range shards.Items {
+		if _, err := leases.Patch(ctx, lease.Name, types.MergePatchType, vacate, metav1.PatchOptions{}); client.IgnoreNotFound(err) != nil {
 			return nil, err
 		}
 	}

@@ -1,53 +1,62 @@
-// Package tenant runs the pods of other API servers in this cluster, under its pod
-// policy. It has two roles: tenants, which syncs them, and tenant-proxy, which serves their logs and streams.
+// Package tenant runs the pods of other API servers in this cluster, under its pod policy.
+// It has the tenants role, which syncs them, and the commands that act on Tenants from outside.
 package tenant
 
 import (
 	"context"
-	"log/slog"
-	"sync"
+	"regexp"
+	"time"
 
-	nodev1 "k8s.io/api/node/v1"
+	coordinationv1 "k8s.io/api/coordination/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/client-go/rest"
+	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/healthz"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/metrics"
 
-	"github.com/narthex-dev/narthex/api/v1alpha1"
 	"github.com/narthex-dev/narthex/internal/operator"
 	"github.com/narthex-dev/narthex/internal/policy"
-	"github.com/narthex-dev/narthex/internal/tenant/syncer"
-	"github.com/narthex-dev/narthex/internal/tenant/syncer/resources"
+	"github.com/narthex-dev/narthex/internal/tenant/controller"
+	"github.com/narthex-dev/narthex/internal/tenant/shard"
 )
 
 // Options configure the tenants role.
 type Options struct {
 	// ProxyAddress is the HOST:PORT of the kubelet proxy that tenants are given.
 	ProxyAddress string
+	// PodUID is that of the replica's own pod, or "".
+	PodUID string
 	// WatchPolicies makes mgr follow the PodPolicies. Its result returns those in force, or an error until
 	// they have been read. The pools' steps are not among them, because the host's webhook runs those.
 	WatchPolicies func(ctx context.Context, env operator.Env, mgr manager.Manager) (func() (*policy.Chain, error), error)
 }
 
-type leader struct {
-	operator.Install
-	log    *slog.Logger
-	cached cache.Cache
-	host   *syncer.Host
-	gauges gauges
-}
-
-// Run runs the tenants role until ctx ends.
+// Run runs the tenants role until ctx ends. The role has no leader: each replica syncs a share of the tenants.
 func (o Options) Run(ctx context.Context, env operator.Env) error {
-	gauges := newGauges()
-	if err := gauges.register(); err != nil {
+	mapper := meta.NewDefaultRESTMapper(nil) // it needs no discovery, so the role can start during an outage
+	mapper.Add(coordinationv1.SchemeGroupVersion.WithKind("Lease"), meta.RESTScopeNamespace)
+	leases, err := client.New(env.Config, client.Options{Mapper: mapper, FieldOwner: operator.FieldOwner})
+	if err != nil {
 		return err
 	}
+	tenantMetrics := controller.NewMetrics(metrics.Registry)
 	env.SetReadyCheck(healthz.Ping)
-	return env.Lead(ctx, func(ctx context.Context) error { return o.runTerm(ctx, env, gauges) })
+	if !waitForFirstRelease(ctx, env, leases) {
+		return nil
+	}
+	// The Leases are in the namespace that only Narthex uses, since RBAC cannot limit a role to names with some prefix.
+	shard.Member{
+		Client: leases, Namespace: env.SecretNamespace, Replica: env.Replica, PodUID: o.PodUID, Clock: env.Clock, Log: env.Log,
+	}.Run(ctx, func(ctx context.Context, own *shard.Shard) error { return o.runTerm(ctx, env, own, tenantMetrics) })
+	return nil
 }
 
-func (o Options) runTerm(ctx context.Context, env operator.Env, gauges gauges) error {
+func (o Options) runTerm(ctx context.Context, env operator.Env, own *shard.Shard, tenantMetrics controller.Metrics) error {
+	env.Config = rest.CopyConfig(env.Config)
+	env.Config.Wrap(own.Fence)
 	mgr, err := env.NewManager(cache.Options{})
 	if err != nil {
 		return err
@@ -56,42 +65,38 @@ func (o Options) runTerm(ctx context.Context, env operator.Env, gauges gauges) e
 	if err != nil {
 		return err
 	}
-	live, err := client.NewWithWatch(mgr.GetConfig(), client.Options{
-		HTTPClient: mgr.GetHTTPClient(), Scheme: mgr.GetScheme(), Mapper: mgr.GetRESTMapper(), FieldOwner: operator.FieldOwner,
+	return controller.Run(ctx, mgr, controller.Options{
+		Env: env, Shard: own, Metrics: tenantMetrics, Chain: chain, ProxyAddress: o.ProxyAddress,
 	})
-	if err != nil {
-		return err
-	}
-	l := &leader{Install: env.Install, log: env.Log, cached: mgr.GetCache(), gauges: gauges, host: &syncer.Host{
-		Live: live, Resources: resources.All, Chain: chain, User: env.User(operator.Tenants), ProxyUser: env.User(operator.TenantProxy),
-		ProxyAddress: o.ProxyAddress, Clock: env.Clock, Log: env.Log,
-	}}
-	l.host.RuntimeClass = func(ctx context.Context, name string) (*nodev1.RuntimeClass, error) {
-		class := &nodev1.RuntimeClass{}
-		if err := l.cached.Get(ctx, client.ObjectKey{Name: name}, class); err != nil {
-			return nil, client.IgnoreNotFound(err)
-		}
-		return class, nil
-	}
-	if err := mgr.Add(manager.RunnableFunc(l.run)); err != nil {
-		return err
-	}
-	return mgr.Start(ctx)
 }
 
-func (l *leader) run(ctx context.Context) error {
-	informer, err := l.cached.GetInformer(ctx, &v1alpha1.Tenant{})
-	if err != nil {
-		return err
+// firstReleaseHolder matches how the first release names itself in a Lease: HOSTNAME_UUID.
+var firstReleaseHolder = regexp.MustCompile(`_[-0-9a-f]{36}$`)
+
+// waitForFirstRelease returns true once no replica of the first release leads, or false if ctx ends. During an upgrade
+// that leader syncs every tenant, and knows nothing of shards. Its followers cannot take over, since they have lost their rights.
+func waitForFirstRelease(ctx context.Context, env operator.Env, c client.Reader) bool {
+	const pollInterval, leaseDuration = time.Second, 15 * time.Second
+	key := client.ObjectKey{Namespace: env.Namespace, Name: env.NameOf(operator.Admission)}
+	var version string
+	var renewed time.Time
+	for {
+		lease := &coordinationv1.Lease{}
+		switch err := c.Get(ctx, key, lease); {
+		case client.IgnoreNotFound(err) != nil:
+			env.Log.Error("could not check whether an older release still syncs the tenants", "error", err)
+		case !firstReleaseHolder.MatchString(ptr.Deref(lease.Spec.HolderIdentity, "")):
+			return true
+		case lease.ResourceVersion != version:
+			env.Log.Info("waiting for an older release to stop syncing the tenants", "leader", *lease.Spec.HolderIdentity)
+			version, renewed = lease.ResourceVersion, env.Clock.Now()
+		case env.Clock.Since(renewed) >= leaseDuration:
+			return true
+		}
+		select {
+		case <-ctx.Done():
+			return false
+		case <-env.Clock.After(pollInterval):
+		}
 	}
-	r := &roster{leader: l, keepers: map[string]*keeper{}}
-	// A cluster without a tenant watches nothing more.
-	r.startHost = sync.OnceValue(func() error { return l.host.Start(ctx) })
-	if _, err := informer.AddEventHandler(r.handler(ctx)); err != nil {
-		return err
-	}
-	l.host.UpdateRoleBindings(ctx)
-	<-ctx.Done()
-	r.running.Wait()
-	return nil
 }

@@ -3,6 +3,8 @@ package peerpods
 import (
 	"testing"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"github.com/narthex-dev/narthex/api/v1alpha1"
 	"github.com/narthex-dev/narthex/test/harness"
 )
@@ -33,6 +35,9 @@ func TestUninstallDeletesNoVMWithoutConfirmation(t *testing.T) {
 	if left := cloud.Live(); outcome.Status != 0 || len(left) != 1 || left[0].Tags["narthex.dev/record"] != "of-a-copy" {
 		t.Fatalf("%+v has left %+v", outcome, left)
 	}
+	leases, err := cluster.Client.CoordinationV1().Leases("narthex-secrets").List(t.Context(), metav1.ListOptions{})
+	f.must(err)
+	f.must(harness.Expect(len(leases.Items) == 0, leases.Items))
 	f.awaitGone(cloud, podVM)
 	f.awaitDeleted(intentOf(podVM))
 }

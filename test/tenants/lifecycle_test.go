@@ -27,7 +27,7 @@ func TestATenantFromRegistrationToDeletion(t *testing.T) {
 	f.intact(first)
 
 	f.awaitTenant("Syncing")
-	f.deleteTenant()
+	f.deleteTenantAfterAFailure()
 	f.awaitGone(f.host, first)
 	namespace := &corev1.Namespace{ObjectMeta: named("", f.own)}
 	f.tenant.Reload(t, namespace)

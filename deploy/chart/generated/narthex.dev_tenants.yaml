@@ -32,6 +32,10 @@ spec:
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
+    - jsonPath: .status.replica
+      name: Replica
+      priority: 1
+      type: string
     - jsonPath: .status.conditions[?(@.type=="Ready")].message
       name: Message
       priority: 1
@@ -795,6 +799,10 @@ spec:
                   x-kubernetes-int-or-string: true
                 description: quota is the quota in force, including the defaults.
                 type: object
+              replica:
+                description: replica names the Lease of the replica that syncs the
+                  tenant. The name starts with that of the replica's pod.
+                type: string
               used:
                 additionalProperties:
                   anyOf:

@@ -2,7 +2,7 @@
 One role's service account, rights, Deployment and disruption budget. It takes:
   root, role            the chart's context, and the role's name
   replicas              the number that the role has unless roles.ROLE.replicas is set
-  args, ports           what the role adds to its container
+  args, env, ports      what the role adds to its container
   volumes               a source for each name, mounted at /NAME
   graceSeconds          optional
   accountAnnotations    optional
@@ -86,7 +86,7 @@ spec:
             {{- range compact .args }}
             - {{ quote . }}
             {{- end }}
-          {{- with concat ($values.env | default list) ($own.env | default list) }}
+          {{- with concat (.env | default list) ($values.env | default list) ($own.env | default list) }}
           env: {{- toYaml . | nindent 12 }}
           {{- end }}
           ports:

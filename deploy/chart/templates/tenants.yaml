@@ -3,7 +3,8 @@
 {{- with .Values.tenants.proxyAddress }}{{ $address = print "--proxy-advertise-address=" . }}{{ end }}
 {{ include "narthex.guards" (dict "root" . "file" "files/tenant-guards.yaml") }}
 {{ include "narthex.role" (dict "root" . "role" "tenants" "replicas" .Values.replicas
-  "args" (list (print "--step-timeout=" .Values.webhook.stepTimeout) $address)) }}
+  "args" (list (print "--step-timeout=" .Values.webhook.stepTimeout) $address "--pod-uid=$(POD_UID)")
+  "env" (list (dict "name" "POD_UID" "valueFrom" (dict "fieldRef" (dict "fieldPath" "metadata.uid"))))) }}
 
 {{- if include "narthex.proxyEnabled" . }}
 {{- $args := list $address }}

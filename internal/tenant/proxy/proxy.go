@@ -1,5 +1,5 @@
-// Package proxy stands in for the kubelets that a tenant's API server believes it has.
-// It serves logs, exec, attach and port-forward through the host's API server.
+// Package proxy is the tenant-proxy role. To a tenant's API server it is the kubelet of every node: it serves logs, exec,
+// attach and port-forward through the host's API server. It reads no Secret, and does not depend on a running syncer.
 package proxy
 
 import (
@@ -26,12 +26,17 @@ import (
 	"github.com/narthex-dev/narthex/internal/tenant/translate"
 )
 
-const mostStreams, mostRoots = 100, 4096
+const (
+	// maxStreams is for each tenant, on each replica.
+	maxStreams = 100
+	// maxCachedCAs bounds the cache of parsed CAs.
+	maxCachedCAs = 4096
+)
 
 // defaultClientName is the one that kubeadm and Kamaji use.
 const defaultClientName = "kube-apiserver-kubelet-client"
 
-// routes has the host's subresource for each kubelet path, and each parameter's name there.
+// routes maps each kubelet path to the host's pod subresource, and its query parameters to their names on the host.
 var routes = map[string]struct {
 	subresource string
 	parameters  map[string]string
@@ -61,14 +66,18 @@ type Proxy struct {
 func New(host *rest.Config, tenants, pods client.Reader) (p *Proxy, err error) {
 	host = rest.CopyConfig(host)
 	host.NextProtos = []string{"http/1.1"} // upgrades need it
-	p = &Proxy{tenants: tenants, pods: pods, streams: map[string]int{}, roots: lru.New(mostRoots)}
-	if p.host, _, err = rest.DefaultServerUrlFor(host); err == nil {
-		p.transport, err = rest.TransportFor(host)
+	p = &Proxy{tenants: tenants, pods: pods, streams: map[string]int{}, roots: lru.New(maxCachedCAs)}
+	if p.host, _, err = rest.DefaultServerUrlFor(host); err != nil {
+		return nil, err
 	}
-	return p, err
+	if p.transport, err = rest.TransportFor(host); err != nil {
+		return nil, err
+	}
+	return p, nil
 }
 
-// identify goes by the issuing CA, which the operator gave. A tenant can put any name in a certificate.
+// identify returns the tenant whose API server has this certificate, or nil. It goes by the
+// issuing CA, which the operator configured, because a tenant can put any name in a certificate.
 func (p *Proxy) identify(ctx context.Context, chain []*x509.Certificate) (found *v1alpha1.Tenant) {
 	var tenants v1alpha1.TenantList
 	if len(chain) == 0 || p.tenants.List(ctx, &tenants, client.UnsafeDisableDeepCopy) != nil {
@@ -79,10 +88,10 @@ func (p *Proxy) identify(ctx context.Context, chain []*x509.Certificate) (found 
 		options.Intermediates.AddCert(certificate)
 	}
 	for i, t := range tenants.Items {
-		options.Roots = p.pool(t.Spec.Network.KubeletClientCA)
+		options.Roots = p.certPool(t.Spec.Network.KubeletClientCA)
 		if _, err := chain[0].Verify(options); err == nil && t.DeletionTimestamp == nil {
 			if found != nil {
-				return nil // two tenants share this CA, so it proves neither
+				return nil // two tenants share this CA, so it identifies neither
 			}
 			found = &tenants.Items[i]
 		}
@@ -93,14 +102,14 @@ func (p *Proxy) identify(ctx context.Context, chain []*x509.Certificate) (found 
 	return found
 }
 
-// isAPIServer keeps out the tenant's ordinary users, for whom the same CA may sign. They must not get around its RBAC.
+// isAPIServer refuses the tenant's ordinary users, whose certificates may come from the same CA. They would bypass its RBAC.
 func isAPIServer(subject pkix.Name, tenant *v1alpha1.Tenant) bool {
 	return subject.CommonName == cmp.Or(tenant.Spec.Network.KubeletClientName, defaultClientName) ||
 		slices.Contains(subject.Organization, "system:masters")
 }
 
-// pool never returns nil, which would stand for the system's roots.
-func (p *Proxy) pool(pem string) *x509.CertPool {
+// certPool never returns nil, which would mean the system's roots.
+func (p *Proxy) certPool(pem string) *x509.CertPool {
 	if known, found := p.roots.Get(pem); found {
 		return known.(*x509.CertPool)
 	}
@@ -110,11 +119,15 @@ func (p *Proxy) pool(pem string) *x509.CertPool {
 	return pool
 }
 
-func (p *Proxy) count(tenant string, change int) int {
+// countStreams adds change to the number of streams that a tenant has open, and returns the new number.
+func (p *Proxy) countStreams(tenant string, change int) int {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.streams[tenant] += change
-	return p.streams[tenant]
+	open := p.streams[tenant] + change
+	if p.streams[tenant] = open; open == 0 {
+		delete(p.streams, tenant)
+	}
+	return open
 }
 
 func (p *Proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -128,13 +141,13 @@ func (p *Proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, "there is no such pod, container or path", http.StatusNotFound)
 		return
 	}
-	defer p.count(tenant.Name, -1)
-	if p.count(tenant.Name, 1) > mostStreams {
+	defer p.countStreams(tenant.Name, -1)
+	if p.countStreams(tenant.Name, 1) > maxStreams {
 		http.Error(w, "the cluster has too many streams open", http.StatusTooManyRequests)
 		return
 	}
 	(&httputil.ReverseProxy{
-		Transport: p.transport, FlushInterval: -1, ErrorLog: log.New(io.Discard, "", 0), ModifyResponse: withoutHostsWords,
+		Transport: p.transport, FlushInterval: -1, ErrorLog: log.New(io.Discard, "", 0), ModifyResponse: hideHostDetails,
 		Rewrite: func(pr *httputil.ProxyRequest) {
 			pr.Out.URL, pr.Out.Host = target, ""
 			for name := range pr.Out.Header {
@@ -147,12 +160,12 @@ func (p *Proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}).ServeHTTP(w, r)
 }
 
-// target builds the host's URL from checked parts, or returns nil. A tenant can send any path through nodes/proxy.
+// target builds the host's URL from validated parts, or returns nil. A tenant can send any path through nodes/proxy.
 func (p *Proxy) target(r *http.Request, tenant *v1alpha1.Tenant) *url.URL {
 	parts := strings.Split(strings.TrimPrefix(r.URL.Path, "/"), "/")
 	route, known := routes[parts[0]]
-	wholePod, length := route.subresource == "portforward", 4 // the route, namespace, pod and container
-	if wholePod {
+	isPortForward, length := route.subresource == "portforward", 4 // the route, namespace, pod and container
+	if isPortForward {
 		length--
 	}
 	if !known || len(parts) != length || r.Method != http.MethodGet && r.Method != http.MethodPost {
@@ -166,16 +179,16 @@ func (p *Proxy) target(r *http.Request, tenant *v1alpha1.Tenant) *url.URL {
 		!translate.Owns(tenant, pod) {
 		return nil
 	}
-	query, asked := url.Values{}, r.URL.Query()
-	if !wholePod {
+	query, requested := url.Values{}, r.URL.Query()
+	if !isPortForward {
 		query.Set("container", parts[3])
 		if !translate.RecordOf(pod).Shows(parts[3]) {
 			return nil
 		}
 	}
 	for name, onHost := range route.parameters {
-		if asked.Has(name) {
-			query[onHost] = asked[name]
+		if requested.Has(name) {
+			query[onHost] = requested[name]
 		}
 	}
 	target := p.host.JoinPath("api", "v1", "namespaces", pod.Namespace, "pods", pod.Name, route.subresource)
@@ -183,17 +196,18 @@ func (p *Proxy) target(r *http.Request, tenant *v1alpha1.Tenant) *url.URL {
 	return target
 }
 
-func withoutHostsWords(response *http.Response) error {
+// hideHostDetails removes the headers and error messages that would tell a tenant about the host.
+func hideHostDetails(response *http.Response) error {
 	for _, name := range []string{"Audit-Id", "Warning", "X-Kubernetes-Pf-Flowschema-Uid", "X-Kubernetes-Pf-Prioritylevel-Uid"} {
 		response.Header.Del(name)
 	}
 	if response.StatusCode < http.StatusMultipleChoices {
 		return nil
 	}
-	const words = "the container is not running, or its node cannot be reached"
+	const message = "the container is not running, or its node cannot be reached"
 	body := response.Body
-	response.Body = io.NopCloser(strings.NewReader(words))
-	response.ContentLength = int64(len(words))
+	response.Body = io.NopCloser(strings.NewReader(message))
+	response.ContentLength = int64(len(message))
 	response.Header = http.Header{"Content-Type": {"text/plain"}}
 	return body.Close()
 }

@@ -45,9 +45,8 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata: {name: narthex-tenants, namespace: kube-system}
 rules:
-  # RBAC cannot limit create to a name.
-  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
-  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [narthex-tenants], verbs: [get, update]}
+  # To wait, during an upgrade, for the first release's leader to stop.
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [narthex], verbs: [get]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -60,6 +59,8 @@ kind: Role
 metadata: {name: narthex-kubeconfigs, namespace: narthex-secrets}
 rules:
   - {apiGroups: [""], resources: [secrets], verbs: [get]}
+  # Each replica has a Lease with a new name. They are here because RBAC cannot limit a role to a prefix.
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list, create, update, patch, delete]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -1,4 +1,4 @@
-package tenant
+package controller
 
 import (
 	"errors"
@@ -14,8 +14,8 @@ import (
 	"github.com/narthex-dev/narthex/internal/tenant/syncer"
 )
 
-// restConfig takes a few fields out of a kubeconfig and never acts on the rest, so one that
-// a tenant wrote can run no command and read no file. Its errors quote nothing from it.
+// restConfig copies a few fields out of a kubeconfig and ignores the rest, so a kubeconfig that
+// a tenant wrote cannot run a command or read a file. Its errors never quote the kubeconfig.
 func restConfig(secret *corev1.Secret) (*rest.Config, error) {
 	var data []byte
 	for _, name := range []string{"config", "value", "admin.conf", "kubeconfig"} {
@@ -55,7 +55,7 @@ func connect(config *rest.Config) (syncer.Connection, error) {
 	if err != nil {
 		return syncer.Connection{}, fmt.Errorf("using the kubeconfig: %w", err)
 	}
-	// A redirect would let a tenant aim Narthex at any address.
+	// A redirect would let a tenant send Narthex's requests to any address.
 	return syncer.Connection{Config: config, HTTPClient: &http.Client{
 		Transport: transport, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}}, nil

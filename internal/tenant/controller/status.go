@@ -1,0 +1,113 @@
+package controller
+
+import (
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/narthex-dev/narthex/api/v1alpha1"
+	"github.com/narthex-dev/narthex/internal/tenant/syncer"
+)
+
+// ReasonInvalid is the reason of a Tenant's Ready condition for the operator's own mistakes. A tenant cannot cause it.
+const ReasonInvalid = "Invalid"
+
+// The other reasons of the Ready condition.
+const (
+	reasonSyncing     = "Syncing"
+	reasonUnreachable = "Unreachable"
+	reasonUnsupported = "Unsupported"
+	reasonReading     = "Reading"
+	reasonTooLarge    = "TooLarge"
+	reasonOnHold      = "OnHold"
+	reasonMissing     = "MissingObjects"
+)
+
+// maxMessageLength bounds a condition's message, since a tenant's API server chooses the text of its errors.
+const maxMessageLength = 500
+
+// conditionError is a reason for Ready to be false.
+type conditionError struct {
+	reason string
+	error
+}
+
+func invalid(err error) error { return &conditionError{ReasonInvalid, err} }
+
+// observation is what a reconcile knows about a tenant.
+type observation struct {
+	probe *probeResult
+	store syncer.Store
+	// The rest is empty for a tenant without a session.
+	used, quota  corev1.ResourceList
+	missing      []string
+	keptClaims   int
+	serviceRange *metav1.Condition
+}
+
+func setStatus(t *v1alpha1.Tenant, seen observation) {
+	status := &t.Status
+	setStore(status, seen.store)
+	if seen.probe.compared {
+		status.Hold = seen.probe.hold
+	}
+	if seen.quota != nil {
+		status.Used, status.Quota = seen.used, seen.quota
+	}
+
+	ready := metav1.Condition{Type: v1alpha1.ConditionReady, Status: metav1.ConditionFalse, ObservedGeneration: t.Generation}
+	if ready.Reason, ready.Message = readiness(t, seen); ready.Reason == reasonSyncing {
+		ready.Status = metav1.ConditionTrue
+	}
+	ready.Message = fmt.Sprintf("%.*s", maxMessageLength, ready.Message)
+	meta.SetStatusCondition(&status.Conditions, ready)
+
+	if seen.serviceRange == nil {
+		meta.RemoveStatusCondition(&status.Conditions, syncer.ConditionRangeReserved)
+		return
+	}
+	reserved := *seen.serviceRange
+	reserved.ObservedGeneration = t.Generation
+	meta.SetStatusCondition(&status.Conditions, reserved)
+}
+
+func readiness(t *v1alpha1.Tenant, seen observation) (reason, message string) {
+	// Only the first reservation delays Ready. Later ones happen whenever a Service is deleted.
+	reported := meta.FindStatusCondition(t.Status.Conditions, syncer.ConditionRangeReserved)
+	firstReservation := seen.serviceRange != nil && seen.serviceRange.Reason == syncer.ReasonReserving &&
+		(reported == nil || reported.Reason == syncer.ReasonReserving)
+
+	switch problem, hold := seen.probe.problem, seen.probe.hold; {
+	case problem != nil:
+		return problem.reason, problem.Error()
+	case hold != nil:
+		return reasonOnHold, fmt.Sprintf(`%s; %d objects differ and nothing is deleted; run "narthex tenant resume %s"`,
+			hold.Cause, hold.Count, t.Name)
+	case len(seen.missing) > 0:
+		return reasonMissing, fmt.Sprintf("%d host objects cannot be put back, such as %s", len(seen.missing), seen.missing[0])
+	case firstReservation:
+		return reasonReading, "the Service range is being reserved"
+	case seen.keptClaims > 0:
+		return reasonSyncing, fmt.Sprintf("%d kept claims wait to be used again; on the host they have the label %s=%s",
+			seen.keptClaims, v1alpha1.DispositionLabel, v1alpha1.DispositionKeep)
+	}
+	return reasonSyncing, ""
+}
+
+func storeOf(status *v1alpha1.TenantStatus) syncer.Store {
+	store := syncer.Store{Cluster: types.UID(status.Cluster)}
+	if status.Checkpoint != nil {
+		store.Checkpoint = status.Checkpoint.Time
+	}
+	return store
+}
+
+func setStore(status *v1alpha1.TenantStatus, store syncer.Store) {
+	status.Cluster = string(store.Cluster)
+	if !store.Checkpoint.IsZero() {
+		status.Checkpoint = new(metav1.NewMicroTime(store.Checkpoint))
+	}
+}
