@@ -32,17 +32,17 @@ func exit(phase corev1.PodPhase, code int32) func(*corev1.Pod) {
 
 func TestADeletionReachesTheHostAndTheFinalStatusComesBack(t *testing.T) {
 	f := in(t, manual)
-	own, host := f.run("web", held)
+	own, host := f.runPod("web", held)
 	f.must(f.tenant.Delete(t.Context(), own, client.GracePeriodSeconds(200)))
-	f.onHost("web", graceOf(200))
-	f.report(host, func(p *corev1.Pod) { p.Status.ContainerStatuses[0].Ready = false })
-	f.seen("web", func(p *corev1.Pod) bool { return !p.Status.ContainerStatuses[0].Ready })
+	f.awaitHostPod("web", graceOf(200))
+	f.setHostStatus(host, func(p *corev1.Pod) { p.Status.ContainerStatuses[0].Ready = false })
+	f.awaitTenantPod("web", func(p *corev1.Pod) bool { return !p.Status.ContainerStatuses[0].Ready })
 	f.must(f.tenant.Delete(t.Context(), own, client.GracePeriodSeconds(100)))
-	f.onHost("web", graceOf(100))
+	f.awaitHostPod("web", graceOf(100))
 
-	f.report(host, exit(corev1.PodFailed, 143))
+	f.setHostStatus(host, exit(corev1.PodFailed, 143))
 	f.must(f.host.Delete(t.Context(), host, atOnce))
-	own = f.seen("web", graceOf(0))
+	own = f.awaitTenantPod("web", graceOf(0))
 	ended := own.Status.ContainerStatuses[0].State.Terminated
 	if own.Status.Phase != corev1.PodFailed || ended == nil || ended.ExitCode != 143 || len(own.Finalizers) != 1 {
 		t.Errorf("the tenant is left with %v and %v", own.Finalizers, own.Status)
@@ -51,39 +51,39 @@ func TestADeletionReachesTheHostAndTheFinalStatusComesBack(t *testing.T) {
 
 func TestAPodThatIsReplacedByForceWaitsForTheOldOne(t *testing.T) {
 	f := in(t, manual)
-	old, host := f.run("web", "")
+	old, host := f.runPod("web", "")
 	f.must(f.tenant.Delete(t.Context(), old, atOnce))
-	own := f.add("web", "")
-	f.onHost("web", graceOf(corev1.DefaultTerminationGracePeriodSeconds))
-	f.report(host, exit(corev1.PodFailed, 1))
+	own := f.addPod("web", "")
+	f.awaitHostPod("web", graceOf(corev1.DefaultTerminationGracePeriodSeconds))
+	f.setHostStatus(host, exit(corev1.PodFailed, 1))
 	f.must(f.host.Delete(t.Context(), host, atOnce))
-	f.onHost("web", func(p *corev1.Pod) bool { return translate.SourceUID(p) == own.UID })
-	if own = f.seen("web", bound); own.Status.Phase != corev1.PodPending || len(own.Status.ContainerStatuses) > 0 {
+	f.awaitHostPod("web", func(p *corev1.Pod) bool { return translate.SourceUID(p) == own.UID })
+	if own = f.awaitTenantPod("web", bound); own.Status.Phase != corev1.PodPending || len(own.Status.ContainerStatuses) > 0 {
 		t.Errorf("the new pod has the old one's status: %v", own.Status)
 	}
 }
 
 func TestAForcedDeletionGetsTheUsualGracePeriodOnTheHost(t *testing.T) {
 	f := in(t, manual)
-	own, _ := f.run("web", held)
+	own, _ := f.runPod("web", held)
 	f.must(f.tenant.Delete(t.Context(), own, atOnce))
-	f.onHost("web", graceOf(corev1.DefaultTerminationGracePeriodSeconds))
+	f.awaitHostPod("web", graceOf(corev1.DefaultTerminationGracePeriodSeconds))
 }
 
 func TestAPodDeletedDuringAnOutageGetsItsGracePeriodOnTheHost(t *testing.T) {
 	f := in(t, manual)
-	own, _ := f.run("web", "")
-	f.outage(func() { f.must(f.tenant.Delete(t.Context(), own, atOnce)) })
-	f.onHost("web", graceOf(corev1.DefaultTerminationGracePeriodSeconds))
+	own, _ := f.runPod("web", "")
+	f.duringOutage(func() { f.must(f.tenant.Delete(t.Context(), own, atOnce)) })
+	f.awaitHostPod("web", graceOf(corev1.DefaultTerminationGracePeriodSeconds))
 }
 
 func TestATenantCannotDelayADrain(t *testing.T) {
 	f := in(t, manual)
-	f.write(`{apiVersion: policy/v1, kind: PodDisruptionBudget, metadata: {name: all}, spec: {maxUnavailable: 0, selector: {}}}`)
-	_, host := f.run("web", held+"\nspec: {terminationGracePeriodSeconds: 86400}")
+	f.create(`{apiVersion: policy/v1, kind: PodDisruptionBudget, metadata: {name: all}, spec: {maxUnavailable: 0, selector: {}}}`)
+	_, host := f.runPod("web", held+"\nspec: {terminationGracePeriodSeconds: 86400}")
 	f.must(f.host.SubResource("eviction").Create(t.Context(), host, &policyv1.Eviction{}))
-	f.onHost("web", graceOf(300))
-	if own := f.seen("web", terminating); condition(own, corev1.DisruptionTarget).Status != corev1.ConditionTrue || graceOf(0)(own) {
+	f.awaitHostPod("web", graceOf(300))
+	if own := f.awaitTenantPod("web", terminating); condition(own, corev1.DisruptionTarget).Status != corev1.ConditionTrue || graceOf(0)(own) {
 		t.Errorf("the tenant's pod has the conditions %v and a grace of %d", own.Status.Conditions, *own.DeletionGracePeriodSeconds)
 	}
 	f.must(f.host.Delete(t.Context(), host, atOnce))
@@ -92,34 +92,34 @@ func TestATenantCannotDelayADrain(t *testing.T) {
 
 func TestAPodLostOnTheHostFailsAndIsDeleted(t *testing.T) {
 	f := in(t, manual)
-	_, host := f.run("web", held)
-	f.outage(func() { f.must(f.host.Delete(t.Context(), host, atOnce)) })
-	if own := f.seen("web", terminating); own.Status.Phase != corev1.PodFailed {
+	_, host := f.runPod("web", held)
+	f.duringOutage(func() { f.must(f.host.Delete(t.Context(), host, atOnce)) })
+	if own := f.awaitTenantPod("web", terminating); own.Status.Phase != corev1.PodFailed {
 		t.Errorf("the pod is %s", own.Status.Phase)
 	}
-	f.must(f.lacks(f.host, &corev1.Pod{}, f.hostSide, "web"))
+	f.must(f.checkMissing(f.host, &corev1.Pod{}, f.hostNS, "web"))
 }
 
 func TestAFinishedPodIsKeptAndNeverRunsAgain(t *testing.T) {
 	f := in(t, manual)
-	_, evicted := f.run("evicted", "")
-	_, done := f.run("done", "spec: {restartPolicy: Never}")
-	f.report(evicted, func(p *corev1.Pod) {
+	_, evicted := f.runPod("evicted", "")
+	_, done := f.runPod("done", "spec: {restartPolicy: Never}")
+	f.setHostStatus(evicted, func(p *corev1.Pod) {
 		p.Status.Phase = corev1.PodFailed
 		p.Status.Reason = "Evicted"
 		p.Status.Message = "Container " + marker + " used too much"
 	})
-	f.report(done, exit(corev1.PodSucceeded, 0))
-	if own := f.seen("evicted", translate.Finished); own.Status.Reason != "Evicted" {
+	f.setHostStatus(done, exit(corev1.PodSucceeded, 0))
+	if own := f.awaitTenantPod("evicted", translate.Finished); own.Status.Reason != "Evicted" {
 		t.Errorf("the status is %v", own.Status)
 	}
-	f.seen("done", translate.Finished)
+	f.awaitTenantPod("done", translate.Finished)
 	f.must(f.host.Delete(t.Context(), evicted))
-	f.outage(func() { f.must(f.host.Delete(t.Context(), done)) })
-	f.run("later", "")
+	f.duringOutage(func() { f.must(f.host.Delete(t.Context(), done)) })
+	f.runPod("later", "")
 	for _, name := range []string{"evicted", "done"} {
-		own := f.seen(name, exists)
+		own := f.awaitTenantPod(name, exists)
 		f.must(harness.Expect(!terminating(own), own))
-		f.must(f.lacks(f.host, &corev1.Pod{}, f.hostSide, name))
+		f.must(f.checkMissing(f.host, &corev1.Pod{}, f.hostNS, name))
 	}
 }

@@ -44,11 +44,11 @@ func TestAPodWithForbiddenFieldsIsRefused(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			f := *f
 			f.T = t
-			pod := f.add(name, "spec: "+c.spec)
-			f.told(name, c.words)
-			f.must(f.lacks(f.host, &corev1.Pod{}, f.hostSide, name))
+			pod := f.addPod(name, "spec: "+c.spec)
+			f.awaitEvent(name, c.words)
+			f.must(f.checkMissing(f.host, &corev1.Pod{}, f.hostNS, name))
 			f.must(client.IgnoreNotFound(f.tenant.Delete(t.Context(), pod, atOnce)))
-			f.must(f.tenant.DeleteAllOf(t.Context(), &corev1.Event{}, client.InNamespace(f.own)))
+			f.must(f.tenant.DeleteAllOf(t.Context(), &corev1.Event{}, client.InNamespace(f.tenantNS)))
 		})
 	}
 }
@@ -56,8 +56,8 @@ func TestAPodWithForbiddenFieldsIsRefused(t *testing.T) {
 func TestAPodGetsNoPrivilegesOnTheHost(t *testing.T) {
 	f := in(t, automatic)
 	f.tenant.Add(t, harness.Parse(t, `{apiVersion: node.k8s.io/v1, kind: RuntimeClass, metadata: {name: own}, handler: runc}`))
-	f.write(`{apiVersion: v1, kind: ServiceAccount, metadata: {name: narthex}}`)
-	own := f.add("web", `
+	f.create(`{apiVersion: v1, kind: ServiceAccount, metadata: {name: narthex}}`)
+	own := f.addPod("web", `
 metadata:
   labels: {app: web, narthex.dev/tenant-id: `+translate.ID(manual.Object)+`, sidecar.istio.io/inject: "false", opaque.example.com/a: b}
   annotations: {tenant.narthex.dev/uid: forged, k8s.v1.cni.cncf.io/networks: storage, iam.amazonaws.com/role: admin, cluster-autoscaler.kubernetes.io/safe-to-evict: "false"}
@@ -70,7 +70,7 @@ spec:
   nodeSelector: {pool: other}
   affinity: {podAntiAffinity: {requiredDuringSchedulingIgnoredDuringExecution: [{topologyKey: kubernetes.io/hostname, namespaceSelector: {}, labelSelector: {matchLabels: {a: b}}}]}}
 `)
-	host, id := f.onHost("web", running), translate.ID(automatic.Object)
+	host, id := f.awaitHostPod("web", running), translate.ID(automatic.Object)
 	spec, term := host.Spec, host.Spec.Affinity.PodAntiAffinity.RequiredDuringSchedulingIgnoredDuringExecution[0]
 	for what, holds := range map[string]bool{
 		"labels": maps.Equal(host.Labels, map[string]string{"app": "web", marker: marker, translate.IDLabel: id}),
@@ -93,17 +93,17 @@ spec:
 
 func TestAPodsTokenIsValidOnlyInTheTenant(t *testing.T) {
 	f := in(t, automatic)
-	f.write(`{apiVersion: v1, kind: Secret, type: kubernetes.io/service-account-token, metadata: {name: legacy, annotations: {kubernetes.io/service-account.name: default}}}`)
-	own := f.add("web", `spec: {volumes: [{name: v, secret: {secretName: legacy}}]}`)
-	for _, v := range f.onHost("web", running).Spec.Volumes {
+	f.create(`{apiVersion: v1, kind: Secret, type: kubernetes.io/service-account-token, metadata: {name: legacy, annotations: {kubernetes.io/service-account.name: default}}}`)
+	own := f.addPod("web", `spec: {volumes: [{name: v, secret: {secretName: legacy}}]}`)
+	for _, v := range f.awaitHostPod("web", running).Spec.Volumes {
 		if v.Projected != nil &&
 			slices.ContainsFunc(v.Projected.Sources, func(s corev1.VolumeProjection) bool { return s.ServiceAccountToken != nil }) {
 			t.Errorf("the host would put a token of its own in %s", v.Name)
 		}
 	}
 	var legacy, tokens corev1.Secret
-	f.must(f.host.Get(t.Context(), client.ObjectKey{Namespace: f.hostSide, Name: "legacy"}, &legacy))
-	f.must(f.host.Get(t.Context(), client.ObjectKey{Namespace: f.hostSide, Name: translate.TokensSecret(own.UID)}, &tokens))
+	f.must(f.host.Get(t.Context(), client.ObjectKey{Namespace: f.hostNS, Name: "legacy"}, &legacy))
+	f.must(f.host.Get(t.Context(), client.ObjectKey{Namespace: f.hostNS, Name: translate.TokensSecret(own.UID)}, &tokens))
 	if legacy.Type != corev1.SecretTypeOpaque || len(tokens.Data) != 1 {
 		t.Fatalf("the copy's type is %s, and there are %d tokens", legacy.Type, len(tokens.Data))
 	}
@@ -115,50 +115,50 @@ func TestAPodsTokenIsValidOnlyInTheTenant(t *testing.T) {
 		}
 	}
 	f.must(f.tenant.Delete(t.Context(), own))
-	harness.Eventually(t, "the tokens to go", func() error { return f.lacks(f.host, &corev1.Secret{}, f.hostSide, tokens.Name) })
+	harness.Eventually(t, "the tokens to go", func() error { return f.checkMissing(f.host, &corev1.Secret{}, f.hostNS, tokens.Name) })
 }
 
 func TestAnOperatorsSecretIsNeitherReadNorReplaced(t *testing.T) {
 	f := in(t, automatic)
-	f.add("first", "")
-	f.onHost("first", exists)
+	f.addPod("first", "")
+	f.awaitHostPod("first", exists)
 	secret := &corev1.Secret{
-		ObjectMeta: metav1.ObjectMeta{Namespace: f.hostSide, Name: "operators"}, Data: map[string][]byte{"key": []byte(marker)},
+		ObjectMeta: metav1.ObjectMeta{Namespace: f.hostNS, Name: "operators"}, Data: map[string][]byte{"key": []byte(marker)},
 	}
 	f.host.Add(t, secret)
-	f.add("reader", `spec: {volumes: [{name: v, secret: {secretName: operators, optional: true}}]}`)
-	f.told("reader", "is not available")
-	f.write(`{apiVersion: v1, kind: Secret, metadata: {name: operators}, stringData: {key: mine}}`)
-	f.add("writer", `spec: {volumes: [{name: v, secret: {secretName: operators}}]}`)
-	f.told("writer", "is not available")
+	f.addPod("reader", `spec: {volumes: [{name: v, secret: {secretName: operators, optional: true}}]}`)
+	f.awaitEvent("reader", "is not available")
+	f.create(`{apiVersion: v1, kind: Secret, metadata: {name: operators}, stringData: {key: mine}}`)
+	f.addPod("writer", `spec: {volumes: [{name: v, secret: {secretName: operators}}]}`)
+	f.awaitEvent("writer", "is not available")
 	f.host.Reload(t, secret)
 	f.must(harness.Expect(string(secret.Data["key"]) == marker, "the Secret has changed"))
-	f.must(f.lacks(f.host, &corev1.Pod{}, f.hostSide, "reader"))
+	f.must(f.checkMissing(f.host, &corev1.Pod{}, f.hostNS, "reader"))
 }
 
 func TestPoliciesAlsoApplyToUpdates(t *testing.T) {
 	f := in(t, automatic)
 	for _, name := range []string{"image", "debug"} {
-		f.add(name, "")
+		f.addPod(name, "")
 	}
-	own := f.seen("image", running)
+	own := f.awaitTenantPod("image", running)
 	f.patch(f.tenant, own, `spec: {containers: [{name: app, image: example.org/app}]}`)
-	f.told("image", "does not accept the change")
+	f.awaitEvent("image", "does not accept the change")
 	f.patch(f.tenant, own, `spec: {containers: [{name: app, image: "example.com/app:2"}]}`)
-	f.onHost("image", func(p *corev1.Pod) bool { return p.Spec.Containers[0].Image == "example.com/app:2" })
+	f.awaitHostPod("image", func(p *corev1.Pod) bool { return p.Spec.Containers[0].Image == "example.com/app:2" })
 	if harness.AtLeast(cluster, "1.33") { // older servers cannot resize a pod
 		f.must(f.tenant.SubResource("resize").Patch(t.Context(),
-			f.add("size", `spec: {containers: [{name: app, image: example.com/a, resources: {requests: {cpu: 1m}}}]}`),
+			f.addPod("size", `spec: {containers: [{name: app, image: example.com/a, resources: {requests: {cpu: 1m}}}]}`),
 			client.RawPatch("application/strategic-merge-patch+json",
 				[]byte(`{"spec": {"containers": [{"name": "app", "resources": {"requests": {"cpu": "2m"}}}]}}`))))
-		f.onHost("size", func(p *corev1.Pod) bool { return p.Spec.Containers[0].Resources.Requests.Cpu().MilliValue() == 2 })
+		f.awaitHostPod("size", func(p *corev1.Pod) bool { return p.Spec.Containers[0].Resources.Requests.Cpu().MilliValue() == 2 })
 	}
 
-	own = f.seen("debug", running)
+	own = f.awaitTenantPod("debug", running)
 	f.must(f.tenant.SubResource("ephemeralcontainers").Patch(t.Context(), own, client.RawPatch("application/merge-patch+json", []byte(`{"spec": {"ephemeralContainers": [
 		{"name": "root", "image": "example.com/a", "securityContext": {"privileged": true}}, {"name": "stranger", "image": "example.org/a"}, {"name": "fine", "image": "example.com/a"}]}}`))))
-	f.told("debug", "privileged")
-	added := f.onHost("debug", func(p *corev1.Pod) bool { return len(p.Spec.EphemeralContainers) > 0 }).Spec.EphemeralContainers
+	f.awaitEvent("debug", "privileged")
+	added := f.awaitHostPod("debug", func(p *corev1.Pod) bool { return len(p.Spec.EphemeralContainers) > 0 }).Spec.EphemeralContainers
 	if len(added) != 1 || added[0].Name != "fine" || !slices.Contains(added[0].Env, corev1.EnvVar{Name: marker, Value: marker}) {
 		t.Errorf("the host pod got %v", added)
 	}
@@ -166,16 +166,16 @@ func TestPoliciesAlsoApplyToUpdates(t *testing.T) {
 
 func TestATenantCannotConfigureItsHostNamespace(t *testing.T) {
 	f := in(t, automatic)
-	f.add("web", "")
-	f.onHost("web", exists)
-	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: f.hostSide}}
+	f.addPod("web", "")
+	f.awaitHostPod("web", exists)
+	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: f.hostNS}}
 	f.host.Reload(t, namespace)
 	labels := namespace.Labels
 	if labels["pod-security.kubernetes.io/enforce"] != "baseline" || labels["istio-injection"] != "" || labels[marker] != marker {
 		t.Errorf("its labels are %v", labels)
 	}
 	var policies networkingv1.NetworkPolicyList
-	f.must(f.host.List(t.Context(), &policies, client.InNamespace(f.hostSide)))
+	f.must(f.host.List(t.Context(), &policies, client.InNamespace(f.hostNS)))
 	if len(policies.Items) != 1 || len(policies.Items[0].Spec.PolicyTypes) != 2 || len(policies.Items[0].Spec.Egress) != 2 {
 		t.Errorf("its network policies are %v", policies.Items)
 	}
@@ -183,7 +183,7 @@ func TestATenantCannotConfigureItsHostNamespace(t *testing.T) {
 	harness.Contains(t, fmt.Sprint(f.host.Update(t.Context(), namespace)), "forbidden")
 
 	// The webhook mutates a pod that somebody else creates there, even if it has the tenant's label.
-	direct := harness.Pod(f.hostSide, "direct")
+	direct := harness.Pod(f.hostNS, "direct")
 	direct.Labels = map[string]string{translate.IDLabel: translate.ID(automatic.Object)}
 	direct.Spec.ServiceAccountName = translate.ServiceAccount
 	f.must(f.host.Create(t.Context(), direct, client.DryRunAll))
@@ -192,21 +192,21 @@ func TestATenantCannotConfigureItsHostNamespace(t *testing.T) {
 
 func TestServicesAndClaimsCannotReachOutsideTheTenant(t *testing.T) {
 	f := in(t, automatic)
-	f.write(`{apiVersion: v1, kind: Service, metadata: {name: web}, spec: {selector: {app: web}, ports: [{port: 80}]}}`)
-	f.write(`{apiVersion: v1, kind: Service, metadata: {name: intercept}, spec: {externalIPs: [192.0.2.1], ports: [{port: 80}]}}`)
-	f.write(`{apiVersion: v1, kind: Service, metadata: {name: bare}, spec: {ports: [{port: 80}]}}`)
-	f.write(`{apiVersion: discovery.k8s.io/v1, kind: EndpointSlice, metadata: {name: redirect, labels: {kubernetes.io/service-name: bare}}, addressType: IPv4, endpoints: [{addresses: [192.0.2.1]}]}`)
-	f.write(`{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: theirs}, spec: {volumeName: another, accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}`)
+	f.create(`{apiVersion: v1, kind: Service, metadata: {name: web}, spec: {selector: {app: web}, ports: [{port: 80}]}}`)
+	f.create(`{apiVersion: v1, kind: Service, metadata: {name: intercept}, spec: {externalIPs: [192.0.2.1], ports: [{port: 80}]}}`)
+	f.create(`{apiVersion: v1, kind: Service, metadata: {name: bare}, spec: {ports: [{port: 80}]}}`)
+	f.create(`{apiVersion: discovery.k8s.io/v1, kind: EndpointSlice, metadata: {name: redirect, labels: {kubernetes.io/service-name: bare}}, addressType: IPv4, endpoints: [{addresses: [192.0.2.1]}]}`)
+	f.create(`{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: theirs}, spec: {volumeName: another, accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}`)
 	for name, object := range map[string]client.Object{
 		"intercept": &corev1.Service{}, "redirect": &discoveryv1.EndpointSlice{}, "theirs": &corev1.PersistentVolumeClaim{},
 	} {
-		f.told(name, "is not allowed")
-		f.must(f.lacks(f.host, object, f.hostSide, name))
+		f.awaitEvent(name, "is not allowed")
+		f.must(f.checkMissing(f.host, object, f.hostNS, name))
 	}
 	var own, host corev1.Service
-	f.must(f.tenant.Get(t.Context(), client.ObjectKey{Namespace: f.own, Name: "web"}, &own))
+	f.must(f.tenant.Get(t.Context(), client.ObjectKey{Namespace: f.tenantNS, Name: "web"}, &own))
 	harness.Eventually(t, "the Service", func() error {
-		return f.host.Get(t.Context(), client.ObjectKey{Namespace: f.hostSide, Name: "web"}, &host)
+		return f.host.Get(t.Context(), client.ObjectKey{Namespace: f.hostNS, Name: "web"}, &host)
 	})
 	if host.Spec.ClusterIP != own.Spec.ClusterIP || host.Spec.Selector[translate.IDLabel] != translate.ID(automatic.Object) {
 		t.Errorf("the host has %v for the address %s", host.Spec, own.Spec.ClusterIP)

@@ -41,7 +41,7 @@ func TestNoPodIsLostOrDuplicatedWhenTheSyncerIsKilled(t *testing.T) {
 	wanted, firstCopy := map[string]types.UID{}, map[types.UID]types.UID{}
 	hostCopies := func() map[string]types.UID {
 		copies := map[string]types.UID{}
-		for _, pod := range f.pods(f.host, f.hostSide) {
+		for _, pod := range f.pods(f.host, f.hostNS) {
 			source := translate.SourceUID(&pod)
 			firstCopy[source], copies[pod.Name] = cmp.Or(firstCopy[source], pod.UID), source
 			if firstCopy[source] != pod.UID {
@@ -52,26 +52,26 @@ func TestNoPodIsLostOrDuplicatedWhenTheSyncerIsKilled(t *testing.T) {
 	}
 	for round := range 8 {
 		// This pod shows that the sync is running before the next kill.
-		first := f.add(fmt.Sprint("first-", round), "")
-		wanted[f.onHost(first.Name, exists).Name] = first.UID
+		first := f.addPod(fmt.Sprint("first-", round), "")
+		wanted[f.awaitHostPod(first.Name, exists).Name] = first.UID
 		for range 1 + random.IntN(20) {
 			name := fmt.Sprint("pod-", random.IntN(15))
 			if wanted[name] == "" {
-				wanted[name] = f.add(name, "").UID
+				wanted[name] = f.addPod(name, "").UID
 				continue
 			}
-			f.must(f.tenant.Delete(t.Context(), harness.Pod(f.own, name), atOnce))
+			f.must(f.tenant.Delete(t.Context(), harness.Pod(f.tenantNS, name), atOnce))
 			delete(wanted, name)
 		}
-		f.outage(func() { hostCopies() })
+		f.duringOutage(func() { hostCopies() })
 	}
 	for name, uid := range wanted {
-		f.seen(name, func(p *corev1.Pod) bool { return p.UID == uid && running(p) && !terminating(p) })
+		f.awaitTenantPod(name, func(p *corev1.Pod) bool { return p.UID == uid && running(p) && !terminating(p) })
 	}
 	harness.Eventually(t, "the two sides to agree", func() error { return harness.Expect(maps.Equal(hostCopies(), wanted), hostCopies()) })
 	harness.Eventually(t, "only their tokens to be left", func() error {
 		var tokens corev1.SecretList
-		if err := f.host.List(t.Context(), &tokens, client.InNamespace(f.hostSide)); err != nil {
+		if err := f.host.List(t.Context(), &tokens, client.InNamespace(f.hostNS)); err != nil {
 			return err
 		}
 		return harness.Expect(len(tokens.Items) == len(wanted), len(tokens.Items))
@@ -80,25 +80,25 @@ func TestNoPodIsLostOrDuplicatedWhenTheSyncerIsKilled(t *testing.T) {
 
 func TestARestartRewritesNoPod(t *testing.T) {
 	f := in(t, automatic)
-	f.add("web", `metadata: {labels: {app: web}, annotations: {note: mine}}`)
+	f.addPod("web", `metadata: {labels: {app: web}, annotations: {note: mine}}`)
 	versions := func() [2]string {
-		return [2]string{f.seen("web", running).ResourceVersion, f.onHost("web", running).ResourceVersion}
+		return [2]string{f.awaitTenantPod("web", running).ResourceVersion, f.awaitHostPod("web", running).ResourceVersion}
 	}
 	before := versions()
-	f.outage(func() {})
-	f.add("later", "")
-	f.seen("later", running)
+	f.duringOutage(func() {})
+	f.addPod("later", "")
+	f.awaitTenantPod("later", running)
 	f.must(harness.Expect(versions() == before, versions()))
 }
 
 func TestAStalledTenantLosesNothingAndDelaysNobody(t *testing.T) {
 	f, other := in(t, manual), in(t, automatic)
-	_, host := f.run("web", "")
+	_, host := f.runPod("web", "")
 	manual.APIServer.Signal(syscall.SIGSTOP)
 	defer manual.APIServer.Signal(syscall.SIGCONT)
-	f.outage(func() {})
-	other.add("web", "")
-	other.seen("web", running)
+	f.duringOutage(func() {})
+	other.addPod("web", "")
+	other.awaitTenantPod("web", running)
 	harness.Eventually(t, "the Tenant's status", func() error {
 		tenant := &v1alpha1.Tenant{}
 		f.must(f.host.Get(t.Context(), client.ObjectKeyFromObject(manual.Object), tenant))
@@ -108,35 +108,35 @@ func TestAStalledTenantLosesNothingAndDelaysNobody(t *testing.T) {
 	status := harness.Try(t, exec.CommandContext(t.Context(), os.Args[0], "status", "--kubeconfig="+cluster.Kubeconfig)).Stdout
 	harness.Contains(t, strings.Join(strings.Fields(status), " "), "ok tenants", "ok tenant tenant-1 syncing",
 		"warning tenant tenant-2 Unreachable")
-	f.report(host, func(p *corev1.Pod) { p.Status.ContainerStatuses[0].RestartCount = 1 })
+	f.setHostStatus(host, func(p *corev1.Pod) { p.Status.ContainerStatuses[0].RestartCount = 1 })
 	manual.APIServer.Signal(syscall.SIGCONT)
-	f.seen("web", func(p *corev1.Pod) bool { return p.Status.ContainerStatuses[0].RestartCount == 1 })
-	f.onHost("web", func(p *corev1.Pod) bool { return p.UID == host.UID && !terminating(p) })
+	f.awaitTenantPod("web", func(p *corev1.Pod) bool { return p.Status.ContainerStatuses[0].RestartCount == 1 })
+	f.awaitHostPod("web", func(p *corev1.Pod) bool { return p.UID == host.UID && !terminating(p) })
 }
 
 // The whole flood is queued when its tenant's sync starts, so a shared queue would put the quiet tenant's pod behind it.
 func TestAQuietTenantDoesNotWaitBehindAFlood(t *testing.T) {
 	const flood = 300
 	f, quiet := in(t, automatic), in(t, manual)
-	quiet.run("first", "")
+	quiet.runPod("first", "")
 	resume := f.stopSyncing()
 	defer resume()
 	for i := range flood {
-		f.add(fmt.Sprint("flood-", i), `spec: {nodeSelector: {kubernetes.io/os: none}}`)
+		f.addPod(fmt.Sprint("flood-", i), `spec: {nodeSelector: {kubernetes.io/os: none}}`)
 	}
 	nextArrival := f.watchArrivals()
 	resume()
 	arrived := 0
 	for arrived == 0 {
-		if nextArrival().Namespace == f.hostSide {
+		if nextArrival().Namespace == f.hostNS {
 			arrived++
 		}
 	}
 
-	quiet.add("web", "")
-	before := f.countPods(f.host, f.hostSide)
-	for pod := nextArrival(); pod.Namespace != quiet.hostSide || pod.Name != "web"; pod = nextArrival() {
-		if pod.Namespace == f.hostSide {
+	quiet.addPod("web", "")
+	before := f.countPods(f.host, f.hostNS)
+	for pod := nextArrival(); pod.Namespace != quiet.hostNS || pod.Name != "web"; pod = nextArrival() {
+		if pod.Namespace == f.hostNS {
 			arrived++
 		}
 	}
@@ -147,8 +147,8 @@ func TestAQuietTenantDoesNotWaitBehindAFlood(t *testing.T) {
 	case arrived-before >= flood/10:
 		t.Errorf("the quiet pod waited behind %d of the flood's %d pods", arrived-before, flood)
 	}
-	f.must(f.tenant.DeleteAllOf(t.Context(), &corev1.Pod{}, client.InNamespace(f.own)))
-	harness.Eventually(t, "the flood to end", func() error { return harness.Expect(f.countPods(f.host, f.hostSide) == 0, "some pods") })
+	f.must(f.tenant.DeleteAllOf(t.Context(), &corev1.Pod{}, client.InNamespace(f.tenantNS)))
+	harness.Eventually(t, "the flood to end", func() error { return harness.Expect(f.countPods(f.host, f.hostNS) == 0, "some pods") })
 }
 
 func (f *fixture) countPods(c client.Client, namespace string) int {
@@ -194,11 +194,11 @@ func (f *fixture) stopSyncing() (resume func()) {
 
 func TestAnIdleTenantCausesNoWritesButLeases(t *testing.T) {
 	f := in(t, automatic)
-	f.write(`{apiVersion: v1, kind: Service, metadata: {name: web}, spec: {selector: {app: web}, ports: [{port: 80}]}}`)
-	f.write(`{apiVersion: v1, kind: ConfigMap, metadata: {name: web}, data: {a: b}}`)
-	f.add("web", `{metadata: {labels: {app: web}}, spec: {volumes: [{name: v, configMap: {name: web}}]}}`)
+	f.create(`{apiVersion: v1, kind: Service, metadata: {name: web}, spec: {selector: {app: web}, ports: [{port: 80}]}}`)
+	f.create(`{apiVersion: v1, kind: ConfigMap, metadata: {name: web}, data: {a: b}}`)
+	f.addPod("web", `{metadata: {labels: {app: web}}, spec: {volumes: [{name: v, configMap: {name: web}}]}}`)
 	lease := &coordinationv1.Lease{
-		ObjectMeta: metav1.ObjectMeta{Namespace: corev1.NamespaceNodeLease, Name: f.seen("web", running).Spec.NodeName},
+		ObjectMeta: metav1.ObjectMeta{Namespace: corev1.NamespaceNodeLease, Name: f.awaitTenantPod("web", running).Spec.NodeName},
 	}
 	writes := func() map[string]float64 {
 		all := harness.Writes(t, cluster)

@@ -48,26 +48,26 @@ var namespaces atomic.Int32
 // fixture is a new namespace in one tenant.
 type fixture struct {
 	*testing.T
-	lab           *lab.Tenant
-	host, tenant  *harness.Client
-	own, hostSide string
+	lab              *lab.Tenant
+	host, tenant     *harness.Client
+	tenantNS, hostNS string
 }
 
 func in(t *testing.T, tenant *lab.Tenant) *fixture {
 	t.Helper()
 	f := &fixture{
-		T:      t,
-		lab:    tenant,
-		host:   harness.NewClient(t, cluster.Config),
-		tenant: harness.NewClient(t, tenant.Config),
-		own:    fmt.Sprint("team-", namespaces.Add(1)),
+		T:        t,
+		lab:      tenant,
+		host:     harness.NewClient(t, cluster.Config),
+		tenant:   harness.NewClient(t, tenant.Config),
+		tenantNS: fmt.Sprint("team-", namespaces.Add(1)),
 	}
-	f.hostSide = translate.HostNamespace(tenant.Object, f.own)
+	f.hostNS = translate.HostNamespace(tenant.Object, f.tenantNS)
 	for _, text := range operatorsObjects {
 		f.must(client.IgnoreAlreadyExists(f.host.Create(t.Context(), harness.Parse(t, "%s", strings.ReplaceAll(text, "MARK", marker)))))
 	}
 	f.host.AwaitPolicy(t, marker, "Active")
-	f.tenant.AddNamespace(t, f.own, map[string]string{"istio-injection": "disabled", "pod-security.kubernetes.io/enforce": "privileged"})
+	f.tenant.AddNamespace(t, f.tenantNS, map[string]string{"istio-injection": "disabled", "pod-security.kubernetes.io/enforce": "privileged"})
 	return f
 }
 
@@ -76,24 +76,24 @@ func (f *fixture) must(err error) {
 	harness.Must(f, err)
 }
 
-// write creates an object in the tenant, from YAML that has no namespace.
-func (f *fixture) write(text string) {
+// create creates an object in the tenant, from YAML that has no namespace.
+func (f *fixture) create(text string) {
 	f.Helper()
 	object := harness.Parse(f, "%s", text)
-	object.SetNamespace(f.own)
+	object.SetNamespace(f.tenantNS)
 	f.must(f.tenant.Create(f.Context(), object))
 }
 
-// add creates a minimal pod in the tenant, with YAML laid over it.
-func (f *fixture) add(name, over string) *corev1.Pod {
+// addPod creates a minimal pod in the tenant, with YAML laid over it.
+func (f *fixture) addPod(name, over string) *corev1.Pod {
 	f.Helper()
-	pod := harness.Pod(f.own, name)
+	pod := harness.Pod(f.tenantNS, name)
 	f.must(yaml.UnmarshalStrict([]byte(over), pod))
 	f.must(f.tenant.Create(f.Context(), pod))
 	return pod
 }
 
-func (f *fixture) await(c client.Client, namespace, name string, holds func(*corev1.Pod) bool) (pod *corev1.Pod) {
+func (f *fixture) awaitPod(c client.Client, namespace, name string, holds func(*corev1.Pod) bool) (pod *corev1.Pod) {
 	f.Helper()
 	harness.Eventually(f, namespace+"/"+name, func() error {
 		pod = &corev1.Pod{}
@@ -105,32 +105,32 @@ func (f *fixture) await(c client.Client, namespace, name string, holds func(*cor
 	return pod
 }
 
-func (f *fixture) seen(name string, holds func(*corev1.Pod) bool) *corev1.Pod {
+func (f *fixture) awaitTenantPod(name string, holds func(*corev1.Pod) bool) *corev1.Pod {
 	f.Helper()
-	return f.await(f.tenant, f.own, name, holds)
+	return f.awaitPod(f.tenant, f.tenantNS, name, holds)
 }
 
-func (f *fixture) onHost(name string, holds func(*corev1.Pod) bool) *corev1.Pod {
+func (f *fixture) awaitHostPod(name string, holds func(*corev1.Pod) bool) *corev1.Pod {
 	f.Helper()
-	return f.await(f.host, f.hostSide, name, holds)
+	return f.awaitPod(f.host, f.hostNS, name, holds)
 }
 
-func (f *fixture) lacks(c client.Client, object client.Object, namespace, name string) error {
+func (f *fixture) checkMissing(c client.Client, object client.Object, namespace, name string) error {
 	err := c.Get(f.Context(), client.ObjectKey{Namespace: namespace, Name: name}, object)
 	return harness.Expect(apierrors.IsNotFound(err), fmt.Sprint(name, " is there, or ", err))
 }
 
 func (f *fixture) awaitGone(c client.Client, pod *corev1.Pod) {
 	f.Helper()
-	harness.Eventually(f, "the pod to go", func() error { return f.lacks(c, &corev1.Pod{}, pod.Namespace, pod.Name) })
+	harness.Eventually(f, "the pod to go", func() error { return f.checkMissing(c, &corev1.Pod{}, pod.Namespace, pod.Name) })
 }
 
-// told waits for an event about an object of the tenant's.
-func (f *fixture) told(name, words string) {
+// awaitEvent waits for an event about an object of the tenant's.
+func (f *fixture) awaitEvent(name, words string) {
 	f.Helper()
 	harness.Eventually(f, "an event with "+words, func() error {
 		var events corev1.EventList
-		err := f.tenant.List(f.Context(), &events, client.InNamespace(f.own), client.MatchingFields{"involvedObject.name": name})
+		err := f.tenant.List(f.Context(), &events, client.InNamespace(f.tenantNS), client.MatchingFields{"involvedObject.name": name})
 		return harness.Expect(err == nil &&
 			slices.ContainsFunc(events.Items, func(e corev1.Event) bool { return strings.Contains(e.Message, words) }), events.Items)
 	})
@@ -143,8 +143,8 @@ func (f *fixture) patch(c client.Client, object client.Object, patch string) {
 	f.must(c.Patch(f.Context(), object, client.RawPatch(types.StrategicMergePatchType, data)))
 }
 
-// report plays the kubelet.
-func (f *fixture) report(pod *corev1.Pod, change func(*corev1.Pod)) {
+// setHostStatus changes a host pod's status, as its kubelet would.
+func (f *fixture) setHostStatus(pod *corev1.Pod, change func(*corev1.Pod)) {
 	f.Helper()
 	f.must(retry.RetryOnConflict(retry.DefaultBackoff, func() error {
 		f.host.Reload(f, pod)
@@ -153,17 +153,17 @@ func (f *fixture) report(pod *corev1.Pod, change func(*corev1.Pod)) {
 	}))
 }
 
-// run takes a new pod of the manual tenant as far as Running.
-func (f *fixture) run(name, over string) (own, host *corev1.Pod) {
+// runPod takes a new pod of the manual tenant as far as Running.
+func (f *fixture) runPod(name, over string) (own, host *corev1.Pod) {
 	f.Helper()
-	f.add(name, over)
-	host = f.onHost(name, bound)
-	f.report(host, func(p *corev1.Pod) { lab.MarkRunning(p, "10.244.9.9") })
-	return f.seen(name, running), host
+	f.addPod(name, over)
+	host = f.awaitHostPod(name, bound)
+	f.setHostStatus(host, func(p *corev1.Pod) { lab.MarkRunning(p, "10.244.9.9") })
+	return f.awaitTenantPod(name, running), host
 }
 
-// outage kills Narthex, lets something happen, and starts a new leader.
-func (f *fixture) outage(meanwhile func()) {
+// duringOutage kills Narthex, calls meanwhile, and starts Narthex again.
+func (f *fixture) duringOutage(meanwhile func()) {
 	f.Helper()
 	replica.Kill()
 	defer func() { replica = harness.Depose(f, cluster, serveFlags...) }()

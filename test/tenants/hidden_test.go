@@ -16,8 +16,8 @@ import (
 	"github.com/narthex-dev/narthex/test/harness"
 )
 
-// seesNoMarker searches all that the tenant's API server lists, and returns it as JSON by resource.
-func (f *fixture) seesNoMarker() map[string]string {
+// expectNoMarker searches all that the tenant's API server lists, and returns it as JSON by resource.
+func (f *fixture) expectNoMarker() map[string]string {
 	f.Helper()
 	discovery, all := f.lab.Client.Discovery(), map[string]string{}
 	groups, err := discovery.ServerPreferredResources()
@@ -44,13 +44,13 @@ func (f *fixture) seesNoMarker() map[string]string {
 
 func TestNothingThatThePolicyAddsShowsInTheTenant(t *testing.T) {
 	f := in(t, manual)
-	f.add("refused", `spec: {containers: [{name: app, image: example.org/app}]}`)
-	f.add("stuck", `spec: {containers: [{name: app, image: example.com/app, resources: {requests: {cpu: "999"}}}]}`)
-	_, host := f.run("web", `
+	f.addPod("refused", `spec: {containers: [{name: app, image: example.org/app}]}`)
+	f.addPod("stuck", `spec: {containers: [{name: app, image: example.com/app, resources: {requests: {cpu: "999"}}}]}`)
+	_, host := f.runPod("web", `
 metadata: {labels: {app: web}, annotations: {note: mine}}
 spec:
   volumes: [{name: self, downwardAPI: {items: [{path: l, fieldRef: {fieldPath: metadata.labels}}, {path: a, fieldRef: {fieldPath: "metadata.annotations['note']"}}]}}]`)
-	f.report(host, func(p *corev1.Pod) {
+	f.setHostStatus(host, func(p *corev1.Pod) {
 		p.Status.Message = marker
 		p.Status.ContainerStatuses[0].State = corev1.ContainerState{
 			Waiting: &corev1.ContainerStateWaiting{Reason: "CreateContainerError", Message: marker},
@@ -64,22 +64,22 @@ spec:
 		{"BackOff", "spec.initContainers{" + marker + "}"}, {marker, ""}, {"FailedMount", ""}, {"Unhealthy", "spec.containers{app}"},
 	} {
 		f.must(f.host.Create(t.Context(), &corev1.Event{
-			ObjectMeta:     metav1.ObjectMeta{Namespace: f.hostSide, GenerateName: "web."},
+			ObjectMeta:     metav1.ObjectMeta{Namespace: f.hostNS, GenerateName: "web."},
 			Reason:         e[0],
 			Message:        marker,
 			Type:           corev1.EventTypeWarning,
 			LastTimestamp:  metav1.Now(),
-			InvolvedObject: corev1.ObjectReference{Kind: "Pod", Namespace: f.hostSide, Name: host.Name, UID: host.UID, FieldPath: e[1]},
+			InvolvedObject: corev1.ObjectReference{Kind: "Pod", Namespace: f.hostNS, Name: host.Name, UID: host.UID, FieldPath: e[1]},
 			Source:         corev1.EventSource{Component: marker},
 		}))
 	}
 	f.patch(f.host, host, `metadata: {labels: {shown.example.com/zone: a}}`)
-	f.seen("web", func(p *corev1.Pod) bool {
+	f.awaitTenantPod("web", func(p *corev1.Pod) bool {
 		return p.Status.ContainerStatuses[0].State.Waiting != nil && p.Labels["shown.example.com/zone"] == "a"
 	})
-	f.told("web", "A probe of container app failed")
-	f.told("refused", "example.org/app")
-	f.told("stuck", "No node can take the pod")
+	f.awaitEvent("web", "A probe of container app failed")
+	f.awaitEvent("refused", "example.org/app")
+	f.awaitEvent("stuck", "No node can take the pod")
 
 	var files []string
 	for _, file := range host.Spec.Volumes[0].DownwardAPI.Items {
@@ -89,16 +89,16 @@ spec:
 		host.Annotations["note"] != marker {
 		t.Errorf("the pod reads %q of itself", files)
 	}
-	all := f.seesNoMarker()
+	all := f.expectNoMarker()
 	harness.Contains(t, all["/api/v1/nodes"], host.Spec.NodeName)
 	harness.Contains(t, all["/apis/storage.k8s.io/v1/storageclasses"], "standard")
 }
 
 func TestTheProxyServesOnlyATenantsOwnContainers(t *testing.T) {
 	f, other := in(t, automatic), in(t, manual)
-	f.add("web", "")
-	f.seen("web", running)
-	other.run("web", "")
+	f.addPod("web", "")
+	f.awaitTenantPod("web", running)
+	other.runPod("web", "")
 	as := func(c *lab.Cluster, user string, groups ...string) *http.Client {
 		config, err := c.ConfigFor(user, groups...)
 		f.must(err)
@@ -107,7 +107,7 @@ func TestTheProxyServesOnlyATenantsOwnContainers(t *testing.T) {
 		f.must(err)
 		return httpClient
 	}
-	server, own := as(automatic.Cluster, "kube-apiserver-kubelet-client"), "/"+f.own+"/web/"
+	server, own := as(automatic.Cluster, "kube-apiserver-kubelet-client"), "/"+f.tenantNS+"/web/"
 	for _, c := range []struct {
 		client *http.Client
 		path   string
@@ -117,9 +117,9 @@ func TestTheProxyServesOnlyATenantsOwnContainers(t *testing.T) {
 		{server, "/containerLogs" + own + "app?tailLines=-1", http.StatusUnprocessableEntity},
 		{server, "/containerLogs" + own + marker, http.StatusNotFound},
 		{server, "/exec" + own + marker, http.StatusNotFound},
-		{server, "/containerLogs/" + other.own + "/web/app", http.StatusNotFound},
-		{server, "/portForward/" + other.hostSide + "/web", http.StatusNotFound},
-		{server, "/containerLogs/../" + other.hostSide + "/web", http.StatusNotFound},
+		{server, "/containerLogs/" + other.tenantNS + "/web/app", http.StatusNotFound},
+		{server, "/portForward/" + other.hostNS + "/web", http.StatusNotFound},
+		{server, "/containerLogs/../" + other.hostNS + "/web", http.StatusNotFound},
 		{server, "/pods", http.StatusNotFound},
 		{server, "/logs/syslog", http.StatusNotFound},
 		{as(automatic.Cluster, "developer"), "/containerLogs" + own + "app", http.StatusUnauthorized},

@@ -138,11 +138,11 @@ func TestNoMixOfMistakesLosesAKeptClaimOrLeavesADeletedOne(t *testing.T) {
 	}
 	mistakes := map[string]func(){
 		"restore":                 func() { restore(snapshot, running) },
-		"restore during a kill":   func() { restore(snapshot, m.outage) },
+		"restore during a kill":   func() { restore(snapshot, m.duringOutage) },
 		"wipe":                    func() { restore(t.TempDir(), afterDeletingAllKeys) },
 		"wrong kubeconfig":        func() { withWrongKubeconfig(func() {}) },
-		"deletions during a kill": func() { m.outage(m.deleteSome) },
-		"kill during deletions":   func() { m.deleteSome(); m.outage(func() {}) },
+		"deletions during a kill": func() { m.duringOutage(m.deleteSome) },
+		"kill during deletions":   func() { m.deleteSome(); m.duringOutage(func() {}) },
 		"Tenant applied again":    func() { m.deleteTenant(); m.deleteSome(); m.applyTenant() },
 		"adopt with the wrong kubeconfig": func() {
 			m.deleteTenant()

@@ -27,7 +27,7 @@ func claimNamed(namespace, name string) *corev1.PersistentVolumeClaim {
 // awaitBound returns the host's claim once the tenant's claim of that name is bound to it.
 func (f *fixture) awaitBound(name string) *corev1.PersistentVolumeClaim {
 	f.Helper()
-	own, host := claimNamed(f.own, name), claimNamed(f.hostSide, name)
+	own, host := claimNamed(f.tenantNS, name), claimNamed(f.hostNS, name)
 	harness.Eventually(f, name+" to be bound", func() error {
 		f.tenant.Reload(f, own)
 		return harness.Expect(own.Status.Phase == corev1.ClaimBound, own.Status)
@@ -42,13 +42,13 @@ func (f *fixture) addClaim(name string) *corev1.PersistentVolumeClaim {
 	f.Helper()
 	f.must(f.host.Create(f.Context(), harness.Parse(f, `{apiVersion: v1, kind: PersistentVolume, metadata: {name: %s-%s},
   spec: {storageClassName: standard, accessModes: [ReadWriteOnce], capacity: {storage: 1Gi}, csi: {driver: example.com, volumeHandle: %[2]s},
-    claimRef: {namespace: %[3]s, name: %[2]s}}}`, f.own, name, f.hostSide)))
-	f.write(fmt.Sprintf(claimFormat, name))
+    claimRef: {namespace: %[3]s, name: %[2]s}}}`, f.tenantNS, name, f.hostNS)))
+	f.create(fmt.Sprintf(claimFormat, name))
 	return f.awaitBound(name)
 }
 
-// intact fails if any of the host's objects has been deleted or replaced.
-func (f *fixture) intact(objects ...client.Object) {
+// expectIntact fails if any of the host's objects has been deleted or replaced.
+func (f *fixture) expectIntact(objects ...client.Object) {
 	f.Helper()
 	for _, object := range objects {
 		now := object.DeepCopyObject().(client.Object)
@@ -63,14 +63,14 @@ func (f *fixture) awaitDeleted(objects ...client.Object) {
 	f.Helper()
 	for _, object := range objects {
 		harness.Eventually(f, object.GetName()+" to be deleted", func() error {
-			return f.lacks(f.host, object.DeepCopyObject().(client.Object), object.GetNamespace(), object.GetName())
+			return f.checkMissing(f.host, object.DeepCopyObject().(client.Object), object.GetNamespace(), object.GetName())
 		})
 	}
 }
 
 func (f *fixture) hostNamespace() *corev1.Namespace {
 	f.Helper()
-	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: f.hostSide}}
+	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: f.hostNS}}
 	f.host.Reload(f, namespace)
 	return namespace
 }
@@ -91,67 +91,67 @@ func (f *fixture) awaitHold(listed ...string) {
 func TestAnOlderSnapshotPutsTheTenantOnHoldUntilItIsResumed(t *testing.T) {
 	f := inNewTenant(t)
 	oldClaim, deletedSince := f.addClaim("old"), f.addClaim("deleted-since")
-	f.add("old", "")
-	f.seen("old", running)
-	oldPod, snapshot := f.onHost("old", running), f.snapshot()
+	f.addPod("old", "")
+	f.awaitTenantPod("old", running)
+	oldPod, snapshot := f.awaitHostPod("old", running), f.snapshot()
 
 	later := in(t, f.lab)
 	newClaim, laterClaim := f.addClaim("new"), later.addClaim("data")
-	f.add("new", "")
-	newPod, laterNamespace := f.onHost("new", running), later.hostNamespace()
-	f.must(f.tenant.Delete(t.Context(), claimNamed(f.own, "deleted-since")))
+	f.addPod("new", "")
+	newPod, laterNamespace := f.awaitHostPod("new", running), later.hostNamespace()
+	f.must(f.tenant.Delete(t.Context(), claimNamed(f.tenantNS, "deleted-since")))
 	f.awaitDeleted(deletedSince)
 
 	f.must(f.lab.Restore(t.Context(), snapshot))
-	f.awaitHold("PersistentVolumeClaim "+f.own+"/new OnlyOnHost", "Pod "+f.own+"/new OnlyOnHost", "Namespace /"+later.own+" OnlyOnHost",
-		"PersistentVolumeClaim "+f.own+"/deleted-since OnlyInTenant")
+	f.awaitHold("PersistentVolumeClaim "+f.tenantNS+"/new OnlyOnHost", "Pod "+f.tenantNS+"/new OnlyOnHost", "Namespace /"+later.tenantNS+" OnlyOnHost",
+		"PersistentVolumeClaim "+f.tenantNS+"/deleted-since OnlyInTenant")
 	f.awaitGauge("narthex_tenant_on_hold", 1)
 	harness.Contains(t, f.status(), "tenant "+f.lab.Object.Name+" OnHold", "narthex tenant resume")
 	undecided := f.narthex("tenant", "resume", f.lab.Object.Name)
 	f.must(harness.Expect(undecided.Status == 2, undecided))
-	harness.Contains(t, undecided.Stdout+undecided.Stderr, later.own+"/data", "--keep", "--delete")
-	f.outage(func() {})
+	harness.Contains(t, undecided.Stdout+undecided.Stderr, later.tenantNS+"/data", "--keep", "--delete")
+	f.duringOutage(func() {})
 	f.awaitGauge("narthex_tenant_on_hold", 1)
-	f.intact(oldClaim, oldPod, newClaim, newPod, laterClaim, laterNamespace)
+	f.expectIntact(oldClaim, oldPod, newClaim, newPod, laterClaim, laterNamespace)
 
 	f.resume("--keep")
 	f.awaitDeleted(newPod)
-	f.intact(oldClaim, oldPod, newClaim, laterClaim, laterNamespace)
-	f.write(fmt.Sprintf(claimFormat, "new"))
+	f.expectIntact(oldClaim, oldPod, newClaim, laterClaim, laterNamespace)
+	f.create(fmt.Sprintf(claimFormat, "new"))
 	f.must(harness.Expect(f.awaitBound("new").UID == newClaim.UID, "another claim"))
 
 	// The tenant never saw the kept claim in this namespace, so deleting the namespace says nothing about it.
-	later.tenant.AddNamespace(t, later.own, nil)
-	later.add("web", "")
-	web := later.onHost("web", running)
-	f.must(f.tenant.Delete(t.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: later.own}}))
+	later.tenant.AddNamespace(t, later.tenantNS, nil)
+	later.addPod("web", "")
+	web := later.awaitHostPod("web", running)
+	f.must(f.tenant.Delete(t.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: later.tenantNS}}))
 	f.awaitDeleted(web)
-	harness.Eventually(t, "the namespace to go", func() error { return f.lacks(f.tenant, &corev1.Namespace{}, "", later.own) })
-	f.must(f.tenant.Delete(t.Context(), claimNamed(f.own, "new")))
+	harness.Eventually(t, "the namespace to go", func() error { return f.checkMissing(f.tenant, &corev1.Namespace{}, "", later.tenantNS) })
+	f.must(f.tenant.Delete(t.Context(), claimNamed(f.tenantNS, "new")))
 	f.awaitDeleted(newClaim)
-	f.intact(laterClaim, laterNamespace)
+	f.expectIntact(laterClaim, laterNamespace)
 
 	// A second restore needs a decision of its own, even if only a pod is at stake.
 	snapshot, taken := f.snapshot(), time.Now()
-	f.add("newest", "")
-	newestPod := f.onHost("newest", running)
+	f.addPod("newest", "")
+	newestPod := f.awaitHostPod("newest", running)
 	harness.Eventually(t, "a checkpoint", func() error {
 		return harness.Expect(f.awaitTenant("Syncing").Status.Checkpoint.After(taken), f.lab.Object.Status.Checkpoint)
 	})
-	f.outage(func() { f.must(f.lab.Restore(t.Context(), snapshot)) })
-	f.awaitHold("Pod " + f.own + "/newest OnlyOnHost")
-	f.intact(newestPod)
+	f.duringOutage(func() { f.must(f.lab.Restore(t.Context(), snapshot)) })
+	f.awaitHold("Pod " + f.tenantNS + "/newest OnlyOnHost")
+	f.expectIntact(newestPod)
 
 	f.must(f.lab.Restore(t.Context(), t.TempDir()))
 	harness.Eventually(t, "the wipe to be noticed", func() error {
 		hold := f.awaitTenant("OnHold").Status.Hold
 		return harness.Expect(hold.Differences[0].Name == "old", hold)
 	})
-	f.intact(oldClaim, oldPod)
+	f.expectIntact(oldClaim, oldPod)
 	namespace := f.hostNamespace()
 	f.resume("--delete")
 	f.awaitDeleted(oldClaim, oldPod, namespace)
-	f.intact(laterClaim)
+	f.expectIntact(laterClaim)
 }
 
 // The syncer would put its finalizer back at once, so the tenant forbids that.
@@ -162,33 +162,33 @@ func TestADeletionThatSkipsTheFinalizerIsFollowedIfItIsSeen(t *testing.T) {
   spec: {matchConstraints: {resourceRules: [{operations: [UPDATE], apiGroups: [""], apiVersions: [v1], resources: [persistentvolumeclaims]}]},
     validations: [{expression: "!has(object.metadata.finalizers)"}]}}`))
 	f.tenant.Add(t, harness.Parse(t, `{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingAdmissionPolicyBinding, metadata: {name: bare},
-  spec: {policyName: bare, validationActions: [Deny], matchResources: {namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: %s}}}}}`, f.own))
-	own := claimNamed(f.own, "data")
+  spec: {policyName: bare, validationActions: [Deny], matchResources: {namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: %s}}}}}`, f.tenantNS))
+	own := claimNamed(f.tenantNS, "data")
 	harness.Eventually(t, "finalizers to be refused", func() error {
 		err := f.tenant.Patch(t.Context(), own, client.RawPatch(types.MergePatchType, []byte(`{"metadata": {"labels": {"a": "b"}}}`)), client.DryRunAll)
 		return harness.Expect(apierrors.IsInvalid(err), err)
 	})
 	f.patch(f.tenant, own, `metadata: {finalizers: null}`)
 	f.must(f.tenant.Delete(t.Context(), own))
-	f.must(f.lacks(f.tenant, own, f.own, "data"))
+	f.must(f.checkMissing(f.tenant, own, f.tenantNS, "data"))
 	f.awaitDeleted(host)
 }
 
 func TestMistakesWithTheTenantObjectLoseNothing(t *testing.T) {
 	f := inNewTenant(t)
 	claim, unwanted := f.addClaim("data"), f.addClaim("unwanted")
-	f.add("web", "")
-	f.seen("web", running)
-	pod, namespace := f.onHost("web", running), f.hostNamespace()
+	f.addPod("web", "")
+	f.awaitTenantPod("web", running)
+	pod, namespace := f.awaitHostPod("web", running), f.hostNamespace()
 
 	t.Log("the Tenant is deleted and applied again")
 	f.deleteTenant()
-	f.must(f.tenant.Delete(t.Context(), claimNamed(f.own, "unwanted")))
-	f.add("meanwhile", "")
+	f.must(f.tenant.Delete(t.Context(), claimNamed(f.tenantNS, "unwanted")))
+	f.addPod("meanwhile", "")
 	f.applyTenant()
-	f.onHost("meanwhile", running)
+	f.awaitHostPod("meanwhile", running)
 	f.awaitDeleted(unwanted)
-	f.intact(claim, pod, namespace)
+	f.expectIntact(claim, pod, namespace)
 	var pods corev1.PodList
 	f.must(f.host.List(t.Context(), &pods, client.MatchingFields{"metadata.name": "meanwhile"}))
 	f.must(harness.Expect(len(pods.Items) == 1, pods.Items))
@@ -199,28 +199,28 @@ func TestMistakesWithTheTenantObjectLoseNothing(t *testing.T) {
 	f.useKubeconfigOf(manual)
 	f.lab.Object.Spec.Adopt = origin
 	f.applyTenant()
-	f.awaitHold("PersistentVolumeClaim "+f.own+"/data OnlyOnHost", "Namespace /"+f.own+" OnlyOnHost", "Pod "+f.own+"/web OnlyOnHost")
-	f.intact(claim, pod, namespace)
+	f.awaitHold("PersistentVolumeClaim "+f.tenantNS+"/data OnlyOnHost", "Namespace /"+f.tenantNS+" OnlyOnHost", "Pod "+f.tenantNS+"/web OnlyOnHost")
+	f.expectIntact(claim, pod, namespace)
 	f.useKubeconfigOf(f.lab)
 	f.awaitTenant("Syncing")
 
 	t.Log("its kubeconfig is deleted")
 	f.must(f.host.Delete(t.Context(), f.kubeconfigSecret()))
 	f.awaitTenant("Invalid")
-	f.add("unsynced", "")
+	f.addPod("unsynced", "")
 	other := in(t, automatic)
-	other.add("web", "")
-	other.seen("web", running)
-	f.must(f.lacks(f.host, &corev1.Pod{}, f.hostSide, "unsynced"))
+	other.addPod("web", "")
+	other.awaitTenantPod("web", running)
+	f.must(f.checkMissing(f.host, &corev1.Pod{}, f.hostNS, "unsynced"))
 	f.useKubeconfigOf(f.lab)
-	f.seen("unsynced", running)
+	f.awaitTenantPod("unsynced", running)
 
 	t.Log("a claim is deleted unseen")
-	f.outage(func() {
-		f.patch(f.tenant, claimNamed(f.own, "data"), `metadata: {finalizers: null}`)
-		f.must(f.tenant.Delete(t.Context(), claimNamed(f.own, "data")))
+	f.duringOutage(func() {
+		f.patch(f.tenant, claimNamed(f.tenantNS, "data"), `metadata: {finalizers: null}`)
+		f.must(f.tenant.Delete(t.Context(), claimNamed(f.tenantNS, "data")))
 	})
-	f.awaitHold("PersistentVolumeClaim " + f.own + "/data OnlyOnHost")
+	f.awaitHold("PersistentVolumeClaim " + f.tenantNS + "/data OnlyOnHost")
 
 	t.Log("a Tenant that never got past its hold is deleted")
 	f.deleteTenant()
@@ -228,5 +228,5 @@ func TestMistakesWithTheTenantObjectLoseNothing(t *testing.T) {
 	f.applyTenant()
 	f.awaitHold()
 	f.deleteTenant()
-	f.intact(claim, pod, namespace)
+	f.expectIntact(claim, pod, namespace)
 }

@@ -35,10 +35,10 @@ func (f *fixture) awaitRange(reason string) {
 
 func TestAPodMadeBeforeTheTenantsDNSDoesNotGetTheNodesResolver(t *testing.T) {
 	f := in(t, automatic)
-	f.add("early", "")
-	spec := f.onHost("early", exists).Spec
+	f.addPod("early", "")
+	spec := f.awaitHostPod("early", exists).Spec
 	f.must(harness.Expect(spec.DNSPolicy == corev1.DNSNone && slices.Equal(spec.DNSConfig.Nameservers, []string{f.address(10)}), spec))
-	f.told("early", "kube-system/kube-dns")
+	f.awaitEvent("early", "kube-system/kube-dns")
 }
 
 func TestTheServiceRangeIsReservedIfTheHostHasIPAddresses(t *testing.T) {
@@ -48,9 +48,9 @@ func TestTheServiceRangeIsReservedIfTheHostHasIPAddresses(t *testing.T) {
 		return
 	}
 	f.awaitRange("Unsupported")
-	f.write(fmt.Sprintf(serviceAtFormat, "web", f.address(3)))
-	host := &corev1.Service{ObjectMeta: named(f.hostSide, "web")}
-	f.awaitOther(f.host, host, "")
+	f.create(fmt.Sprintf(serviceAtFormat, "web", f.address(3)))
+	host := &corev1.Service{ObjectMeta: named(f.hostNS, "web")}
+	f.awaitNew(f.host, host, "")
 	f.must(harness.Expect(host.Spec.ClusterIP == f.address(3), host.Spec))
 }
 
@@ -63,12 +63,12 @@ func TestAHostServiceCannotTakeATenantsAddress(t *testing.T) {
 		harness.Contains(t, fmt.Sprint(f.host.Create(t.Context(), harness.Parse(t, serviceAtFormat, "intruder", address))), "already allocated")
 	}
 	refused()
-	f.write(fmt.Sprintf(serviceAtFormat, "web", address))
-	f.awaitOther(f.host, &corev1.Service{ObjectMeta: named(f.hostSide, "web")}, "")
+	f.create(fmt.Sprintf(serviceAtFormat, "web", address))
+	f.awaitNew(f.host, &corev1.Service{ObjectMeta: named(f.hostNS, "web")}, "")
 	ip := &networkingv1.IPAddress{ObjectMeta: named("", address)}
 	f.host.Reload(t, ip)
-	f.must(f.tenant.Delete(t.Context(), &corev1.Service{ObjectMeta: named(f.own, "web")}))
-	f.awaitOther(f.host, ip, ip.UID)
+	f.must(f.tenant.Delete(t.Context(), &corev1.Service{ObjectMeta: named(f.tenantNS, "web")}))
+	f.awaitNew(f.host, ip, ip.UID)
 	refused()
 }
 
@@ -76,16 +76,16 @@ func TestAnAddressThatWasTakenFirstIsReportedOnBothSides(t *testing.T) {
 	harness.SkipBefore(t, cluster, "1.33", "IPAddress")
 	f := in(t, automatic)
 	operators := harness.Parse(t, serviceAtFormat, "taken", f.address(4))
-	f.outage(func() {
+	f.duringOutage(func() {
 		f.must(f.host.Delete(t.Context(), &networkingv1.IPAddress{ObjectMeta: named("", f.address(4))}))
 		f.host.Add(t, operators)
 	})
-	f.write(fmt.Sprintf(serviceAtFormat, "taken", f.address(4)))
-	f.told("taken", "its cluster IP is taken")
+	f.create(fmt.Sprintf(serviceAtFormat, "taken", f.address(4)))
+	f.awaitEvent("taken", "its cluster IP is taken")
 	f.awaitRange("Taken")
 	harness.Contains(t, f.status(), f.address(4)+" (default/taken)")
 	f.must(f.host.Delete(t.Context(), operators))
-	f.awaitOther(f.host, &corev1.Service{ObjectMeta: named(f.hostSide, "taken")}, "")
+	f.awaitNew(f.host, &corev1.Service{ObjectMeta: named(f.hostNS, "taken")}, "")
 }
 
 func TestAnAddressThatAnotherTenantReservedIsReportedUntilItIsFree(t *testing.T) {
@@ -102,20 +102,20 @@ func TestAnAddressThatAnotherTenantReservedIsReportedUntilItIsFree(t *testing.T)
 	resume()
 	f.awaitRange("Taken")
 	f.must(f.host.Delete(t.Context(), others))
-	f.awaitOther(f.host, others, others.UID)
+	f.awaitNew(f.host, others, others.UID)
 	f.must(harness.Expect(others.Spec.ParentRef.Name == f.lab.Object.Name, others.Spec))
 }
 
 func TestAServiceGetsItsNewAddressAfterAnUnseenChangeOfType(t *testing.T) {
 	f := in(t, automatic)
-	f.write(fmt.Sprintf(serviceAtFormat, "billing", f.address(5)))
-	own, host := &corev1.Service{ObjectMeta: named(f.own, "billing")}, &corev1.Service{ObjectMeta: named(f.hostSide, "billing")}
-	f.awaitOther(f.host, host, "")
-	f.outage(func() {
+	f.create(fmt.Sprintf(serviceAtFormat, "billing", f.address(5)))
+	own, host := &corev1.Service{ObjectMeta: named(f.tenantNS, "billing")}, &corev1.Service{ObjectMeta: named(f.hostNS, "billing")}
+	f.awaitNew(f.host, host, "")
+	f.duringOutage(func() {
 		f.patch(f.tenant, own, `spec: {type: ExternalName, externalName: example.com}`)
 		f.patch(f.tenant, own, `spec: {type: ClusterIP, externalName: null, clusterIP: `+f.address(6)+`}`)
 	})
-	f.awaitOther(f.host, host, host.UID)
+	f.awaitNew(f.host, host, host.UID)
 	f.must(harness.Expect(host.Spec.ClusterIP == f.address(6), host.Spec))
 }
 
@@ -127,34 +127,34 @@ func TestAnInternalLoadBalancerNeverBecomesAPublicOne(t *testing.T) {
 	)
 	f := inNewTenant(t)
 	f.configure(`{"spec": {"allow": {"externalServices": true}}}`)
-	f.write(fmt.Sprintf(format, "by-class", "", "loadBalancerClass: example.com/private"))
-	f.write(fmt.Sprintf(format, "by-annotation", internal+`: "true"`, ""))
-	f.write(fmt.Sprintf(format, "public", "meta.helm.sh/release-name: web", ""))
+	f.create(fmt.Sprintf(format, "by-class", "", "loadBalancerClass: example.com/private"))
+	f.create(fmt.Sprintf(format, "by-annotation", internal+`: "true"`, ""))
+	f.create(fmt.Sprintf(format, "public", "meta.helm.sh/release-name: web", ""))
 	for name, words := range map[string]string{"by-class": "spec.loadBalancerClass", "by-annotation": internal} {
-		f.told(name, words)
-		f.must(f.lacks(f.host, &corev1.Service{}, f.hostSide, name))
+		f.awaitEvent(name, words)
+		f.must(f.checkMissing(f.host, &corev1.Service{}, f.hostNS, name))
 	}
 
 	t.Log("a public one is made internal: it keeps its address, and serves nothing")
-	public := &corev1.Service{ObjectMeta: named(f.hostSide, "public")}
-	f.awaitOther(f.host, public, "")
+	public := &corev1.Service{ObjectMeta: named(f.hostNS, "public")}
+	f.awaitNew(f.host, public, "")
 	serves := func(want bool) {
 		t.Helper()
 		uid := public.UID
 		harness.Eventually(t, "the selector", func() error {
-			*public = corev1.Service{ObjectMeta: named(f.hostSide, "public")}
+			*public = corev1.Service{ObjectMeta: named(f.hostNS, "public")}
 			f.host.Reload(t, public)
 			return harness.Expect(public.UID == uid && (public.Spec.Selector["app"] == "web") == want && len(public.Spec.Selector) > 0, public)
 		})
 	}
-	f.patch(f.tenant, &corev1.Service{ObjectMeta: named(f.own, "public")}, `metadata: {annotations: {`+internal+`: "true"}}`)
+	f.patch(f.tenant, &corev1.Service{ObjectMeta: named(f.tenantNS, "public")}, `metadata: {annotations: {`+internal+`: "true"}}`)
 	serves(false)
 
 	f.configure(`{"spec": {"allow": {"loadBalancerClasses": ["example.com/private"], "loadBalancerMetaPrefixes": ["` + internal + `"]}}}`)
-	byClass := &corev1.Service{ObjectMeta: named(f.hostSide, "by-class")}
-	byAnnotation := &corev1.Service{ObjectMeta: named(f.hostSide, "by-annotation")}
-	f.awaitOther(f.host, byClass, "")
-	f.awaitOther(f.host, byAnnotation, "")
+	byClass := &corev1.Service{ObjectMeta: named(f.hostNS, "by-class")}
+	byAnnotation := &corev1.Service{ObjectMeta: named(f.hostNS, "by-annotation")}
+	f.awaitNew(f.host, byClass, "")
+	f.awaitNew(f.host, byAnnotation, "")
 	serves(true)
 	f.must(harness.Expect(ptr.Deref(byClass.Spec.LoadBalancerClass, "") == "example.com/private" &&
 		byAnnotation.Annotations[internal] == "true" && public.Annotations[internal] == "true", []*corev1.Service{byClass, byAnnotation, public}))

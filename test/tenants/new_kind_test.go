@@ -84,7 +84,7 @@ func (f *fixture) syncInProcess(resources func(*syncer.Engine) []syncer.Resource
 		Live: live, Resources: resources, User: syncerUser, ProxyUser: "proxy", Clock: clock.RealClock{}, Log: slog.New(slog.DiscardHandler),
 	}
 	f.must(host.Start(f.Context()))
-	tenant, err := translate.New(&v1alpha1.Tenant{ObjectMeta: metav1.ObjectMeta{Name: f.own}}, strings.TrimPrefix(f.lab.Config.Host, "https://"))
+	tenant, err := translate.New(&v1alpha1.Tenant{ObjectMeta: metav1.ObjectMeta{Name: f.tenantNS}}, strings.TrimPrefix(f.lab.Config.Host, "https://"))
 	f.must(err)
 	httpClient, err := rest.HTTPClientFor(f.lab.Config)
 	f.must(err)
@@ -95,7 +95,7 @@ func (f *fixture) syncInProcess(resources func(*syncer.Engine) []syncer.Resource
 		_, err := session.Probe(f.Context())
 		return err
 	})
-	return tenant.HostNamespace(f.own)
+	return tenant.HostNamespace(f.tenantNS)
 }
 
 func TestANewKindNeedsOnlyADescriptorAndItsRights(t *testing.T) {
@@ -106,7 +106,7 @@ func TestANewKindNeedsOnlyADescriptorAndItsRights(t *testing.T) {
   rules: [{apiGroups: [example.com], resources: [databases], verbs: [get, list, watch, create, patch, delete]}]}`))
 	f.host.Add(t, harness.Parse(t, `{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRoleBinding, metadata: {name: databases},
   roleRef: {kind: ClusterRole, name: databases}, subjects: [{kind: User, name: %q}]}`, syncerUser))
-	own := harness.Parse(t, databaseFormat, f.own, "first")
+	own := harness.Parse(t, databaseFormat, f.tenantNS, "first")
 	harness.Eventually(t, "the CRD", func() error { return f.tenant.Create(t.Context(), own) })
 	host := harness.Parse(t, databaseFormat, f.syncInProcess(databases), "first")
 	awaitField := func(c *harness.Client, object *unstructured.Unstructured, field, want string) {
@@ -119,7 +119,7 @@ func TestANewKindNeedsOnlyADescriptorAndItsRights(t *testing.T) {
 	}
 
 	t.Log("the spec goes to the host, and the status comes back")
-	f.awaitOther(f.host, host, "")
+	f.awaitNew(f.host, host, "")
 	f.must(f.tenant.Patch(t.Context(), own, client.RawPatch(types.MergePatchType, []byte(`{"spec": {"size": "large"}}`))))
 	awaitField(f.host, host, "spec", "large")
 	f.must(f.host.Status().Patch(t.Context(), host, client.RawPatch(types.MergePatchType, []byte(`{"status": {"size": "large"}}`))))
@@ -127,13 +127,13 @@ func TestANewKindNeedsOnlyADescriptorAndItsRights(t *testing.T) {
 	f.must(harness.Expect(len(own.GetFinalizers()) == 1, own))
 
 	t.Log("the quota refuses a second one until the first is deleted")
-	second := harness.Parse(t, databaseFormat, f.own, "second")
+	second := harness.Parse(t, databaseFormat, f.tenantNS, "second")
 	f.must(f.tenant.Create(t.Context(), second))
-	f.told("second", "quota of 1 databases")
+	f.awaitEvent("second", "quota of 1 databases")
 	f.must(f.tenant.Delete(t.Context(), own))
 	f.awaitDeleted(host)
 	secondOnHost := harness.Parse(t, databaseFormat, host.GetNamespace(), "second")
-	f.awaitOther(f.host, secondOnHost, "")
+	f.awaitNew(f.host, secondOnHost, "")
 	f.must(f.tenant.Delete(t.Context(), second))
 	f.awaitDeleted(secondOnHost)
 }

@@ -53,7 +53,7 @@ func (f *fixture) configure(patch string) {
 func (f *fixture) deleteTenant() {
 	f.Helper()
 	f.must(f.host.Delete(f.Context(), f.lab.Object))
-	harness.Eventually(f, "the Tenant to go", func() error { return f.lacks(f.host, &v1alpha1.Tenant{}, "", f.lab.Object.Name) })
+	harness.Eventually(f, "the Tenant to go", func() error { return f.checkMissing(f.host, &v1alpha1.Tenant{}, "", f.lab.Object.Name) })
 }
 
 // applyTenant creates the Tenant again, from what its manifest would hold.

@@ -16,7 +16,7 @@ func (f *fixture) copies() (names []string) {
 	f.Helper()
 	var configMaps corev1.ConfigMapList
 	var secrets corev1.SecretList
-	ours := []client.ListOption{client.InNamespace(f.hostSide), client.HasLabels{"narthex.dev/tenant-id"}}
+	ours := []client.ListOption{client.InNamespace(f.hostNS), client.HasLabels{"narthex.dev/tenant-id"}}
 	f.must(f.host.List(f.Context(), &configMaps, ours...))
 	f.must(f.host.List(f.Context(), &secrets, ours...))
 	for _, c := range configMaps.Items {
@@ -31,9 +31,9 @@ func (f *fixture) copies() (names []string) {
 func TestQuotasRefuseAPodBeforeAnythingIsCopiedForIt(t *testing.T) {
 	f := inNewTenant(t)
 	f.addSettings()
-	f.write(`{apiVersion: v1, kind: Secret, metadata: {name: large}, stringData: {key: ` + strings.Repeat("x", 600_000) + `}}`)
-	f.add("first", "")
-	f.onHost("first", running)
+	f.create(`{apiVersion: v1, kind: Secret, metadata: {name: large}, stringData: {key: ` + strings.Repeat("x", 600_000) + `}}`)
+	f.addPod("first", "")
+	f.awaitHostPod("first", running)
 	before := fmt.Sprint(f.copies())
 	writes := func() float64 {
 		all := harness.Writes(t, cluster)
@@ -56,8 +56,8 @@ func TestQuotasRefuseAPodBeforeAnythingIsCopiedForIt(t *testing.T) {
 			unblock = f.block("pods", f.hostProbe("probe"))
 		}
 		written := writes()
-		pod := f.add(name, c.pod)
-		f.told(name, c.refusal)
+		pod := f.addPod(name, c.pod)
+		f.awaitEvent(name, c.refusal)
 		if now := fmt.Sprint(f.copies()); now != before || writes() != written {
 			t.Errorf("%s: after %v writes the host has %s, where it had %s", name, writes()-written, now, before)
 		}
@@ -73,33 +73,33 @@ func TestQuotasRefuseAPodBeforeAnythingIsCopiedForIt(t *testing.T) {
 	t.Log("the tenant's other objects outgrow its bytes")
 	f.configure(`{"spec": {"quota": {"bytes": "500Ki"}}}`)
 	for i := range 3 {
-		f.write(fmt.Sprintf(`{apiVersion: v1, kind: Service, metadata: {name: large-%d, annotations: {note: %s}},
+		f.create(fmt.Sprintf(`{apiVersion: v1, kind: Service, metadata: {name: large-%d, annotations: {note: %s}},
   spec: {type: ExternalName, externalName: example.com}}`, i, strings.Repeat("x", 200_000)))
 	}
 	f.awaitTenant("TooLarge")
 	f.configure(`{"spec": {"quota": null}}`)
-	f.intact(f.onHost("first", running))
+	f.expectIntact(f.awaitHostPod("first", running))
 }
 
 func TestAHostPodsSizeDoesNotDependOnServices(t *testing.T) {
 	const withOwn = `spec: {containers: [{name: app, image: example.com/app:1, envFrom: [{configMapRef: {name: settings}}]}]}`
 	f := in(t, automatic)
 	f.addSettings()
-	f.add("pod-1", withOwn)
-	alone := f.onHost("pod-1", running)
-	service := &corev1.Service{ObjectMeta: named(f.hostSide, "cache-9")}
+	f.addPod("pod-1", withOwn)
+	alone := f.awaitHostPod("pod-1", running)
+	service := &corev1.Service{ObjectMeta: named(f.hostNS, "cache-9")}
 	for i := range 10 {
-		f.write(fmt.Sprintf(`{apiVersion: v1, kind: Service, metadata: {name: cache-%d}, spec: {ports: [{port: 6379}]}}`, i))
+		f.create(fmt.Sprintf(`{apiVersion: v1, kind: Service, metadata: {name: cache-%d}, spec: {ports: [{port: 6379}]}}`, i))
 	}
-	f.awaitOther(f.host, service, "")
-	f.add("pod-2", withOwn)
-	beside := f.onHost("pod-2", running)
+	f.awaitNew(f.host, service, "")
+	f.addPod("pod-2", withOwn)
+	beside := f.awaitHostPod("pod-2", running)
 	f.must(harness.Expect(beside.Spec.Size() == alone.Spec.Size(), [2]corev1.PodSpec{alone.Spec, beside.Spec}))
 
 	// A later source overrides an earlier one, so the pod's own must come last.
 	from := beside.Spec.Containers[0].EnvFrom
 	f.must(harness.Expect(len(from) == 2 && from[1].ConfigMapRef.Name == "settings", from))
-	links := &corev1.ConfigMap{ObjectMeta: named(f.hostSide, from[0].ConfigMapRef.Name)}
+	links := &corev1.ConfigMap{ObjectMeta: named(f.hostNS, from[0].ConfigMapRef.Name)}
 	f.host.Reload(t, links)
 	f.must(harness.Expect(links.Data["CACHE_9_SERVICE_HOST"] == service.Spec.ClusterIP && links.Data["KUBERNETES_SERVICE_HOST"] != "", links.Data))
 }

@@ -35,12 +35,12 @@ func named(namespace, name string) metav1.ObjectMeta {
 
 func (f *fixture) addSettings() {
 	f.Helper()
-	f.write(`{apiVersion: v1, kind: ConfigMap, metadata: {name: settings}, data: {key: value}}`)
-	f.write(`{apiVersion: v1, kind: Secret, metadata: {name: settings}, stringData: {key: value}}`)
+	f.create(`{apiVersion: v1, kind: ConfigMap, metadata: {name: settings}, data: {key: value}}`)
+	f.create(`{apiVersion: v1, kind: Secret, metadata: {name: settings}, stringData: {key: value}}`)
 }
 
-// awaitOther waits for an object of that name with another UID than old, and reads it.
-func (f *fixture) awaitOther(c client.Client, object client.Object, old types.UID) {
+// awaitNew waits for an object of that name with another UID than old, and reads it.
+func (f *fixture) awaitNew(c client.Client, object client.Object, old types.UID) {
 	f.Helper()
 	harness.Eventually(f, fmt.Sprintf("%T %s", object, object.GetName()), func() error {
 		if err := c.Get(f.Context(), client.ObjectKeyFromObject(object), object); err != nil {
@@ -67,27 +67,27 @@ func TestWhatTheSyncerMakesComesBackWhenItIsDeleted(t *testing.T) {
 	f := inNewTenant(t)
 	f.configure(`{"spec": {"allow": {"endpointCIDRs": ["192.0.2.0/24"]}}}`)
 	f.addSettings()
-	f.write(`{apiVersion: v1, kind: Service, metadata: {name: db}, spec: {ports: [{port: 80}]}}`)
-	f.write(`{apiVersion: discovery.k8s.io/v1, kind: EndpointSlice, metadata: {name: db, labels: {kubernetes.io/service-name: db}},
+	f.create(`{apiVersion: v1, kind: Service, metadata: {name: db}, spec: {ports: [{port: 80}]}}`)
+	f.create(`{apiVersion: discovery.k8s.io/v1, kind: EndpointSlice, metadata: {name: db, labels: {kubernetes.io/service-name: db}},
   addressType: IPv4, endpoints: [{addresses: [192.0.2.1]}]}`)
-	f.write(fmt.Sprintf(claimFormat, "unbound"))
-	f.add("web", withSettings)
-	f.add("unlinked", `spec: {enableServiceLinks: false}`)
-	own, claim := f.seen("web", running), f.addClaim("bound")
+	f.create(fmt.Sprintf(claimFormat, "unbound"))
+	f.addPod("web", withSettings)
+	f.addPod("unlinked", `spec: {enableServiceLinks: false}`)
+	own, claim := f.awaitTenantPod("web", running), f.addClaim("bound")
 	onHost := []client.Object{
-		&networkingv1.NetworkPolicy{ObjectMeta: named(f.hostSide, guardName)},
-		&rbacv1.RoleBinding{ObjectMeta: named(f.hostSide, guardName)},
-		&rbacv1.RoleBinding{ObjectMeta: named(f.hostSide, guardName+"-proxy")},
-		&corev1.ServiceAccount{ObjectMeta: named(f.hostSide, guardName)},
-		&corev1.ConfigMap{ObjectMeta: named(f.hostSide, "settings")},
-		&corev1.ConfigMap{ObjectMeta: named(f.hostSide, rootCACopy)},
-		&corev1.ConfigMap{ObjectMeta: named(f.hostSide, "narthex-service-links")},
-		&corev1.ConfigMap{ObjectMeta: named(f.hostSide, "narthex-api-server-link")},
-		&corev1.Secret{ObjectMeta: named(f.hostSide, "settings")},
-		&corev1.Secret{ObjectMeta: named(f.hostSide, translate.TokensSecret(own.UID))},
-		&corev1.Service{ObjectMeta: named(f.hostSide, "db")},
-		&discoveryv1.EndpointSlice{ObjectMeta: named(f.hostSide, "db")},
-		claimNamed(f.hostSide, "unbound"),
+		&networkingv1.NetworkPolicy{ObjectMeta: named(f.hostNS, guardName)},
+		&rbacv1.RoleBinding{ObjectMeta: named(f.hostNS, guardName)},
+		&rbacv1.RoleBinding{ObjectMeta: named(f.hostNS, guardName+"-proxy")},
+		&corev1.ServiceAccount{ObjectMeta: named(f.hostNS, guardName)},
+		&corev1.ConfigMap{ObjectMeta: named(f.hostNS, "settings")},
+		&corev1.ConfigMap{ObjectMeta: named(f.hostNS, rootCACopy)},
+		&corev1.ConfigMap{ObjectMeta: named(f.hostNS, "narthex-service-links")},
+		&corev1.ConfigMap{ObjectMeta: named(f.hostNS, "narthex-api-server-link")},
+		&corev1.Secret{ObjectMeta: named(f.hostNS, "settings")},
+		&corev1.Secret{ObjectMeta: named(f.hostNS, translate.TokensSecret(own.UID))},
+		&corev1.Service{ObjectMeta: named(f.hostNS, "db")},
+		&discoveryv1.EndpointSlice{ObjectMeta: named(f.hostNS, "db")},
+		claimNamed(f.hostNS, "unbound"),
 	}
 	if harness.AtLeast(cluster, "1.33") {
 		first := netip.MustParsePrefix(f.lab.Object.Spec.Network.ServiceCIDR).Addr().String()
@@ -102,28 +102,28 @@ func TestWhatTheSyncerMakesComesBackWhenItIsDeleted(t *testing.T) {
 	}
 	for c, objects := range map[*harness.Client][]client.Object{f.host: onHost, f.tenant: inTenant} {
 		for _, object := range objects {
-			f.awaitOther(c, object, "")
+			f.awaitNew(c, object, "")
 			f.remove(c, object)
-			f.awaitOther(c, object, object.GetUID())
+			f.awaitNew(c, object, object.GetUID())
 		}
 	}
 
 	t.Log("a change to a slice is synced")
-	slice := &discoveryv1.EndpointSlice{ObjectMeta: named(f.hostSide, "db")}
-	f.patch(f.tenant, &discoveryv1.EndpointSlice{ObjectMeta: named(f.own, "db")}, `endpoints: [{addresses: [192.0.2.2]}]`)
+	slice := &discoveryv1.EndpointSlice{ObjectMeta: named(f.hostNS, "db")}
+	f.patch(f.tenant, &discoveryv1.EndpointSlice{ObjectMeta: named(f.tenantNS, "db")}, `endpoints: [{addresses: [192.0.2.2]}]`)
 	harness.Eventually(t, "the new address", func() error {
 		f.host.Reload(t, slice)
 		return harness.Expect(slice.Endpoints[0].Addresses[0] == "192.0.2.2", slice.Endpoints)
 	})
 
 	t.Log("they are all deleted while Narthex is down")
-	f.outage(func() {
+	f.duringOutage(func() {
 		for _, object := range onHost {
 			f.remove(f.host, object)
 		}
 	})
 	for _, object := range onHost {
-		f.awaitOther(f.host, object, object.GetUID())
+		f.awaitNew(f.host, object, object.GetUID())
 	}
 	f.awaitTenant("Syncing")
 }
@@ -131,10 +131,10 @@ func TestWhatTheSyncerMakesComesBackWhenItIsDeleted(t *testing.T) {
 func TestChangesToGuardsAndCopiesAreUndone(t *testing.T) {
 	f := in(t, automatic)
 	f.addSettings()
-	f.add("web", withSettings)
-	f.onHost("web", running)
-	network := &networkingv1.NetworkPolicy{ObjectMeta: named(f.hostSide, guardName)}
-	settings := &corev1.ConfigMap{ObjectMeta: named(f.hostSide, "settings")}
+	f.addPod("web", withSettings)
+	f.awaitHostPod("web", running)
+	network := &networkingv1.NetworkPolicy{ObjectMeta: named(f.hostNS, guardName)}
+	settings := &corev1.ConfigMap{ObjectMeta: named(f.hostNS, "settings")}
 	f.patch(f.host, network, `spec: {policyTypes: [Ingress]}`)
 	f.patch(f.host, settings, `data: {key: other}`)
 	harness.Eventually(t, "both to be put right", func() error {
@@ -147,14 +147,14 @@ func TestChangesToGuardsAndCopiesAreUndone(t *testing.T) {
 // The namespace has no session, as after its Tenant was deleted.
 func TestARoleBindingForTheAdmissionAccountIsRewrittenAtStart(t *testing.T) {
 	f := in(t, automatic)
-	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: f.hostSide, Labels: map[string]string{translate.IDLabel: "deleted"}}}
+	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: f.hostNS, Labels: map[string]string{translate.IDLabel: "deleted"}}}
 	f.must(harness.NewClient(t, asSyncer()).Create(t.Context(), namespace))
 	binding := &rbacv1.RoleBinding{
-		ObjectMeta: named(f.hostSide, guardName),
+		ObjectMeta: named(f.hostNS, guardName),
 		RoleRef:    rbacv1.RoleRef{Kind: "ClusterRole", Name: guardName},
 		Subjects:   []rbacv1.Subject{{Kind: rbacv1.UserKind, Name: "system:serviceaccount:kube-system:narthex"}},
 	}
-	f.outage(func() { f.host.Add(t, binding) })
+	f.duringOutage(func() { f.host.Add(t, binding) })
 	harness.Eventually(t, "the binding to change", func() error {
 		f.host.Reload(t, binding)
 		return harness.Expect(len(binding.Subjects) == 1 && binding.Subjects[0].Name == syncerUser, binding.Subjects)
@@ -164,19 +164,19 @@ func TestARoleBindingForTheAdmissionAccountIsRewrittenAtStart(t *testing.T) {
 func TestARecreatedHostNamespaceGetsAllThatItsPodsNeed(t *testing.T) {
 	f := in(t, automatic)
 	f.addSettings()
-	f.add("first", withSettings)
-	f.seen("first", running)
-	f.add("waiting", `spec: {schedulingGates: [{name: example.com/wait}], volumes: [{name: a, configMap: {name: settings}}]}`)
+	f.addPod("first", withSettings)
+	f.awaitTenantPod("first", running)
+	f.addPod("waiting", `spec: {schedulingGates: [{name: example.com/wait}], volumes: [{name: a, configMap: {name: settings}}]}`)
 	namespace := f.hostNamespace()
 	f.must(f.host.Delete(t.Context(), namespace))
 	f.awaitDeleted(namespace)
-	f.add("second", withSettings)
-	f.onHost("second", running)
+	f.addPod("second", withSettings)
+	f.awaitHostPod("second", running)
 	for _, object := range []client.Object{
-		&networkingv1.NetworkPolicy{ObjectMeta: named(f.hostSide, guardName)},
-		&corev1.ConfigMap{ObjectMeta: named(f.hostSide, rootCACopy)},
-		&corev1.ConfigMap{ObjectMeta: named(f.hostSide, "settings")},
-		&corev1.Secret{ObjectMeta: named(f.hostSide, "settings")},
+		&networkingv1.NetworkPolicy{ObjectMeta: named(f.hostNS, guardName)},
+		&corev1.ConfigMap{ObjectMeta: named(f.hostNS, rootCACopy)},
+		&corev1.ConfigMap{ObjectMeta: named(f.hostNS, "settings")},
+		&corev1.Secret{ObjectMeta: named(f.hostNS, "settings")},
 	} {
 		f.host.Reload(t, object)
 	}
@@ -186,7 +186,7 @@ func TestARecreatedHostNamespaceGetsAllThatItsPodsNeed(t *testing.T) {
 func (f *fixture) block(resource string, probe client.Object) (unblock func()) {
 	f.Helper()
 	quota := harness.Parse(f, `{apiVersion: v1, kind: ResourceQuota, metadata: {namespace: %s, name: none}, spec: {hard: {count/%s: "0"}}}`,
-		f.hostSide, resource)
+		f.hostNS, resource)
 	f.must(f.host.Create(f.Context(), quota))
 	harness.Eventually(f, "the quota to hold", func() error {
 		err := f.host.Create(f.Context(), probe.DeepCopyObject().(client.Object), client.DryRunAll)
@@ -197,17 +197,17 @@ func (f *fixture) block(resource string, probe client.Object) (unblock func()) {
 
 func TestAGuardThatCannotBePutBackIsReportedAndHoldsNewPodsBack(t *testing.T) {
 	f := in(t, automatic)
-	f.add("first", "")
-	f.onHost("first", exists)
-	unblock := f.block("networkpolicies.networking.k8s.io", &networkingv1.NetworkPolicy{ObjectMeta: named(f.hostSide, "probe")})
-	f.must(f.host.Delete(t.Context(), &networkingv1.NetworkPolicy{ObjectMeta: named(f.hostSide, guardName)}))
+	f.addPod("first", "")
+	f.awaitHostPod("first", exists)
+	unblock := f.block("networkpolicies.networking.k8s.io", &networkingv1.NetworkPolicy{ObjectMeta: named(f.hostNS, "probe")})
+	f.must(f.host.Delete(t.Context(), &networkingv1.NetworkPolicy{ObjectMeta: named(f.hostNS, guardName)}))
 	f.awaitTenant("MissingObjects")
-	f.add("second", "")
+	f.addPod("second", "")
 	f.awaitGauge("narthex_tenant_missing_objects", 1)
-	harness.Contains(t, f.status(), "NetworkPolicy "+f.hostSide+"/"+guardName)
-	f.must(f.lacks(f.host, &corev1.Pod{}, f.hostSide, "second"))
+	harness.Contains(t, f.status(), "NetworkPolicy "+f.hostNS+"/"+guardName)
+	f.must(f.checkMissing(f.host, &corev1.Pod{}, f.hostNS, "second"))
 	unblock()
-	f.onHost("second", exists)
+	f.awaitHostPod("second", exists)
 	f.awaitTenant("Syncing")
 	f.awaitGauge("narthex_tenant_missing_objects", 0)
 }
@@ -216,14 +216,14 @@ func TestANewPodNeverGetsADeletedSecretsValue(t *testing.T) {
 	const optional = `spec: {volumes: [{name: v, secret: {secretName: settings, optional: true}}]}`
 	f := in(t, automatic)
 	f.addSettings()
-	f.add("old", optional)
-	f.onHost("old", running)
-	f.must(f.tenant.Delete(t.Context(), &corev1.Secret{ObjectMeta: named(f.own, "settings")}))
-	copied := &corev1.Secret{ObjectMeta: named(f.hostSide, "settings")}
+	f.addPod("old", optional)
+	f.awaitHostPod("old", running)
+	f.must(f.tenant.Delete(t.Context(), &corev1.Secret{ObjectMeta: named(f.tenantNS, "settings")}))
+	copied := &corev1.Secret{ObjectMeta: named(f.hostNS, "settings")}
 	harness.Eventually(t, "the copy to be emptied", func() error {
 		f.host.Reload(t, copied)
 		return harness.Expect(len(copied.Data) == 0, slices.Collect(maps.Keys(copied.Data)))
 	})
-	f.add("new", optional)
-	f.onHost("new", running)
+	f.addPod("new", optional)
+	f.awaitHostPod("new", running)
 }

@@ -95,9 +95,9 @@ func TestTenantsMoveWhenAReplicaJoinsRestartsAndStops(t *testing.T) {
 	var pods []*corev1.Pod
 	runPod := func(name string) {
 		t.Helper()
-		f.add(name, "")
-		f.seen(name, running)
-		pods = append(pods, f.onHost(name, running))
+		f.addPod(name, "")
+		f.awaitTenantPod(name, running)
+		pods = append(pods, f.awaitHostPod(name, running))
 	}
 	join := func() *lab.Replica {
 		joined, err := cluster.ServeRole(t.Context(), operator.Tenants, "--pod-uid=second", "--proxy-advertise-address="+replica.ProxyAddress)
@@ -125,7 +125,7 @@ func TestTenantsMoveWhenAReplicaJoinsRestartsAndStops(t *testing.T) {
 	runPod("stopped")
 
 	for _, pod := range pods {
-		f.onHost(pod.Name, func(now *corev1.Pod) bool { return now.UID == pod.UID && !terminating(now) })
+		f.awaitHostPod(pod.Name, func(now *corev1.Pod) bool { return now.UID == pod.UID && !terminating(now) })
 	}
 }
 
@@ -152,12 +152,12 @@ func (f *fixture) deleteTenantAfterAFailure() {
 	const refusal = "the test protects this namespace"
 	f.must(f.host.Create(f.Context(), harness.Parse(f, `{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingAdmissionPolicy,
   metadata: {name: protect}, spec: {validations: [{expression: "false", message: %s}], matchConstraints: {resourceRules: [
-    {operations: [DELETE], apiGroups: [""], apiVersions: [v1], resources: [namespaces], resourceNames: [%s]}]}}}`, refusal, f.hostSide)))
+    {operations: [DELETE], apiGroups: [""], apiVersions: [v1], resources: [namespaces], resourceNames: [%s]}]}}}`, refusal, f.hostNS)))
 	binding := harness.Parse(f, `{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingAdmissionPolicyBinding,
   metadata: {name: protect}, spec: {policyName: protect, validationActions: [Deny]}}`)
 	f.must(f.host.Create(f.Context(), binding))
 	harness.Eventually(f, "the namespace to be protected", func() error {
-		err := f.host.Delete(f.Context(), &corev1.Namespace{ObjectMeta: named("", f.hostSide)}, client.DryRunAll)
+		err := f.host.Delete(f.Context(), &corev1.Namespace{ObjectMeta: named("", f.hostNS)}, client.DryRunAll)
 		return harness.Expect(err != nil, "no refusal")
 	})
 	f.must(f.host.Delete(f.Context(), f.lab.Object))
@@ -167,5 +167,5 @@ func (f *fixture) deleteTenantAfterAFailure() {
 		return harness.Expect(strings.Contains(string(log), refusal), "no refusal in the log")
 	})
 	f.must(f.host.Delete(f.Context(), binding))
-	harness.Eventually(f, "the Tenant to go", func() error { return f.lacks(f.host, &v1alpha1.Tenant{}, "", f.lab.Object.Name) })
+	harness.Eventually(f, "the Tenant to go", func() error { return f.checkMissing(f.host, &v1alpha1.Tenant{}, "", f.lab.Object.Name) })
 }

@@ -25,10 +25,10 @@ import (
 func TestATokenIsRenewedWhenItIsDue(t *testing.T) {
 	const renewAt = "tenant.narthex.dev/renew-at"
 	f := in(t, automatic)
-	own := f.add("web", "")
-	f.seen("web", running)
-	tokens := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: f.hostSide, Name: translate.TokensSecret(own.UID)}}
-	f.outage(func() {
+	own := f.addPod("web", "")
+	f.awaitTenantPod("web", running)
+	tokens := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: f.hostNS, Name: translate.TokensSecret(own.UID)}}
+	f.duringOutage(func() {
 		f.patch(f.host, tokens,
 			fmt.Sprintf(`metadata: {annotations: {%s: %q}}`, renewAt, time.Now().Add(5*time.Second).Format(time.RFC3339)))
 	})
@@ -45,17 +45,17 @@ func TestATokenIsRenewedWhenItIsDue(t *testing.T) {
 func TestATenantsGatesWorkAsInAnyCluster(t *testing.T) {
 	const ready = "example.com/ready"
 	f := in(t, manual)
-	own := f.add("gated", `spec: {schedulingGates: [{name: example.com/wait}], readinessGates: [{conditionType: `+ready+`}]}`)
-	f.run("later", "")
-	f.must(f.lacks(f.host, &corev1.Pod{}, f.hostSide, "gated"))
+	own := f.addPod("gated", `spec: {schedulingGates: [{name: example.com/wait}], readinessGates: [{conditionType: `+ready+`}]}`)
+	f.runPod("later", "")
+	f.must(f.checkMissing(f.host, &corev1.Pod{}, f.hostNS, "gated"))
 	f.patch(f.tenant, own, `spec: {schedulingGates: null}`)
-	f.seen("gated", bound)
+	f.awaitTenantPod("gated", bound)
 	f.must(retry.RetryOnConflict(retry.DefaultBackoff, func() error {
 		f.tenant.Reload(t, own)
 		translate.SetCondition(&own.Status, corev1.PodCondition{Type: ready, Status: corev1.ConditionTrue})
 		return f.tenant.Status().Update(t.Context(), own)
 	}))
-	f.onHost("gated", func(p *corev1.Pod) bool {
+	f.awaitHostPod("gated", func(p *corev1.Pod) bool {
 		return len(p.Spec.ReadinessGates) == 1 && condition(p, ready).Status == corev1.ConditionTrue
 	})
 }
@@ -74,8 +74,8 @@ func TestWhatAHostWebhookAddsIsHiddenAndKept(t *testing.T) {
 	defer mesh.Close()
 	bundle, err := certutil.EncodeCertificates(mesh.Certificate())
 	f.must(err)
-	f.run("first", "")
-	f.patch(f.host, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: f.hostSide}}, `metadata: {labels: {test: mesh}}`)
+	f.runPod("first", "")
+	f.patch(f.host, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: f.hostNS}}, `metadata: {labels: {test: mesh}}`)
 	f.host.Add(t, &registrationv1.MutatingWebhookConfiguration{
 		ObjectMeta: metav1.ObjectMeta{Name: "mesh"},
 		Webhooks: []registrationv1.MutatingWebhook{
@@ -86,18 +86,18 @@ func TestWhatAHostWebhookAddsIsHiddenAndKept(t *testing.T) {
 		err := f.host.Create(t.Context(), f.hostProbe("refused"), client.DryRunAll)
 		return harness.Expect(err != nil && strings.Contains(err.Error(), "says no"), err)
 	})
-	f.add("refused", "")
-	f.told("refused", "the host does not accept the pod")
-	own, _ := f.run("web", "")
+	f.addPod("refused", "")
+	f.awaitEvent("refused", "the host does not accept the pod")
+	own, _ := f.runPod("web", "")
 	f.patch(f.tenant, own, `metadata: {labels: {later: "yes"}}`)
-	host := f.onHost("web", func(p *corev1.Pod) bool { return p.Labels["later"] == "yes" })
+	host := f.awaitHostPod("web", func(p *corev1.Pod) bool { return p.Labels["later"] == "yes" })
 	f.must(harness.Expect(len(host.Spec.Containers) == 2 && len(host.Spec.Containers[0].Env) == 1 && host.Labels["mesh"] == marker &&
 		host.Annotations["mesh"] == marker, host))
-	f.seesNoMarker()
+	f.expectNoMarker()
 }
 
 func (f *fixture) hostProbe(name string) *corev1.Pod {
-	pod := harness.Pod(f.hostSide, name)
+	pod := harness.Pod(f.hostNS, name)
 	pod.Spec.ServiceAccountName = translate.ServiceAccount
 	return pod
 }
@@ -115,17 +115,17 @@ func TestAPoolsLimitForATenantSpansItsNamespaces(t *testing.T) {
 		return harness.Expect(err == nil && probe.Labels[v1alpha1.VMPoolLabel] == marker, err)
 	})
 	const peer = `metadata: {labels: {vm: "yes"}}`
-	first := f.add("first", peer)
-	f.seen("first", running)
-	second := sibling.add("second", peer)
-	sibling.onHost("second", exists)
-	theirs := other.add("theirs", peer)
-	other.seen("theirs", bound)
-	f.must(harness.Expect(len(sibling.onHost("second", exists).Spec.SchedulingGates) == 1, "the second pod was let through"))
-	f.seesNoMarker()
+	first := f.addPod("first", peer)
+	f.awaitTenantPod("first", running)
+	second := sibling.addPod("second", peer)
+	sibling.awaitHostPod("second", exists)
+	theirs := other.addPod("theirs", peer)
+	other.awaitTenantPod("theirs", bound)
+	f.must(harness.Expect(len(sibling.awaitHostPod("second", exists).Spec.SchedulingGates) == 1, "the second pod was let through"))
+	f.expectNoMarker()
 	f.must(f.tenant.Delete(t.Context(), first))
-	sibling.seen("second", running)
+	sibling.awaitTenantPod("second", running)
 	f.must(f.tenant.Delete(t.Context(), second))
 	f.must(other.tenant.Delete(t.Context(), theirs))
-	f.must(f.host.Delete(t.Context(), other.onHost("theirs", terminating), atOnce))
+	f.must(f.host.Delete(t.Context(), other.awaitHostPod("theirs", terminating), atOnce))
 }
