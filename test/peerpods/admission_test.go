@@ -39,7 +39,11 @@ func TestSizingAmongTheOtherAdmissionPlugins(t *testing.T) {
 	f := newFixture(t)
 	f.addPool(external, "limits: {total: 5}, sizing: {guest: {memory: 0}}")
 	f.awaitSize("4 8192", f.pod("p", large))
-	f.awaitSize("3 3072", f.pod("p", "resources: {limits: {cpu: 3, memory: 3Gi}}"))
+	podLevelSize := "3 3072"
+	if !harness.AtLeast(cluster, "1.34") {
+		podLevelSize = "1 1024" // the API server drops pod-level resources, so the pod gets the smallest VM
+	}
+	f.awaitSize(podLevelSize, f.pod("p", "resources: {limits: {cpu: 3, memory: 3Gi}}"))
 	for message, spec := range map[string]string{
 		"must be less than or equal to cpu limit": "containers: [{name: app, image: i, resources: {requests: {cpu: 2}, limits: {cpu: 1}}}]",
 		"spec.containers: Required value":         "containers: []",
