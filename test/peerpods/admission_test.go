@@ -40,8 +40,8 @@ func TestSizingAmongTheOtherAdmissionPlugins(t *testing.T) {
 	f.addPool(external, "limits: {total: 5}, sizing: {guest: {memory: 0}}")
 	f.awaitSize("4 8192", f.pod("p", large))
 	podLevelSize := "3 3072"
-	if !harness.AtLeast(cluster, "1.34") {
-		podLevelSize = "1 1024" // the API server drops pod-level resources, so the pod gets the smallest VM
+	if !harness.AtLeast(cluster, "1.32") {
+		podLevelSize = "1 1024" // the API server does not know pod-level resources, so the pod gets the smallest VM
 	}
 	f.awaitSize(podLevelSize, f.pod("p", "resources: {limits: {cpu: 3, memory: 3Gi}}"))
 	for message, spec := range map[string]string{
