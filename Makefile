@@ -14,7 +14,7 @@ KUBERNETES ?= 1.30.3 1.32.3
 SUITES ?= integration install tenants peerpods
 CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/narthex
 GENERATED := api/v1alpha1/zz_generated.deepcopy.go deploy/chart/generated deploy/chart/files/field-guards.yaml \
-	docs/reference go.mod go.sum examples/plugin/go.mod examples/plugin/go.sum
+	docs/reference/commands.md docs/reference/resources.md go.mod go.sum examples/plugin/go.mod examples/plugin/go.sum
 
 .PHONY: help build unit test versions e2e mistakes shards faults agreement soak race fuzz bench bench-agent lint generate verify image release release-test
 

@@ -28,10 +28,10 @@ var (
 type guides map[string]string
 
 func readGuides(t *testing.T) guides {
-	pages, err := fs.Glob(os.DirFS(harness.Root()), "docs/*.md")
+	pages, err := fs.Glob(os.DirFS(harness.Root()), "docs/*/*.md")
 	harness.Must(t, err)
 	found := guides{}
-	for _, page := range append(pages, "README.md") {
+	for _, page := range append(pages, "README.md", "docs/tutorial.md") {
 		text, err := os.ReadFile(harness.Root(page))
 		harness.Must(t, err)
 		var heading string
@@ -102,26 +102,26 @@ func TestTheGuidesHelmCommandsRunAsWritten(t *testing.T) {
 		}
 	}
 
-	guides.run(t, "docs/install.md#Install")
+	guides.run(t, "docs/tasks/install.md#Install")
 	in.enforceEverything(t)
 	wantImage("1")
 	in.runPod(t)
 	credentials := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: "narthex-secrets", Name: "credentials"}}
 	harness.Must(t, in.Create(t.Context(), credentials))
 
-	guides.run(t, "docs/install.md#Upgrading")
+	guides.run(t, "docs/tasks/install.md#Upgrading")
 	wantImage("2")
-	guides.run(t, "docs/install.md#Rolling back")
+	guides.run(t, "docs/tasks/install.md#Rolling back")
 	wantImage("1")
 
 	in.AddNamespace(t, "team-a", nil)
-	guides.run(t, "docs/render.md#Helm")
-	guides.run(t, "docs/seals.md#Upgrades and pruning")
+	guides.run(t, "docs/tasks/render.md#Helm")
+	guides.run(t, "docs/tasks/seal-a-cluster.md#Upgrades and pruning")
 	harness.Contains(t, harness.Run(t, "kubectl", "get", "deployments", "-n", "team-a", "-o",
 		"jsonpath={range .items[*]}{.metadata.name}={.spec.template.spec.runtimeClassName};{end}"), "mesh=;shop=kata;")
 	harness.Run(t, "kubectl", "delete", "namespace", "team-a", "--wait=false")
 
-	guides.run(t, "docs/install.md#Uninstalling")
+	guides.run(t, "docs/tasks/install.md#Uninstalling")
 	in.Reload(t, credentials)
 	if namespace := harness.Run(t, "kubectl", "get", "namespace", "narthex-secrets"); !strings.Contains(namespace, "Active") {
 		t.Errorf("the operator's Secrets are being deleted:\n%s", namespace)

@@ -49,7 +49,7 @@ func TestAStepOverwritesOnlyWhatItDocumentsOrReports(t *testing.T) {
 		t.Run(step.Name, func(t *testing.T) {
 			fields, listed := documented[step.Name]
 			if !listed || len(collidingSettings[step.Name]) == 0 {
-				t.Fatal("add the step to the table in docs/steps.md, and to collidingSettings")
+				t.Fatal("add the step to the table in docs/reference/steps.md, and to collidingSettings")
 			}
 			unseen := maps.Clone(fields)
 			for _, settings := range collidingSettings[step.Name] {
@@ -99,7 +99,7 @@ func silentOverwrites(t *testing.T, chain *policy.Chain, pod *corev1.Pod) []podj
 // documentedOverwrites reads the table in the manual: for each step, its fields and a pattern for each.
 func documentedOverwrites(t *testing.T) map[string]map[string]*regexp.Regexp {
 	t.Helper()
-	manual, err := os.ReadFile("../../../docs/steps.md")
+	manual, err := os.ReadFile("../../../docs/reference/steps.md")
 	if err != nil {
 		t.Fatal(err)
 	}
