@@ -38,7 +38,7 @@ func (r *Reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 	next, err := r.reconcile(ctx, request.Name)
 	switch {
 	case ctx.Err() != nil:
-		return reconcile.Result{}, nil
+		return reconcile.Result{}, nil //nolint:nilerr // the term has ended, which is what failed the reconcile
 	case apierrors.IsConflict(err):
 		return reconcile.Result{RequeueAfter: minProbeInterval}, nil
 	case err != nil:
