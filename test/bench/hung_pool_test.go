@@ -17,6 +17,7 @@ import (
 	"github.com/narthex-dev/narthex/internal/kube/kinds"
 	"github.com/narthex-dev/narthex/internal/lab"
 	"github.com/narthex-dev/narthex/internal/lab/fakeec2"
+	"github.com/narthex-dev/narthex/internal/operator"
 	"github.com/narthex-dev/narthex/test/harness"
 )
 
@@ -35,7 +36,7 @@ type poolBench struct {
 // BenchmarkHungPool times one pool's VMs, from the PodVM's creation to the phase Running, with another pool idle and with
 // its cloud hanging, in turns. The simulated cloud boots at once and has no rate limit, so that neither hides a delay.
 func BenchmarkHungPool(b *testing.B) {
-	cluster, _ := startNarthex(b, 1, "--cloud-rate=1000", "--check-interval=0")
+	cluster, _ := startBesideAdmission(b, 1, operator.PeerPods, "--cloud-rate=1000")
 	watcher, err := client.NewWithWatch(cluster.Config, client.Options{Scheme: kinds.Scheme()})
 	harness.Must(b, err)
 	p := &poolBench{B: b, Client: harness.NewClient(b, cluster.Config), watcher: watcher}

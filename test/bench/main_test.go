@@ -63,7 +63,15 @@ func startRole(b *testing.B, cluster *lab.Cluster, role operator.Role, flags ...
 	return replica
 }
 
-// startNarthex runs every role in one process.
+// startBesideAdmission runs a role and the admission role in a process each, and returns the former.
+func startBesideAdmission(b *testing.B, nodes int, role operator.Role, flags ...string) (*lab.Cluster, *lab.Replica) {
+	b.Helper()
+	cluster := startCluster(b, nodes)
+	startRole(b, cluster, operator.Admission)
+	return cluster, startRole(b, cluster, role, flags...)
+}
+
+// startNarthex runs every role in one process, for a benchmark that restarts them together.
 func startNarthex(b *testing.B, nodes int, flags ...string) (*lab.Cluster, *lab.Replica) {
 	b.Helper()
 	binary, cluster := buildNarthex(b), startCluster(b, nodes)

@@ -13,6 +13,7 @@ import (
 
 	"github.com/narthex-dev/narthex/api/v1alpha1"
 	"github.com/narthex-dev/narthex/internal/lab"
+	"github.com/narthex-dev/narthex/internal/operator"
 	"github.com/narthex-dev/narthex/test/harness"
 )
 
@@ -32,7 +33,7 @@ type queueBench struct {
 // BenchmarkRelease frees a pool's one slot again and again. The pods name a scheduler
 // that does not exist, so that nothing else works while a release is timed.
 func BenchmarkRelease(b *testing.B) {
-	cluster, narthex := startNarthex(b, 0)
+	cluster, narthex := startBesideAdmission(b, 0, operator.PeerPods)
 	q := &queueBench{B: b, Client: harness.NewClient(b, cluster.Config), cluster: cluster}
 	for i := range queueNamespaces {
 		q.AddNamespace(b, fmt.Sprint("team-", i), nil)
@@ -46,9 +47,10 @@ func BenchmarkRelease(b *testing.B) {
 	q.created, q.holder = 0, q.next()
 	harness.Must(b, q.Create(b.Context(), q.holder))
 
+	stop := samplePrivatePeak(narthex.PID())
 	q.measure(50) // to warm up
 	short, long := q.measure(50), q.measure(5000)
-	fmt.Printf("Peak resident memory with 5,000 waiting: %.1f MB\n", harness.UsageOf(b, narthex.PID()).PeakResident/1e6)
+	fmt.Printf("Peak private memory with 5,000 waiting: %.1f MiB\n", stop())
 	harness.Target(b, "Time to release the next pod / one pod update, with 5,000 waiting", long, 6)
 	harness.Target(b, "That ratio with 5,000 waiting / with 50", long/short, 1.2)
 }

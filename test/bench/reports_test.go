@@ -17,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/narthex-dev/narthex/internal/lab"
+	"github.com/narthex-dev/narthex/internal/operator"
 	"github.com/narthex-dev/narthex/test/harness"
 )
 
@@ -30,21 +31,22 @@ const (
 
 // BenchmarkReports measures the peak private memory of whatever reads every pod of a cluster.
 func BenchmarkReports(b *testing.B) {
-	cluster, idle := startNarthex(b, 0)
-	idle.Kill()
+	cluster := startCluster(b, 0)
 	addLargePods(b, cluster)
 	policy := filepath.Join(b.TempDir(), "policy.yaml")
 	harness.Must(b, os.WriteFile(policy, []byte(`{apiVersion: narthex.dev/v1alpha1, kind: PodPolicy, metadata: {name: p},
   spec: {match: {namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: large}}}, steps: [{uses: nodeSelector, with: {labels: {pool: shared}}}]}}`), 0o600))
-	measure := func(binary string) [3]float64 {
+	measure := func(binary string, serveFlags ...string) [3]float64 {
 		return [3]float64{
 			commandPeak(b, "recovers", binary, "check", "--kubeconfig="+cluster.Kubeconfig),
 			commandPeak(b, fmt.Sprint(largePods, " would be changed"), binary, "audit", "-p", policy, "--kubeconfig="+cluster.Kubeconfig),
-			standingCheckPeak(b, cluster, binary),
+			standingCheckPeak(b, cluster, binary, serveFlags),
 		}
 	}
 	names := [3]string{"check", "audit", "serve, through its first lockout check"}
-	for i, peak := range measure(buildNarthex(b)) {
+	reportsRole, err := cluster.RoleFlags(operator.Reports)
+	harness.Must(b, err)
+	for i, peak := range measure(buildNarthex(b), reportsRole...) {
 		harness.Target(b, "Peak private MiB of "+names[i], peak, 48)
 	}
 	if *reportsBaseline != "" {
@@ -88,8 +90,8 @@ func commandPeak(b *testing.B, want, binary string, args ...string) float64 {
 	return peak
 }
 
-func standingCheckPeak(b *testing.B, cluster *lab.Cluster, binary string) float64 {
-	replica, err := cluster.Launch(b.Context(), binary, "--check-interval=1h")
+func standingCheckPeak(b *testing.B, cluster *lab.Cluster, binary string, flags []string) float64 {
+	replica, err := cluster.Launch(b.Context(), binary, append(flags, "--check-interval=1h")...)
 	harness.Must(b, err)
 	defer replica.Kill()
 	stop := samplePrivatePeak(replica.PID())

@@ -15,6 +15,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/narthex-dev/narthex/internal/lab"
+	"github.com/narthex-dev/narthex/internal/operator"
 	"github.com/narthex-dev/narthex/test/harness"
 )
 
@@ -25,20 +26,17 @@ func eventually(b *testing.B, replica *lab.Replica, condition func() bool) {
 		func(ctx context.Context) (bool, error) { return condition(), replica.Ready(ctx) }))
 }
 
-// restartPeak kills the leader, and returns the next one's peak once it has checked the cluster and been through the tenant's objects.
+// restartPeak kills a replica, and returns the next one's peak once it has been through the tenant's objects.
 func restartPeak(b *testing.B, host *lab.Cluster, old *lab.Replica, tenant *lab.Tenant) float64 {
 	b.Helper()
 	old.Kill()
-	replica, err := host.Launch(b.Context(), buildNarthex(b), "--check-interval=1h")
-	harness.Must(b, err)
+	replica := launchRole(b, host, operator.Tenants)
 	stop := samplePrivatePeak(replica.PID())
 	harness.Must(b, replica.Await(b.Context(), replica.Ready))
 	eventually(b, replica, func() bool {
-		metrics := harness.Metrics(b, replica)
-		return strings.Contains(metrics, "narthex_lockout_check_timestamp_seconds") &&
-			strings.Contains(metrics, fmt.Sprintf("narthex_tenant_ready{tenant=%q} 1", tenant.Object.Name))
+		return strings.Contains(harness.Metrics(b, replica), fmt.Sprintf("narthex_tenant_ready{tenant=%q} 1", tenant.Object.Name))
 	})
-	// The queue is first in, first out, so all that the new leader found comes before this.
+	// The queue is first in, first out, so all that the new replica found comes before this.
 	c := harness.NewClient(b, tenant.Config)
 	harness.Must(b, c.Create(b.Context(), harness.Parse(b,
 		`{apiVersion: v1, kind: Service, metadata: {namespace: default, name: last}, spec: {ports: [{port: 80}]}}`)))
@@ -65,7 +63,7 @@ func countPods(b *testing.B, cluster *lab.Cluster, counts func(*corev1.Pod) bool
 func BenchmarkTenantMemory(b *testing.B) {
 	const services, pods = 95, 1000
 	log.SetLogger(logr.Discard())
-	host, narthex := startNarthex(b, 10)
+	host, narthex := startBesideAdmission(b, 10, operator.Tenants)
 	stop := samplePrivatePeak(narthex.PID())
 	tenant := startTenants(b, host, 1)[0]
 	harness.Must(b, host.Register(b.Context(), tenant))
@@ -95,7 +93,7 @@ func BenchmarkTenantMemory(b *testing.B) {
 		fmt.Printf("A pod's spec %s: %d bytes\n", side, first.Items[0].Spec.Size())
 	}
 	harness.Target(b, "peak private MiB while the pods start", stop(), 150)
-	harness.Target(b, "peak private MiB through a restart and a lockout check", restartPeak(b, host, narthex, tenant), 150)
+	harness.Target(b, "peak private MiB through a restart", restartPeak(b, host, narthex, tenant), 150)
 }
 
 // BenchmarkTenantOverQuota sends 100 MB of pods that the quota refuses, as few large ones and as many small ones.
@@ -103,7 +101,7 @@ func BenchmarkTenantOverQuota(b *testing.B) {
 	for _, pods := range []int{500, 10_000} {
 		b.Run(fmt.Sprint(pods), func(b *testing.B) {
 			log.SetLogger(logr.Discard())
-			host, narthex := startNarthex(b, 0)
+			host, narthex := startBesideAdmission(b, 0, operator.Tenants)
 			tenant := startTenants(b, host, 1)[0]
 			tenant.Object.Spec.Quota[corev1.ResourcePods] = resource.MustParse("0")
 			harness.Must(b, host.Register(b.Context(), tenant))

@@ -19,6 +19,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/narthex-dev/narthex/internal/lab"
+	"github.com/narthex-dev/narthex/internal/operator"
 	"github.com/narthex-dev/narthex/internal/tenant/translate"
 	"github.com/narthex-dev/narthex/test/harness"
 )
@@ -132,7 +133,7 @@ func directWrites(b *testing.B, host *lab.Cluster) func(*lab.Tenant, *corev1.Pod
 }
 
 func BenchmarkTenantBurst(b *testing.B) {
-	host, narthex := startNarthex(b, 0)
+	host, narthex := startBesideAdmission(b, 0, operator.Tenants)
 	host.Scheduler.Kill()
 	log.SetLogger(logr.Discard())
 	tenants, arrived := startTenants(b, host, burstTenants), watchArrivals(b, host)
@@ -171,7 +172,7 @@ func BenchmarkTenantBurst(b *testing.B) {
 // BenchmarkTenantFlood also floods a tenant that is not registered. That shows what the flood
 // costs the other tenant by sharing the machine, with Narthex taking no part in it.
 func BenchmarkTenantFlood(b *testing.B) {
-	host, _ := startNarthex(b, 0)
+	host, _ := startBesideAdmission(b, 0, operator.Tenants)
 	host.Scheduler.Kill()
 	log.SetLogger(logr.Discard())
 	tenants, arrived := startTenants(b, host, 3), watchArrivals(b, host)
@@ -205,7 +206,7 @@ func BenchmarkTenantFlood(b *testing.B) {
 }
 
 func BenchmarkTenantIdle(b *testing.B) {
-	host, narthex := startNarthex(b, 0)
+	host, narthex := startBesideAdmission(b, 0, operator.Tenants)
 	log.SetLogger(logr.Discard())
 	shared := startTenants(b, host, 1)[0]
 	template := shared.Object.DeepCopy()

@@ -10,11 +10,11 @@ import (
 	"time"
 )
 
-// Usage is what a process has used. The sizes are in bytes.
+// Usage is what a process has used.
 type Usage struct {
-	// Private is what is resident and has no file behind it.
-	Private, PeakResident float64
-	CPU                   time.Duration
+	// Private is the bytes that are resident and have no file behind it.
+	Private float64
+	CPU     time.Duration
 }
 
 // UsageOf reads a process's figures from /proc.
@@ -35,5 +35,5 @@ func UsageOf(tb testing.TB, pid int) Usage {
 		return 1024 * number(regexp.MustCompile(name + `:\s*(\d+)`).FindStringSubmatch(status)[1])
 	}
 	const tick = 10 * time.Millisecond
-	return Usage{Private: size("RssAnon"), PeakResident: size("VmHWM"), CPU: time.Duration(number(stat[13])+number(stat[14])) * tick}
+	return Usage{Private: size("RssAnon"), CPU: time.Duration(number(stat[13])+number(stat[14])) * tick}
 }
