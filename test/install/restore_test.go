@@ -170,6 +170,13 @@ func TestARestoredConfigurationGoesWithTheChart(t *testing.T) {
 	f := newFixture(t)
 	f.enforce("sandbox")
 	role := &rbacv1.ClusterRole{ObjectMeta: metav1.ObjectMeta{Name: "narthex"}}
+	// The leader keeps its rights through a copy, so that it can report on what follows.
+	f.Reload(t, role)
+	f.Add(t, &rbacv1.ClusterRole{ObjectMeta: metav1.ObjectMeta{Name: f.name}, Rules: role.Rules})
+	f.Add(t, &rbacv1.ClusterRoleBinding{
+		ObjectMeta: metav1.ObjectMeta{Name: f.name}, RoleRef: rbacv1.RoleRef{Kind: "ClusterRole", Name: f.name},
+		Subjects: []rbacv1.Subject{{Kind: "ServiceAccount", Namespace: "kube-system", Name: "narthex"}},
+	})
 	for _, kind := range configurationKinds {
 		f.deleteAndAwaitReturn(f.own("v1", kind))
 	}
