@@ -9,7 +9,6 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/prometheus/procfs"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -42,12 +41,8 @@ func (in install) checkTerminated(t *testing.T, role operator.Role, reason strin
 
 func killRole(t *testing.T, role operator.Role) {
 	t.Helper()
-	for _, pid := range processes("serve") {
-		process, err := procfs.NewProc(pid)
-		harness.Must(t, err)
-		if args, _ := process.CmdLine(); slices.Contains(args, "--role="+string(role)) {
-			harness.Must(t, syscall.Kill(pid, syscall.SIGKILL))
-		}
+	for _, pid := range processes("serve", "--role="+string(role)) {
+		harness.Must(t, syscall.Kill(pid, syscall.SIGKILL))
 	}
 }
 

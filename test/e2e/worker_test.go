@@ -91,11 +91,11 @@ func (w worker) refused(err error, words string) {
 	harness.Contains(w, fmt.Sprint(err), words)
 }
 
-// processes returns the ids of those that run one of Narthex's commands.
-func processes(command string) (pids []int) {
+// processes returns the ids of those that run Narthex with the given first arguments.
+func processes(first ...string) (pids []int) {
 	all, _ := procfs.AllProcs() // one that has just ended is left out
 	for _, p := range all {
-		if args, _ := p.CmdLine(); len(args) > 1 && filepath.Base(args[0]) == "narthex" && args[1] == command {
+		if args, _ := p.CmdLine(); len(args) > len(first) && filepath.Base(args[0]) == "narthex" && slices.Equal(args[1:][:len(first)], first) {
 			pids = append(pids, p.PID)
 		}
 	}

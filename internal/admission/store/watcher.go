@@ -47,7 +47,7 @@ type Watcher struct {
 
 // SetupWithManager makes mgr run the Watcher.
 func (w *Watcher) SetupWithManager(ctx context.Context, mgr manager.Manager) error {
-	w.live, w.deleted, w.queue = mgr.GetAPIReader(), sets.New[string](), workqueue.TypedNewDelayingQueue[struct{}]()
+	w.live, w.deleted, w.queue = mgr.GetAPIReader(), sets.New[string](), workqueue.NewTypedDelayingQueue[struct{}]()
 	informer, err := mgr.GetCache().GetInformer(ctx, NewObject())
 	if err != nil {
 		return fmt.Errorf("watching PodPolicies: %w", err)

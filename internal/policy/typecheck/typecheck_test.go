@@ -43,7 +43,7 @@ func TestCheck(t *testing.T) {
 
 		`spec.enable`:                             `4: Spec has no field "enable"; did you mean "enabled"?`,
 		`has(spec.zzzzzzzz)`:                      `3: Spec has no field "zzzzzzzz"; for a field that is newer than Narthex, write dyn(...).?zzzzzzzz`,
-		`spec.items.all(i, i.namee == "")`:         `19: Item has no field "namee"; did you mean "name"?`,
+		`spec.items.all(i, i.namee == "")`:        `19: Item has no field "namee"; did you mean "name"?`,
 		`["itmes"].all(l, size(spec[l]) > 0)`:     `26: Spec has no field "itmes"; did you mean "items"?`,
 		`spec.count.digits == 1`:                  `10: int has no field "digits"`,
 		`spec.enabled == "true"`:                  "13: bool is never equal to string",

@@ -3,7 +3,6 @@ package syncer
 import (
 	"fmt"
 
-	"k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/narthex-dev/narthex/internal/kube/changes"
@@ -21,7 +20,7 @@ func (r *Resource) query(c client.WithWatch) query {
 func (e *Engine) newTenantInformers(tenant client.WithWatch) map[translate.Kind]*informer {
 	informers := map[translate.Kind]*informer{}
 	for kind, r := range e.Cache.resources {
-		var handler cache.ResourceEventHandler = changes.Handler(func(source client.Object, deleted bool) {
+		handler := changes.Handler(func(source client.Object, deleted bool) {
 			e.sourceChanged(kind, source, deleted)
 		})
 		if r.HoldsData {
