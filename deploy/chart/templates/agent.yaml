@@ -84,7 +84,7 @@ spec:
             - --connect-timeout={{ .Values.agent.connectTimeout }}
             - --log-level={{ .Values.logLevel }}
           env:
-            - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+            - {name: NODE_NAME, valueFrom: {fieldRef: {apiVersion: v1, fieldPath: spec.nodeName}}}
           resources: {{ toJson .Values.agent.resources }}
           # It enters pods' network namespaces, and starts relays outside its own container.
           securityContext: {privileged: true, runAsUser: 0, readOnlyRootFilesystem: true}

@@ -4,7 +4,7 @@
 {{ include "narthex.guards" (dict "root" . "file" "files/tenant-guards.yaml") }}
 {{ include "narthex.role" (dict "root" . "role" "tenants" "replicas" .Values.replicas
   "args" (list (print "--step-timeout=" .Values.webhook.stepTimeout) $address "--pod-uid=$(POD_UID)")
-  "env" (list (dict "name" "POD_UID" "valueFrom" (dict "fieldRef" (dict "fieldPath" "metadata.uid"))))) }}
+  "env" (list (dict "name" "POD_UID" "valueFrom" (dict "fieldRef" (dict "apiVersion" "v1" "fieldPath" "metadata.uid"))))) }}
 
 {{- if include "narthex.proxyEnabled" . }}
 {{- $args := list $address }}
