@@ -97,7 +97,8 @@ func (in install) applyServerSide(t *testing.T) {
 	manifest := write(t, "manifest.yaml", harness.Run(t, "helm", "get", "manifest", "narthex"))
 	underLoad(t, in.Client, func() {
 		harness.Run(t, "kubectl", "apply", "--server-side", "--field-manager=helm", "-f", manifest)
-		harness.Run(t, "kubectl", "diff", "--server-side", "--field-manager=another-tool", "-f", manifest)
+		// Argo CD and Flux force their applies. Any difference makes this command fail.
+		harness.Run(t, "kubectl", "diff", "--server-side", "--force-conflicts", "--field-manager=another-tool", "-f", manifest)
 	})
 }
 

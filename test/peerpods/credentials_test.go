@@ -6,6 +6,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/narthex-dev/narthex/api/v1alpha1"
 	"github.com/narthex-dev/narthex/internal/lab/fakeec2"
@@ -25,7 +26,8 @@ func TestCredentialsOfAnotherAccountNeitherDeleteNorLeakAVM(t *testing.T) {
 		changes++
 		f.must(f.changePool(fmt.Sprint("bootDeadlineSeconds: ", 100+changes)))
 		f.awaitPool("to be seen", func(*v1alpha1.VMPool) bool { return true })
-		f.must(f.Patch(t.Context(), podVM, f.merge(fmt.Sprintf("metadata: {annotations: {change: '%d'}}", changes))))
+		// The last key lets a pending deletion finish, which may come first.
+		f.must(client.IgnoreNotFound(f.Patch(t.Context(), podVM, f.merge(fmt.Sprintf("metadata: {annotations: {change: '%d'}}", changes)))))
 	}
 
 	useKey(fakeec2.OtherAccountKey)
