@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
@@ -31,6 +32,9 @@ func (l leader) runTerm(ctx context.Context) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return l.runController(ctx, "certificate", l.rotator(), &l.state.certificateTrigger) })
 	group.Go(func() error { return l.runController(ctx, "registration", l.registrar(), &l.state.registrationTrigger) })
+	group.Go(func() error {
+		return l.runController(ctx, "rollback", reconcile.Func(l.withdrawToken), &l.state.rollbackTrigger)
+	})
 	return group.Wait()
 }
 
@@ -74,4 +78,22 @@ func (l leader) registrar() *registrar {
 		r.tokens = &registration.TokenRotator{}
 	}
 	return r
+}
+
+// withdrawToken is for a rollback to a build that knows no token, whose first pod is ready within seconds. The registrar
+// withdraws the token too, but may be busy for longer than that with the compiled policies.
+func (l leader) withdrawToken(ctx context.Context, _ reconcile.Request) (reconcile.Result, error) {
+	cached := l.mgr.GetClient()
+	own, err := l.endpoint(l.env.Install).AdmissionDeployment(ctx, cached)
+	if err != nil || own == nil || own.KnowsTokens() {
+		return reconcile.Result{}, err
+	}
+	current, err := registration.Read(ctx, cached)
+	if err != nil {
+		return reconcile.Result{}, client.IgnoreNotFound(err)
+	}
+	if err := current.Update(ctx, cached, current.WithoutToken()); !apierrors.IsConflict(err) {
+		return reconcile.Result{}, err
+	}
+	return reconcile.Result{}, nil // the watch brings the newer version, and with it another try
 }

@@ -42,7 +42,7 @@ type state struct {
 	authenticator *webhook.Authenticator
 
 	// The triggers fire after the fields above have changed, never before.
-	certificateTrigger, registrationTrigger trigger
+	certificateTrigger, registrationTrigger, rollbackTrigger trigger
 	// registrationFailing is set only on the leader.
 	registrationFailing atomic.Bool
 
@@ -84,9 +84,9 @@ func newState(ctx context.Context, mgr manager.Manager, env operator.Env, o Opti
 func (s *state) eventHandlers(inCluster bool) map[client.Object]toolscache.ResourceEventHandler {
 	register := changes.Handler(func(client.Object, bool) { s.registrationTrigger.fire() })
 	handlers := map[client.Object]toolscache.ResourceEventHandler{
-		&corev1.Secret{}: certificateInput(s, s.certificate.Observe),
-		&admissionv1.MutatingWebhookConfiguration{}:   certificateInput(s, s.authenticator.ObserveMutating),
-		&admissionv1.ValidatingWebhookConfiguration{}: certificateInput(s, s.authenticator.ObserveValidating),
+		&corev1.Secret{}: fireAll(s, s.certificate.Observe),
+		&admissionv1.MutatingWebhookConfiguration{}:   fireAll(s, s.authenticator.ObserveMutating),
+		&admissionv1.ValidatingWebhookConfiguration{}: fireAll(s, s.authenticator.ObserveValidating),
 		&v1alpha1.VMPool{}: changes.Handler(func(pool *v1alpha1.VMPool, deleted bool) {
 			if s.pools.observe(pool, deleted) {
 				s.registrationTrigger.fire()
@@ -100,17 +100,19 @@ func (s *state) eventHandlers(inCluster bool) map[client.Object]toolscache.Resou
 		&admissionv1.ValidatingAdmissionPolicyBinding{}: register,
 	}
 	if inCluster { // the seal of Narthex's own pods depends on these
-		handlers[&appsv1.Deployment{}], handlers[&corev1.ServiceAccount{}], handlers[&corev1.LimitRange{}] = register, register, register
+		handlers[&corev1.ServiceAccount{}], handlers[&corev1.LimitRange{}] = register, register
+		handlers[&appsv1.Deployment{}] = fireAll(s, func(*appsv1.Deployment) {})
 	}
 	return handlers
 }
 
-// certificateInput handles a kind that both of the leader's controllers depend on. A deletion leaves the last version in use.
-func certificateInput[T metav1.Object](s *state, observe func(T)) toolscache.ResourceEventHandler {
+// fireAll handles a kind that several of the leader's controllers depend on. A deletion leaves the last version in use.
+func fireAll[T metav1.Object](s *state, observe func(T)) toolscache.ResourceEventHandler {
 	return changes.Handler(func(object T, deleted bool) {
 		if !deleted {
 			observe(object)
 		}
+		s.rollbackTrigger.fire()
 		s.certificateTrigger.fire()
 		s.registrationTrigger.fire()
 	})

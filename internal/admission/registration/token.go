@@ -46,12 +46,34 @@ func CutToken(address string) (token Token, rest string) {
 
 // TokenOf returns the token that the API server sends to a webhook.
 func TokenOf(config admissionv1.WebhookClientConfig) Token {
-	address := config.URL
-	if config.Service != nil {
-		address = config.Service.Path
-	}
-	token, _ := CutToken(ptr.Deref(address, ""))
+	token, _ := CutToken(ptr.Deref(addressOf(config), ""))
 	return token
+}
+
+// addressOf returns the URL of a webhook, or its path if it is behind a Service.
+func addressOf(config admissionv1.WebhookClientConfig) *string {
+	if config.Service != nil {
+		return config.Service.Path
+	}
+	return config.URL
+}
+
+// WithoutToken returns a copy of c whose paths have no token.
+func (c Configurations) WithoutToken() Configurations {
+	stripped := Configurations{Mutating: c.Mutating.DeepCopy(), Validating: c.Validating.DeepCopy()}
+	for _, w := range stripped.Mutating.Webhooks {
+		removeToken(w.ClientConfig)
+	}
+	for _, w := range stripped.Validating.Webhooks {
+		removeToken(w.ClientConfig)
+	}
+	return stripped
+}
+
+func removeToken(config admissionv1.WebhookClientConfig) {
+	if address := addressOf(config); address != nil {
+		_, *address = CutToken(*address)
+	}
 }
 
 // TokenRotator decides which token the leader registers. Its zero value is ready for a new leader.
@@ -67,7 +89,7 @@ type TokenRotator struct {
 // Next returns the token to register now. own is nil if Narthex has no Deployment.
 func (r *TokenRotator) Next(current Configurations, own *OwnDeployment, now time.Time) Token {
 	switch {
-	case own != nil && !own.knowsTokens():
+	case own != nil && !own.KnowsTokens():
 		*r = TokenRotator{}
 	case r.token == "" && own != nil && !r.olderReplicasGone(current, own, now):
 	case r.token == "" || now.Sub(r.issued) >= tokenLifetime:
@@ -94,7 +116,8 @@ func (r *TokenRotator) olderReplicasGone(current Configurations, own *OwnDeploym
 	return !registered || now.Sub(r.rolloutFinished) >= time.Duration(grace)*time.Second
 }
 
-func (o *OwnDeployment) knowsTokens() bool {
+// KnowsTokens reports whether the Deployment's new pods serve paths that have a token.
+func (o *OwnDeployment) KnowsTokens() bool {
 	return slices.ContainsFunc(o.Spec.Template.Spec.Containers, func(c corev1.Container) bool {
 		return slices.Contains(c.Args, "--"+TokenFlag)
 	})

@@ -73,3 +73,20 @@ func TestAnEndpointIsReadBackWithItsToken(t *testing.T) {
 		}
 	}
 }
+
+func TestWithoutTokenChangesOnlyThePaths(t *testing.T) {
+	for name, endpoint := range map[string]Endpoint{
+		"a URL":     {URL: "https://example.com"},
+		"a Service": {Service: &admissionv1.ServiceReference{Namespace: "kube-system", Name: "narthex"}},
+	} {
+		registered := func(token Token) Configurations {
+			endpoint.Token = token
+			empty := Configurations{Mutating: &admissionv1.MutatingWebhookConfiguration{}, Validating: &admissionv1.ValidatingWebhookConfiguration{}}
+			return empty.Desired(Plan{Endpoint: endpoint, Classes: []string{"peer"}})
+		}
+		with, without := registered(NewToken()), registered("")
+		if got := with.WithoutToken(); !got.Equal(without) || with.Equal(without) {
+			t.Errorf("%s: got %+v from %+v", name, got.Mutating.Webhooks, with.Mutating.Webhooks)
+		}
+	}
+}
