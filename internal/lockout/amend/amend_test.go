@@ -54,12 +54,13 @@ func conditions(webhook string, add, remove []admissionv1.MatchCondition) model.
 	return model.Changes{Conditions: []model.ConditionChange{{Configuration: subject, Webhook: webhook, Add: add, Remove: remove}}}
 }
 
-func setImage(namespace, after string) model.Changes {
+// setImage changes the image from "a" to "b".
+func setImage(namespace string) model.Changes {
 	template := func(image string) corev1.PodTemplateSpec {
 		return corev1.PodTemplateSpec{Spec: corev1.PodSpec{Containers: []corev1.Container{{Name: "c", Image: image}}}}
 	}
 	subject := model.Subject{Ref: model.Ref{Kind: "Deployment", Namespace: namespace, Name: "guard"}}
-	return model.Changes{Templates: []model.TemplateChange{{Workload: subject, Before: template("a"), After: template(after)}}}
+	return model.Changes{Templates: []model.TemplateChange{{Workload: subject, Before: template("a"), After: template("b")}}}
 }
 
 func TestObjects(t *testing.T) {
@@ -86,15 +87,15 @@ func TestObjects(t *testing.T) {
 		"removing from a missing webhook": {source: withOwn, changes: conditions("gone", nil, own), want: withOwn},
 		"adding to a missing webhook":     {source: withOwn, changes: conditions("gone", seal, nil), err: `no webhook "gone"`},
 		"a template": {
-			source: image("a"), changes: setImage("default", "b"), want: image("b"), paths: "replace /spec/template/spec/containers/0/image",
+			source: image("a"), changes: setImage("default"), want: image("b"), paths: "replace /spec/template/spec/containers/0/image",
 		},
 		"the last object of a name": {
-			source: image("old") + "---\n" + image("a"), changes: setImage("default", "b"), want: image("old") + "---\n" + image("b"),
+			source: image("old") + "---\n" + image("a"), changes: setImage("default"), want: image("old") + "---\n" + image("b"),
 			paths: "replace /spec/template/spec/containers/0/image",
 		},
-		"a template that is already changed":   {source: image("b"), changes: setImage("default", "b"), want: image("b")},
-		"a template that someone else changed": {source: image("c"), changes: setImage("default", "b"), err: amend.ErrStale.Error()},
-		"another namespace":                    {source: image("a"), changes: setImage("other", "b"), err: "is not in the input"},
+		"a template that is already changed":   {source: image("b"), changes: setImage("default"), want: image("b")},
+		"a template that someone else changed": {source: image("c"), changes: setImage("default"), err: amend.ErrStale.Error()},
+		"another namespace":                    {source: image("a"), changes: setImage("other"), err: "is not in the input"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			docs, err := manifest.Parse("input", []byte(test.source))
@@ -170,7 +171,7 @@ kind: SealRecord
 `
 
 func TestRecords(t *testing.T) {
-	changes := model.Changes{Conditions: conditions("second", seal, nil).Conditions, Templates: setImage("default", "b").Templates}
+	changes := model.Changes{Conditions: conditions("second", seal, nil).Conditions, Templates: setImage("default").Templates}
 	record, err := amend.ReadRecord(Parse(t, storedRecord))
 	harness.Must(t, err)
 	file := filepath.Join(t.TempDir(), "record.yaml")
